@@ -1,0 +1,1 @@
+"""The program that runs on a compute node. It records and never judges."""

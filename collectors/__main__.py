@@ -1,0 +1,79 @@
+"""Answers one Request on stdin with reports on stdout. See hangscope.model.wire."""
+
+import contextlib
+import os
+import pwd
+import resource
+import socket
+import sys
+import threading
+import time
+import traceback
+
+import msgspec
+
+from hangscope.model.capture import Node
+from hangscope.model.wire import FINISH, Report, Request, Stage, encode_report
+
+from .survey import Survey
+
+GRACE_SECONDS = 60
+
+
+def become(uid: int) -> None:
+    if os.geteuid() == 0 and uid != 0:
+        account = pwd.getpwuid(uid)
+        os.initgroups(account.pw_name, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(uid)
+
+
+def obey(finish: threading.Event) -> None:
+    """Exiting is always safe: the kernel releases whatever we trace."""
+    for line in sys.stdin.buffer:
+        if line == FINISH:
+            finish.set()
+    os._exit(0)
+
+
+def exit_after(seconds: float) -> None:
+    time.sleep(seconds)
+    os._exit(1)
+
+
+def send(stage: Stage, node: Node) -> None:
+    sys.stdout.buffer.write(encode_report(Report(stage, node)))
+    sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    host = sys.argv[1] if len(sys.argv) > 1 else os.getenv("SLURMD_NODENAME", socket.gethostname())
+    # Ctrl-Z at the user's terminal must never stop us while we hold a thread.
+    with contextlib.suppress(PermissionError):
+        os.setsid()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    send("started", Node(host, complete=False))
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
+    become(request.uid)
+
+    finish = threading.Event()
+    lifetime = request.window + 4 * request.seconds + GRACE_SECONDS
+    threading.Thread(target=obey, args=(finish,), daemon=True).start()
+    threading.Thread(target=exit_after, args=(lifetime,), daemon=True).start()
+
+    survey = Survey(host, request)
+    send("listed", survey.node)
+    survey.take_first_sample()
+    if request.window:
+        send("sampled", survey.node)
+        survey.watch(finish)
+    survey.close()
+    send("done", survey.node)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception:
+        traceback.print_exc()
+    os._exit(0)  # threads that are stuck on a dead filesystem cannot be joined

@@ -1,0 +1,3 @@
+class CallReader:
+    def read(self, space, blocked, rank):
+        return None

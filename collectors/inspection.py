@@ -1,0 +1,163 @@
+"""Sampling every process of the job on this node, each within its own deadline."""
+
+import contextlib
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from hangscope.model.capture import Process
+from hangscope.model.mpi_names import POLLING
+
+from .deadline import within
+from .pause import ARCHITECTURE
+from .python_stacks import SpyThread, python_threads
+from .sampler import Track, add_python_stacks, watch_tripwires
+from .tables import Tables
+from .worker import Worker, WorkerError
+
+PROCESS_SECONDS = 15
+CATCH_SECONDS = 0.4  # for the whole node
+TRIPWIRE_SECONDS = 0.15
+MAX_SPIES = 4
+ORDER = ("rank", "launcher", "child", "wrapper", "other")
+MORE_TIME = "Attach again with a longer --deadline."
+DENIED = (
+    "Start the ranks through `hangscope allow-attach --`, or attach as root; "
+    "`hangscope doctor` shows what forbids it."
+)
+
+
+class Inspection:
+    def __init__(self, tables: Tables, may_stop: bool) -> None:
+        self._tables, self._may_stop = tables, may_stop
+        self._worker = Worker()
+        self._worker.start()  # it imports its libraries while the job is being listed
+        self._tracks: dict[int, dict[int, Track]] = {}
+        self._processes: list[Process] = []
+        self._python: set[int] = set()
+        self._failed: set[int] = set()
+
+    def first_sample(self, seconds: float, python: set[int]) -> None:
+        self._processes = sorted(self._tables.node.processes, key=lambda p: ORDER.index(p.role))
+        for process in self._processes:
+            self._tracks[process.pid] = {t.tid: Track(process.pid, t) for t in process.threads}
+        self._python = python if self._may_stop else set()
+        self._sample_all(seconds, first=True)
+
+    def start_window(self) -> None:
+        for tracks in self._tracks.values():
+            for track in tracks.values():
+                track.start_window()
+
+    def sample(self, seconds: float, finish: threading.Event) -> None:
+        end = time.monotonic() + seconds
+        for process in self._processes:
+            if not finish.is_set():
+                self._sample(process, end, first=False)
+        tracks = [track for found in self._tracks.values() for track in found.values()]
+        within(1, lambda: watch_tripwires(tracks, TRIPWIRE_SECONDS))
+
+    def last_sample(self, seconds: float) -> None:
+        self._sample_all(seconds, first=False)
+
+    def close(self) -> None:
+        self._worker.stop()
+
+    def _sample_all(self, seconds: float, first: bool) -> None:
+        end = time.monotonic() + seconds
+        with ThreadPoolExecutor(min(MAX_SPIES, os.cpu_count() or 1)) as pool:
+            spies = {
+                process.pid: pool.submit(self._spy, process, end)
+                for process in self._processes
+                if process.pid in self._python and process.role in ("rank", "child")
+            }
+            for process in self._processes:
+                self._sample(process, end, first)
+                self._catch_syscalls(process, end)
+            for process in self._processes:
+                if process.pid in spies:
+                    self._add_python(process, spies[process.pid].result())
+
+    def _sample(self, process: Process, end: float, first: bool) -> None:
+        tracks = self._tracks[process.pid]
+        tids = [tid for tid, track in tracks.items() if track.has_run()]
+        process.state = process.threads[0].state if process.threads else "X"
+        if not tids or process.pid in self._failed or process.state in "ZX":
+            return
+        if time.monotonic() > end:
+            self._fail(process, "stacks not sampled in time", MORE_TIME)
+            return
+        try:
+            looks = self._worker.look(self._seconds(end), process.pid, tids, self._may_stop)
+        except (ProcessLookupError, FileNotFoundError):
+            return
+        except PermissionError:
+            self._fail(process, "no stacks or syscalls: ptrace is denied", DENIED)
+            return
+        except WorkerError as error:
+            self._fail(process, f"no stacks: {error}", "Attach again; if it recurs, report it.")
+            return
+        for tid, look in looks.items():
+            tracks[tid].add_look(look, self._tables)
+            if look.failure and process.tracer:
+                what = f"no stack of a running thread: {process.tracer} is tracing it"
+                self._tables.gap(what, "Detach the debugger and attach again.", process)
+            elif look.failure:
+                self._tables.gap(f"no stack of a running thread: {look.failure}", DENIED, process)
+        # A call is read once, and again only where a poller is caught in one.
+        polls = any(look.call_name in POLLING for look in looks.values())
+        if process.role == "rank" and self._may_stop and (first or polls):
+            self._read_calls(process, end)
+
+    def _read_calls(self, process: Process, end: float) -> None:
+        if ARCHITECTURE != "x86_64" and any(thread.call for thread in process.threads):
+            what = f"peers, tags and communicators are not read on {ARCHITECTURE}"
+            self._tables.gap(what, "The diagnosis rests on stacks; check it against the source.")
+        try:
+            readings = self._worker.read_calls(self._seconds(end), process.rank)
+        except (WorkerError, OSError) as error:
+            what = f"no arguments of the MPI call: {error}"
+            self._tables.gap(what, "The diagnosis rests on its stack.", process)
+            return
+        for tid, reading in readings.items():
+            self._tracks[process.pid][tid].add_reading(reading, process, self._tables)
+
+    def _catch_syscalls(self, process: Process, end: float) -> None:
+        if not self._may_stop or process.pid in self._failed or time.monotonic() > end:
+            return
+        for track in self._tracks[process.pid].values():
+            thread, counters = track.thread, track.latest
+            uses_kernel = counters and counters.state == "R" and counters.system_ticks > 1
+            if uses_kernel and track.in_call and not (thread.syscall and thread.syscall.fds):
+                with contextlib.suppress(WorkerError, OSError):
+                    seconds = CATCH_SECONDS / len(self._processes)
+                    caught = self._worker.catch_syscall(seconds, thread.tid)
+                    thread.syscall = caught or thread.syscall
+
+    def _spy(self, process: Process, end: float) -> list[SpyThread] | Exception:
+        try:
+            if time.monotonic() > end:
+                raise TimeoutError("not sampled in time")
+            return python_threads(process.pid)
+        except (OSError, ValueError) as error:
+            return error
+
+    def _add_python(self, process: Process, spied: list[SpyThread] | Exception) -> None:
+        if not isinstance(spied, Exception):
+            add_python_stacks(process, spied, self._tables)
+            return
+        self._python.discard(process.pid)
+        stacks = (self._tables.node.stacks[t.stack] for t in process.threads if t.stack is not None)
+        # An interpreter that has ended, or not begun, has no stack to miss.
+        if any("PyEval_EvalFrame" in (f.function or "") for stack in stacks for f in stack):
+            remedy = "Check that py-spy supports this version of Python."
+            self._tables.gap(f"no Python stack: {spied}", remedy, process)
+
+    def _fail(self, process: Process, what: str, remedy: str) -> None:
+        self._failed.add(process.pid)
+        self._tables.gap(what, remedy, process)
+
+    @staticmethod
+    def _seconds(end: float) -> float:
+        return max(2, min(PROCESS_SECONDS, end - time.monotonic()))

@@ -1,0 +1,40 @@
+"""What the worker process hands back."""
+
+from typing import NamedTuple
+
+from hangscope.model.capture import Call, Communicator, Stack, Syscall
+
+
+class Fingerprint(NamedTuple):
+    """The state of the code that called MPI, which a loop's counter changes."""
+
+    checksum: int
+    registers: dict[str, int]  # a sleeping thread shows only those that were saved
+
+    def differs_from(self, other: "Fingerprint") -> bool:
+        return self.checksum != other.checksum or any(
+            other.registers.get(name, value) != value for name, value in self.registers.items()
+        )
+
+
+class Tripwire(NamedTuple):
+    """Where an MPI call's return address lies. It is overwritten if the call ever ends."""
+
+    address: int
+    expected: bytes
+
+
+class Look(NamedTuple):
+    stack: Stack = ()
+    syscall: Syscall | None = None
+    call_name: str | None = None
+    fingerprint: Fingerprint | None = None
+    tripwire: Tripwire | None = None
+    failure: str | None = None
+
+
+class CallReading(NamedTuple):
+    call: Call  # its communicators are indices into the next
+    communicators: tuple[Communicator, ...] = ()
+    world_size: int | None = None
+    thread_multiple: bool | None = None

@@ -1,0 +1,118 @@
+"""Following the threads of one process through the samples of a window."""
+
+import contextlib
+import os
+import time
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Call, Process, Thread
+
+from .processes import Counters, counters, wait_channel
+from .python_stacks import SpyThread
+from .readings import CallReading, Fingerprint, Look, Tripwire
+from .tables import Tables
+
+MAX_OTHER_STACKS = 6
+TRIPWIRE_READS = 50
+
+
+class Track:
+    """A thread's record, and what is needed to tell how it has changed."""
+
+    def __init__(self, pid: int, thread: Thread) -> None:
+        self.pid, self.thread = pid, thread
+        self.baseline: Counters | None = None
+        self.latest: Counters | None = None
+        self.fingerprint: Fingerprint | None = None
+        self.tripwire: Tripwire | None = None
+        self.in_call = False  # at the latest sample
+
+    def has_run(self) -> bool:
+        """Takes a light sample. A thread that has not run since the last needs no other."""
+        previous, self.latest = self.latest, counters(self.pid, self.thread.tid)
+        if not self.latest:
+            self.thread.state = "X"
+            return False
+        self.thread.state = self.latest.state
+        self.thread.samples += 1
+        self.thread.samples_running += self.latest.state == "R"
+        self.baseline = self.baseline or self.latest
+        self.thread.wakeups = self.latest.sleeps - self.baseline.sleeps
+        self.thread.cpu_ms = int(1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds))
+        if self.latest == previous and self.latest.state != "R":
+            return False
+        self.thread.wchan = wait_channel(self.pid, self.thread.tid)
+        return True
+
+    def start_window(self) -> None:
+        """Our own first look may have woken the thread, which is no sign of life."""
+        self.baseline = self.latest = counters(self.pid, self.thread.tid)
+
+    def add_look(self, look: Look, tables: Tables) -> None:
+        thread = self.thread
+        if look.syscall and (look.syscall.fds or not look.syscall.spinning or not thread.syscall):
+            thread.syscall = look.syscall
+        elif look.stack and thread.syscall:
+            thread.syscall = replace(thread.syscall, spinning=True)
+        if not look.stack:
+            return
+        if self.fingerprint and look.fingerprint:
+            thread.changes += look.fingerprint.differs_from(self.fingerprint)
+        self.fingerprint, self.tripwire = look.fingerprint, look.tripwire
+        self.in_call = bool(look.call_name)
+        seen = tables.index(tables.node.stacks, look.stack)
+        others = {*thread.other_stacks, *([] if thread.stack is None else [thread.stack]), seen}
+        # A rank that polls is seldom caught inside MPI, so keep the sample in which it was.
+        if look.call_name or not thread.call:
+            thread.stack = seen
+        thread.other_stacks = tuple(sorted(others - {thread.stack}))[:MAX_OTHER_STACKS]
+        if look.call_name and (not thread.call or thread.call.name != look.call_name):
+            thread.call = Call(look.call_name)
+
+    def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
+        indices = [tables.index(tables.node.communicators, c) for c in reading.communicators]
+
+        def in_node(index: int | None) -> int | None:
+            return None if index is None else indices[index]
+
+        call = replace(reading.call, communicator=in_node(reading.call.communicator))
+        if call.operations:
+            moved = (replace(op, communicator=in_node(op.communicator)) for op in call.operations)
+            call = replace(call, operations=tuple(moved))
+        self.thread.call = call
+        process.library_size = reading.world_size or process.library_size
+        if reading.thread_multiple is not None:
+            process.thread_multiple = reading.thread_multiple
+
+
+def watch_tripwires(tracks: list[Track], seconds: float) -> None:
+    """A handful of samples can find a busy thread in the same call each time. Reading the call's
+    return address many thousand times, with no stop, finds it elsewhere."""
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
+        armed = {
+            track: (cleanup.enter_context(open(f"/proc/{track.pid}/mem", "rb", 0)).fileno(), *wire)
+            for track in tracks
+            if (wire := track.tripwire) and not track.thread.changes
+        }
+        end = time.monotonic() + seconds
+        while armed and time.monotonic() < end:
+            for track, (memory, address, expected) in list(armed.items()):
+                if any(os.pread(memory, 8, address) != expected for _ in range(TRIPWIRE_READS)):
+                    track.thread.changes += 1
+                    del armed[track]
+
+
+def add_python_stacks(process: Process, spied: list[SpyThread], tables: Tables) -> None:
+    by_tid = {thread.tid: thread for thread in process.threads}
+    for found in spied:
+        # In a container the interpreter has other numbers for its threads.
+        is_main = found.thread_name == "MainThread" or len(spied) == 1
+        thread = by_tid.get(found.os_thread_id or 0) or (process.threads[0] if is_main else None)
+        if thread and found.frames:
+            index = tables.index(tables.node.stacks, found.stack())
+            if thread.python_stack not in (None, index):
+                thread.earlier_python_stack = thread.python_stack
+            thread.python_stack = index
+        if thread:
+            thread.holds_gil = found.owns_gil

@@ -1,0 +1,197 @@
+"""One look at the threads of a process: stack, syscall and MPI call."""
+
+import contextlib
+import time
+import zlib
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Frame, Stack, Syscall
+from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry, mpi_function
+from hangscope.model.proctext import RawSyscall, parse_syscall
+from hangscope.model.syscall_names import syscall_name
+
+from . import procfs
+from .address_space import AddressSpace
+from .pause import ARCHITECTURE, SP, Snapshot, pause, peek
+from .readings import CallReading, Fingerprint, Look, Tripwire
+from .symbols import binary_of
+from .syscalls import RESTARTED, decode_syscall
+from .unwind import RawFrame, Unwinder, called_address, is_complete
+
+if TYPE_CHECKING:
+    from .calls.reader import CallReader
+
+INNER_FRAMES, OUTER_FRAMES = 192, 64
+FRAME_BYTES = 16 << 10
+CATCH_ATTEMPTS = 30
+CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15", *(f"x{n}" for n in range(19, 30)))
+
+
+@dataclass
+class Blocked:
+    """A thread in an MPI call. `frames[caller]` is the first frame outside the library."""
+
+    name: str | None
+    frames: list[RawFrame]
+    caller: int
+    snapshot: Snapshot
+
+
+@dataclass
+class Inspector:
+    """Lives in a worker process, and keeps what it learns from one rank for the next."""
+
+    unwinder: Unwinder = field(default_factory=Unwinder)
+    reader: "CallReader | None" = None
+    space: AddressSpace | None = None
+    blocked: dict[int, Blocked] = field(default_factory=dict)
+
+    def look(self, pid: int, tids: list[int], may_stop: bool) -> dict[int, Look]:
+        """Raises OSError if the process's memory is closed to us."""
+        if self.space:
+            self.space.close()
+        self.space, self.blocked = None, {}
+        self.space = space = AddressSpace(pid)
+        own_tids = _own_tids(pid)
+        looks = {}
+        for tid in tids:
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
+                looks[tid] = self._look_at(space, tid, own_tids, may_stop)
+        return looks
+
+    def read_calls(self, rank: int | None) -> dict[int, CallReading]:
+        """For the threads that the last look found in MPI."""
+        if ARCHITECTURE != "x86_64" or not self.space or not self.blocked:
+            return {}
+        from .calls.reader import CallReader
+
+        self.reader = self.reader or CallReader()
+        return {
+            tid: reading
+            for tid, blocked in self.blocked.items()
+            if (reading := self.reader.read(self.space, blocked, rank))
+        }
+
+    def catch_syscall(self, tid: int, seconds: float) -> Syscall | None:
+        """For a thread of the last look that spins in and out of the kernel."""
+        end, caught = time.monotonic() + seconds, None
+        for _ in range(CATCH_ATTEMPTS):
+            if not self.space or time.monotonic() > end or _asleep_in(self.space.pid, tid):
+                break
+            if raw := pause(tid, lambda _address, _size: b"").syscall:
+                caught = decode_syscall(raw, self.space.read, {}, spinning=True)
+                if caught and caught.fds:
+                    break
+            time.sleep(0.0005)
+        return caught
+
+    def _look_at(
+        self, space: AddressSpace, tid: int, own_tids: dict[int, int], may_stop: bool
+    ) -> Look:
+        asleep = _asleep_in(space.pid, tid)
+        if not asleep and not may_stop:
+            return Look()
+        try:
+            snapshot = peek(asleep, space.read) if asleep else pause(tid, space.read)
+        except (PermissionError, TimeoutError) as error:
+            return Look(failure=error.strerror or str(error))
+        frames = self.unwinder.unwind(space, snapshot)
+        if asleep and not is_complete(space, frames):
+            snapshot, frames = self._finish_unwinding(space, tid, snapshot, frames, may_stop)
+
+        groups = [_named(space, frame, depth) for depth, frame in enumerate(frames)]
+        name, caller, user = _mpi_boundary(space, frames, groups)
+        if caller:
+            self.blocked[tid] = Blocked(name, frames, caller, snapshot)
+        stack = tuple(frame for group in groups for frame in group)
+        if len(stack) > INNER_FRAMES + OUTER_FRAMES:
+            stack = (*stack[:INNER_FRAMES], Frame("..."), *stack[-OUTER_FRAMES:])
+        raw = asleep or snapshot.syscall
+        syscall = raw and decode_syscall(raw, space.read, own_tids, spinning=not asleep)
+        tripwire = _tripwire(space, frames[caller]) if caller else None
+        return Look(stack, syscall, name, _fingerprint(space, frames[user:]), tripwire)
+
+    def _finish_unwinding(
+        self,
+        space: AddressSpace,
+        tid: int,
+        snapshot: Snapshot,
+        frames: list[RawFrame],
+        may_stop: bool,
+    ) -> tuple[Snapshot, list[RawFrame]]:
+        """Without a stop, a sleeping thread shows only its stack pointer and program counter."""
+        number = snapshot.syscall.number if snapshot.syscall else -1
+        state = procfs.read(f"/proc/{space.pid}/task/{tid}/stat").rpartition(") ")[2][:1]
+        harmless = state == "S" and syscall_name(ARCHITECTURE, number) in RESTARTED
+        guessed = self.unwinder.unwind_without_frame_pointer(space, snapshot, frames)
+        if guessed is frames and may_stop and (harmless or state == "T"):
+            with contextlib.suppress(PermissionError, TimeoutError):
+                stopped = pause(tid, space.read)
+                return stopped, self.unwinder.unwind(space, stopped)
+        return snapshot, guessed
+
+
+def _asleep_in(pid: int, tid: int) -> RawSyscall | None:
+    with open(f"/proc/{pid}/task/{tid}/syscall") as file:
+        return parse_syscall(file.read())
+
+
+def _own_tids(pid: int) -> dict[int, int]:
+    """In a container, threads know each other by other numbers than we do."""
+    tids = procfs.numbered_entries(f"/proc/{pid}/task")
+    if procfs.link(f"/proc/{pid}/ns/pid") == procfs.link("/proc/self/ns/pid"):
+        return {tid: tid for tid in tids}
+    rows = (procfs.read(f"/proc/{pid}/task/{tid}/status").partition("NSpid:")[2] for tid in tids)
+    numbers = (row.partition("\n")[0].split() for row in rows)
+    return {int(found[-1]): int(found[0]) for found in numbers if found}
+
+
+def _named(space: AddressSpace, frame: RawFrame, depth: int) -> Stack:
+    if not frame.image:
+        return (Frame(),)
+    first, *rest = binary_of(space, frame.image).frames(frame.pc, frame.exact)
+    return (replace(first, interrupted=True) if frame.exact and depth else first, *rest)
+
+
+def _mpi_boundary(
+    space: AddressSpace, frames: list[RawFrame], groups: list[Stack]
+) -> tuple[str | None, int, int]:
+    """The call's name, the first frame outside the library, and the first outside its bindings.
+    Both are 0 for a thread that is not in MPI."""
+    name, entry = mpi_entry([group[-1] for group in groups])
+    if entry is None or entry + 1 == len(frames):
+        return name, 0, 0
+    caller = user = entry + 1
+    while user + 1 < len(frames) and is_binding_library(groups[user][-1].module):
+        user += 1
+    # A tail jump can hide the entry's frame, but the call instruction still names it.
+    target = called_address(space, frames[caller].pc)
+    if target and (image := space.image_at(target)):
+        symbol = binary_of(space, image).symbol_at(target)
+        if symbol and (is_core_library(image.path) or is_binding_library(image.path)):
+            name = mpi_function(symbol.name) or name
+    return name, caller, user
+
+
+def _tripwire(space: AddressSpace, caller: RawFrame) -> Tripwire | None:
+    if ARCHITECTURE != "x86_64" or SP not in caller.registers:
+        return None
+    return Tripwire(caller.registers[SP] - 8, space.real(caller.pc).to_bytes(8, "little"))
+
+
+def _fingerprint(space: AddressSpace, frames: list[RawFrame]) -> Fingerprint:
+    checksum = 0
+    for frame, outer in pairwise(frames[:OUTER_FRAMES]):
+        checksum = zlib.crc32(frame.pc.to_bytes(8, "little"), checksum)
+        low, high = frame.registers.get(SP, 0), outer.registers.get(SP, 0)
+        size = max(0, min(high - low, FRAME_BYTES))
+        for start in {low, high - size}:
+            checksum = zlib.crc32(space.read(start, size), checksum)
+    registers = frames[0].registers
+    return Fingerprint(
+        checksum, {name: registers[name] for name in CALLEE_SAVED if name in registers}
+    )

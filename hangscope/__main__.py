@@ -1,0 +1,3 @@
+from hangscope.cli.app import main
+
+main()

@@ -1,0 +1,91 @@
+"""Attaching, from start to end: capture, diagnose, and keep the bundle whatever goes wrong."""
+
+import contextlib
+import importlib
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hangscope.analysis.diagnosis import Diagnosis
+from hangscope.analysis.signatures import Signature, load_signatures, log_phrases
+from hangscope.bundle.files import check_writable
+from hangscope.bundle.read import looks_like_bundle, read_bundle
+from hangscope.bundle.write import Renderings, bundle_path, write_bundle
+from hangscope.capture.fanout import OnProgress
+from hangscope.capture.logs import capture_log, search_between_ends
+from hangscope.capture.session import Options, capture_job
+from hangscope.errors import HangscopeError
+from hangscope.model.capture import Capture
+from hangscope.schedulers.base import Target
+
+
+@dataclass
+class Attachment:
+    capture: Capture
+    diagnosis: Diagnosis
+    bundle: Path | None
+
+
+def attach_to(
+    target: Target,
+    options: Options,
+    output: Path | None = None,
+    signature_folders: Sequence[Path] = (),
+    on_progress: OnProgress | None = None,
+) -> Attachment:
+    signatures = load_signatures(signature_folders)
+    path = bundle_path(target.job.id, output)
+    check_writable(path)
+    # networkx loads while the nodes are being sampled.
+    threading.Thread(target=importlib.import_module, args=("hangscope.analysis.diagnose",)).start()
+    capture = capture_job(target, options, on_progress)
+    try:
+        diagnosis = diagnose(capture, signatures, search_logs=target.phase == "finished")
+    except (Exception, KeyboardInterrupt) as error:
+        bundle = _write_somewhere(capture, {}, path)
+        raise HangscopeError(
+            f"The capture is safe in {bundle}, but its analysis failed: {error!r}.",
+            f"Try `hangscope analyze {bundle}`; if that fails too, please report it.",
+        ) from error
+    return Attachment(capture, diagnosis, save(capture, diagnosis, path))
+
+
+def analyze_file(path: Path, signature_folders: Sequence[Path] = ()) -> Attachment:
+    """A bundle or a log."""
+    signatures = load_signatures(signature_folders)
+    if not looks_like_bundle(path):
+        capture = capture_log(str(path))
+        return Attachment(capture, diagnose(capture, signatures, search_logs=True), None)
+    capture = read_bundle(path)
+    diagnosis = diagnose(capture, signatures)
+    diagnosis.bundle = str(path)
+    return Attachment(capture, diagnosis, path)
+
+
+def diagnose(capture: Capture, signatures: list[Signature], search_logs: bool = False) -> Diagnosis:
+    """`search_logs` reads the log files themselves, so it is never for a bundle's paths."""
+    from hangscope.analysis.diagnose import diagnose_capture
+
+    if search_logs:
+        search_between_ends(capture, log_phrases(signatures))
+    return diagnose_capture(capture, signatures)
+
+
+def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
+    from hangscope.reports.members import renderings
+
+    try:
+        bundle = _write_somewhere(capture, renderings(capture, diagnosis), path)
+    except KeyboardInterrupt:
+        bundle = _write_somewhere(capture, {}, path)
+    diagnosis.bundle = str(bundle)
+    return bundle
+
+
+def _write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path:
+    """A quota can run out between the check and the write."""
+    with contextlib.suppress(HangscopeError):
+        return write_bundle(capture, renderings, path)
+    return write_bundle(capture, renderings, Path(tempfile.gettempdir(), path.name))

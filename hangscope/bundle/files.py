@@ -1,0 +1,56 @@
+"""Writing a file atomically, for its owner alone, and never over another."""
+
+import contextlib
+import errno
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from hangscope.errors import HangscopeError
+
+
+def check_writable(path: Path) -> None:
+    try:
+        with tempfile.TemporaryFile(dir=path.parent):
+            pass
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def write_new(path: Path, write: Callable[[IO[bytes]], object]) -> Path:
+    """Returns the name that it got: a taken one gets a number."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".hangscope-") as draft:
+            write(draft)
+            draft.flush()
+            os.fsync(draft.fileno())
+            for number in itertools.count():
+                name = path.with_stem(f"{path.stem}-{number}") if number else path
+                with contextlib.suppress(FileExistsError):
+                    _publish(draft.name, name)
+                    break
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    return name
+
+
+def _publish(draft: str, name: Path) -> None:
+    try:
+        os.link(draft, name)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.EXDEV):
+            raise
+        # Some cluster filesystems have no hard links: reserve the name, then move onto it.
+        name.touch(0o600, exist_ok=False)
+        os.replace(draft, name)
+        Path(draft).touch()
+
+
+def _unwritable(path: Path, error: OSError) -> HangscopeError:
+    return HangscopeError(
+        f"Cannot write to {path.parent.absolute()}: {error.strerror}.",
+        "Name a file in a folder that you can write to with -o FILE.",
+    )

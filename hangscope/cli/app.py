@@ -1,0 +1,62 @@
+"""The command line, and the one place where errors are printed."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from hangscope.cli import catalogue, diagnosing
+from hangscope.errors import HangscopeError
+from hangscope.reports.text import printable
+from hangscope.version import VERSION
+
+ERROR_STATUS = 2
+
+app = typer.Typer(
+    name="hangscope",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (diagnosing.attach, diagnosing.analyze, diagnosing.demo, catalogue.signatures):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hangscope {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Name the cause of a hang in an MPI or other multi-node job."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for terminals that are not UTF-8
+    try:
+        app(prog_name="hangscope")
+    except HangscopeError as error:
+        _fail(error)
+    except Exception as error:
+        if os.getenv("HANGSCOPE_TRACEBACK"):
+            raise
+        remedy = (
+            "Please report it, with the output of the same command under HANGSCOPE_TRACEBACK=1."
+        )
+        _fail(HangscopeError(f"Internal error: {error!r}.", remedy))
+
+
+def _fail(error: HangscopeError) -> None:
+    if error.__cause__ and os.getenv("HANGSCOPE_TRACEBACK"):
+        raise error
+    print(printable(f"hangscope: {error.cause}\n{error.remedy}"), file=sys.stderr)
+    sys.exit(ERROR_STATUS)

@@ -1,0 +1,26 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from hangscope.transports.routes import TransportChoice
+
+Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
+Stacks = Annotated[bool, Option("--stacks", help="Also show the merged stack tree.")]
+Check = Annotated[bool, Option("--check", help="Exit with 1 if the job is hung or stalled.")]
+Window = Annotated[
+    str, Option(metavar="DURATION", help="How long to watch for progress; 0 takes one sample.")
+]
+Deadline = Annotated[
+    str, Option(metavar="DURATION", help="Report what there is after this long, plus the window.")
+]
+Output = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="FILE", help="Where to write. A taken name gets a number."),
+]
+Signatures = Annotated[
+    list[Path] | None, Option("--signatures", metavar="DIR", help="Also load the signatures here.")
+]
+Transport = Annotated[TransportChoice, Option(help="How to reach the nodes.")]

@@ -1,0 +1,1 @@
+"""Small real MPI jobs that hang, to try hangscope on."""

@@ -1,0 +1,102 @@
+"""Starting and ending a demo job."""
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from hangscope.errors import HangscopeError
+
+DEFAULT_CASE = "root-stuck-in-gather"
+CASES = (
+    DEFAULT_CASE,
+    "recv-cycle",
+    "send-cycle",
+    "wait-cycle",
+    "tag-mismatch",
+    "message-never-sent",
+    "collective-mismatch",
+    "collective-skipped",
+    "communicator-mismatch",
+    "file-lock",
+    "straggler",
+)
+RANKS = 4
+PR_SET_PDEATHSIG = 1
+START_SECONDS = 60
+_INSTALL = "Install the demo's MPI: in hangscope's folder, run `pip install '.[demo]'`."
+_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "HYDRA_LAUNCHER": "fork",  # stay on this node, even inside an allocation
+    "HYDRA_RMK": "user",
+}
+
+
+@contextlib.contextmanager
+def hanging_job(case: str) -> Iterator[int]:
+    """Yields the launcher's pid, once every rank has reached the part that hangs."""
+    if case not in CASES:
+        raise HangscopeError(f"There is no demo {case!r}.", f"Choose from {', '.join(CASES)}.")
+    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), os.getenv("PATH", ""))
+    mpiexec = shutil.which("mpiexec", path=os.pathsep.join(folders))
+    if not mpiexec or not importlib.util.find_spec("mpi4py"):
+        raise HangscopeError("The demo needs mpi4py and an MPI library.", _INSTALL)
+    with tempfile.TemporaryDirectory(prefix="hangscope-demo-") as name:
+        folder = Path(name)
+        # From a copy, as a user's own program would be: not inside an installed package.
+        program = shutil.copy(Path(__file__).with_name("solver.py"), folder)
+        with (folder / "solver.log").open("wb") as log:
+            launcher = subprocess.Popen(
+                [mpiexec, "-n", str(RANKS), sys.executable, program, case, str(os.getpid())],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=folder,
+                env=os.environ | _SETTINGS | {"TMPDIR": name},
+                start_new_session=True,
+                preexec_fn=_end_with_parent,
+            )
+        try:
+            _await_ranks(launcher, folder)
+            yield launcher.pid
+        finally:
+            _end(launcher)
+
+
+def _end_with_parent() -> None:
+    """Or the ranks would spin for ever after a demo that was killed."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _await_ranks(launcher: subprocess.Popen[bytes], folder: Path) -> None:
+    end = time.monotonic() + START_SECONDS
+    while len(list(folder.glob("ready-*"))) < RANKS:
+        if launcher.poll() is not None or time.monotonic() > end:
+            lines = (folder / "solver.log").read_text(errors="replace").strip().splitlines()
+            raise HangscopeError(f"The demo job did not start: {' '.join(lines[-3:])}", _INSTALL)
+        time.sleep(0.05)
+
+
+def _end(launcher: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(psutil.Error):
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        launcher.terminate()
+        for survivor in psutil.wait_procs(family, timeout=1)[1]:
+            with contextlib.suppress(psutil.Error):
+                survivor.kill()
+    launcher.kill()
+    launcher.wait()

@@ -1,0 +1,13 @@
+"""The one error that users see."""
+
+
+class HangscopeError(Exception):
+    """Something the user can put right: what happened, and the remedy."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"

@@ -1,0 +1,1 @@
+"""Capturing a job unattended, before it times out."""

@@ -1,0 +1,243 @@
+"""The evidence about a job. Bundles store these records, so fields may be added but not changed."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_RANKS = 1 << 22
+Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
+Index = Annotated[int, Meta(ge=0)]
+RankOrAny = Rank | Literal["any"]
+Role = Literal["rank", "launcher", "wrapper", "child", "other"]
+FileKind = Literal["file", "directory", "device", "pipe", "socket", "epoll", "other"]
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Value(Struct, omit_defaults=True, gc=False, frozen=True):
+    pass
+
+
+class Frame(Value, frozen=True):
+    """A native frame has a module and an offset in it; a Python frame has neither."""
+
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None
+    offset: int | None = None
+    interrupted: bool = False  # by a signal, whose handler is the frames before this one
+
+
+Stack = tuple[Frame, ...]  # innermost first
+
+
+class Communicator(Value, frozen=True):
+    members: str | None = None  # world ranks, folded
+    context: int | None = None  # with the members, the same on every rank
+    name: str | None = None
+
+
+class Operation(Value, frozen=True):
+    """One message that a call waits for."""
+
+    kind: Literal["send", "recv"] | None = None
+    peer: RankOrAny | None = None
+    tag: int | Literal["any"] | None = None
+    size: int | None = None  # bytes
+    communicator: Index | None = None  # into Node.communicators
+
+
+class Call(Value, frozen=True):
+    name: str
+    communicator: Index | None = None
+    root: Rank | None = None
+    size: int | None = None
+    operations: tuple[Operation, ...] | None = None  # None where they could not be read
+
+
+class Syscall(Value, frozen=True):
+    name: str
+    fds: tuple[int, ...] = ()  # those it waits on
+    timed: bool = False  # it returns by itself
+    owner: int | None = None  # the thread that holds the awaited mutex, or is being joined
+    child: int | None = None
+    path: str | None = None
+    spinning: bool = False  # caught in passing, not asleep in it
+
+
+class Thread(Record):
+    tid: int
+    name: str = ""
+    state: str = ""
+    wchan: str | None = None
+    syscall: Syscall | None = None
+    stack: Index | None = None  # into Node.stacks, as are the next three
+    other_stacks: tuple[Index, ...] = ()  # also seen during the window
+    python_stack: Index | None = None
+    earlier_python_stack: Index | None = None  # only where it differs
+    holds_gil: bool = False
+    call: Call | None = None
+    samples: int = 0
+    samples_running: int = 0
+    changes: int = 0  # between samples, in the frames and registers of the code that called MPI
+    cpu_ms: int = 0  # during the window, as is the next
+    wakeups: int = 0
+
+
+class Socket(Value, frozen=True):
+    local: str
+    remote: str
+    state: str
+    unsent: int = 0
+    unread: int = 0
+    retransmits: int = 0
+    moved: int = 0  # bytes, both ways, during the window
+    lasting: bool = False  # in this state when the window began, too
+
+
+class File(Record):
+    fd: int
+    kind: FileKind
+    target: str
+    writable: bool = False
+    position: int | None = None
+    lock: Literal["read", "write"] | None = None  # held through this fd
+    watches: tuple[int, ...] = ()  # the fds in an epoll set
+    tcp: Socket | None = None
+
+
+class Library(Value, frozen=True):
+    vendor: str
+    version: str | None = None
+    path: str = ""
+    fabric: tuple[str, ...] = ()  # the network plug-ins that are loaded
+
+
+class Process(Record):
+    pid: int
+    parent: int = 0
+    name: str = ""
+    role: Role = "other"
+    rank: Rank | None = None  # wrappers and children carry their rank's
+    world: str | None = None  # the same for all ranks of one launch
+    world_size: Annotated[int, Meta(ge=0, le=MAX_RANKS)] | None = None
+    local_size: int | None = None  # how many of them the launcher put on this node
+    step: str | None = None
+    command: tuple[str, ...] = ()
+    executable: str | None = None
+    state: str = ""
+    age_seconds: int = 0
+    tracer: str | None = None
+    dumping_core: bool = False
+    affinity: str | None = None
+    environment: Index | None = None  # into Node.environments
+    limits: Index | None = None  # into Node.limits
+    library: Library | None = None
+    holds_window_lock: bool = False
+    library_size: int | None = None  # the size of MPI_COMM_WORLD, as the library has it
+    thread_multiple: bool | None = None  # whether several threads may call MPI at once
+    threads: list[Thread] = []
+    files: list[File] = []
+    file_count: int = 0
+    io_bytes: int = 0  # read and written during the window
+
+
+class LockWait(Value, frozen=True):
+    waiter: int
+    holder: int
+    holder_name: str = ""
+
+
+class Mount(Value, frozen=True):
+    point: str
+    filesystem: str
+    source: str = ""
+    free_bytes: int | None = None
+    total_bytes: int | None = None
+
+
+class Interface(Value, frozen=True):
+    name: str
+    addresses: tuple[str, ...] = ()  # with prefix lengths
+    up: bool = True
+    mtu: int = 0
+
+
+class Machine(Record):
+    architecture: str = ""
+    cpu_vendor: str = ""
+    cpu_model: str = ""
+    cpus: int = 0
+    kernel: str = ""
+    os: str = ""
+    memory_bytes: int = 0
+    memory_available_bytes: int = 0
+    cgroup_memory_bytes: int | None = None
+    cgroup_memory_limit: int | None = None
+    oom_kills: int | None = None  # in the job's cgroup
+    ptrace_scope: int | None = None
+    interfaces: list[Interface] = []
+    fabric_devices: list[str] = []
+    mounts: list[Mount] = []
+
+
+class Log(Record):
+    path: str
+    size: int = 0
+    head: str = ""
+    middle: str = ""  # excerpts
+    tail: str = ""  # empty where the head is the whole file
+    grew: int = 0  # bytes, during the window
+
+
+class Gap(Value, frozen=True):
+    hosts: str
+    what: str
+    remedy: str
+    ranks: str = ""  # folded; only in a node's own gaps
+
+
+class Node(Record):
+    host: str
+    window: float = 0.0  # seconds watched; 0 for a single sample
+    complete: bool = True  # whether every process of the job on this node is listed
+    newcomers: int = 0  # processes of the job that started during the window
+    machine: Machine | None = None
+    processes: list[Process] = []
+    stacks: list[Stack] = []
+    communicators: list[Communicator] = []
+    environments: list[dict[str, str]] = []
+    limits: list[dict[str, int]] = []
+    lock_waits: list[LockWait] = []
+    # For the shared pages that changed during the window, the pids that have each mapped in.
+    # None where shared memory could not be watched.
+    shared_activity: list[tuple[int, ...]] | None = None
+    fabric_packets: int = 0  # node-wide, during the window
+    logs: list[Log] = []  # moved to the capture on arrival
+    gaps: list[Gap] = []
+
+
+class Job(Record):
+    id: str
+    name: str = ""
+    scheduler: str | None = None
+    user: str = ""
+    account: str = ""
+    state: str = ""
+    hosts: list[str] = []
+    command: str = ""
+    outputs: list[str] = []
+    exclusive: bool | None = None
+
+
+class Capture(Record):
+    job: Job
+    taken: str = ""  # ISO 8601
+    window: float = 0.0  # as asked for
+    nodes: list[Node] = []
+    silent_hosts: list[str] = []  # did not answer at all, as opposed to refusing us
+    logs: list[Log] = []
+    gaps: list[Gap] = []

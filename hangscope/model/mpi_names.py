@@ -1,0 +1,79 @@
+"""Telling MPI's functions and libraries by name, through every language binding."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from hangscope.model.capture import Frame
+
+_ENTRY = re.compile(
+    r"(?:p?mpi_(?P<plain>[a-z][a-z0-9_]*?)(?:_c)?(?:_f08(?:ts)?(?:_large)?|_fts|_f)?_{0,2}"
+    r"|ompi_(?P<fortran>[a-z_]+)_f)",
+    re.IGNORECASE,
+)
+CORE_LIBRARY = re.compile(r"libmpi(ch|_abi|_cray|_gnu\w*|_intel\w*|_nvidia|_ibm|_mt)?[.-]")
+_BINDING_LIBRARY = re.compile(r"libmpi(ch)?_?(fort|f90|cxx|mpifh|usempi|ilp64)|MPI\.\S*so$")
+
+# Rooted collectives let some members leave before others arrive.
+ROOTED = {f"MPI_{name}" for name in ["Bcast", "Gather", "Gatherv", "Reduce", "Scatter", "Scatterv"]}
+POLLING = {
+    f"MPI_{name}" for name in ["Test", "Testall", "Testany", "Testsome", "Iprobe", "Improbe"]
+}
+WAITS = {f"MPI_{name}" for name in ["Wait", "Waitall", "Waitany", "Waitsome"]}
+SENDS = {f"MPI_{name}" for name in ["Send", "Ssend", "Rsend", "Bsend"]}
+RECEIVES = {f"MPI_{name}" for name in ["Recv", "Probe", "Mprobe"]}
+EXCHANGES = {"MPI_Sendrecv", "MPI_Sendrecv_replace"}
+STARTUP = {"MPI_Init", "MPI_Init_thread", "MPI_Session_init"}
+COLLECTIVE = re.compile(
+    r"MPI_(Barrier|Bcast|(All)?[Gg]atherv?|Scatterv?|(All)?[Rr]educe|Reduce_scatter(_block)?"
+    r"|Alltoall[vw]?|(Exs|S)can|Neighbor_\w+|Finalize"
+    r"|Comm_(dup\w*|split\w*|create\w*|free|disconnect|spawn\w*)|Cart_(create|sub)"
+    r"|(Dist_g|G)raph_create\w*|Intercomm_(create|merge)|Win_(create\w*|allocate\w*|fence|free)"
+    r"|File_(open|close|sync|preallocate|set_(view|size|info|atomicity)|\w+_(all|ordered)\w*))"
+)
+_BLOCKING = ROOTED | POLLING | WAITS | SENDS | RECEIVES | EXCHANGES | STARTUP
+
+
+@cache
+def mpi_function(symbol: str | None) -> str | None:
+    """MPI_Gather for PMPI_Gather, pmpi_gather_, ompi_gather_f, mpi_gather_f08ts_ and so on."""
+    match = _ENTRY.fullmatch(symbol or "")
+    return f"MPI_{(match['plain'] or match['fortran']).capitalize()}" if match else None
+
+
+@cache
+def is_core_library(path: str | None) -> bool:
+    return bool(CORE_LIBRARY.match(os.path.basename(path or "")))
+
+
+@cache
+def is_binding_library(path: str | None) -> bool:
+    return bool(_BINDING_LIBRARY.match(os.path.basename(path or "")))
+
+
+def mpi_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
+    """The MPI call that a stack is in, and the index of the library's outermost frame.
+
+    The outermost name counts, because MPI_Finalize can sit in an internal MPI_Bcast. Outside the
+    MPI libraries only well-known names count: programs have routines called mpi_setup.
+    """
+    inside = [at for at, frame in enumerate(frames) if is_core_library(frame.module)]
+    inside = inside or [at for at, frame in enumerate(frames) if _is_linked_in(frame.function)]
+    if not inside:
+        return None, None
+    last = inside[-1]
+    while last + 1 < len(frames) and is_binding_library(frames[last + 1].module):
+        last += 1
+    # The C name comes first: it is the one whose arguments are read.
+    for frame in (frames[inside[-1]], *frames[last : inside[-1] : -1]):
+        if name := mpi_function(frame.function):
+            return name, inside[-1]
+    return None, inside[-1]
+
+
+def _is_linked_in(symbol: str | None) -> bool:
+    name = mpi_function(symbol)
+    if not name or symbol not in (name, f"P{name}"):
+        return False
+    return name in _BLOCKING or bool(COLLECTIVE.fullmatch(name))

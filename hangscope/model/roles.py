@@ -1,0 +1,151 @@
+"""Telling ranks from the launchers, wrapper scripts and children that share their variables."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+from hangscope.model.capture import MAX_RANKS, Process
+
+Environment = Mapping[str, str]
+
+# The variable that holds the rank, and the one that holds the size. An inner launcher's come
+# first, because ranks inherit the variables of the outer launcher that started its daemons.
+RANK_VARIABLES = {
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_RANK": "MV2_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "PMI_ID": "PMI_SIZE",
+    "PALS_RANKID": "PMI_SIZE",
+    "FLUX_TASK_RANK": "FLUX_JOB_SIZE",
+    "PMIX_RANK": "SLURM_STEP_NUM_TASKS",
+    "RANK": "WORLD_SIZE",
+    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
+}
+LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+WORLD_VARIABLES = ("I_MPI_HYDRA_UUID", "PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID")
+LAUNCHERS = re.compile(
+    r"mpirun(\..*|_rsh)?|mpiexec(\..*)?|orterun|orted|prterun|prted?|hydra_(pmi|bstrap)_.*"
+    r"|mpispawn|srun|aprun|palsd|flux-shell|torchrun|pt_elastic"
+)
+WRAPPERS = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|time|timeout|perf|strace|starter.*|unshare|bwrap")
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps
+
+
+def is_launcher(name: str, command: Sequence[str]) -> bool:
+    if LAUNCHERS.fullmatch(name):
+        return True
+    script = [os.path.basename(word) for word in command[1:3]] if "python" in name else []
+    return bool({"torchrun", "torch.distributed.run", "torch.distributed.launch"} & set(script))
+
+
+def slurm_step(environment: Environment) -> str | None:
+    step = _number(environment.get("SLURM_STEP_ID"), FIRST_SPECIAL_STEP)
+    return None if step is None else str(step)
+
+
+def rank_variable(environment: Environment) -> str | None:
+    if "TORCHELASTIC_RUN_ID" in environment and "RANK" in environment:
+        return "RANK"
+    for name in RANK_VARIABLES:
+        if _number(environment.get(name), MAX_RANKS) is None:
+            continue
+        if name == "RANK" and "WORLD_SIZE" not in environment:
+            continue
+        if name != "SLURM_PROCID" or slurm_step(environment):
+            return name
+    return None
+
+
+def assign_roles(
+    processes: Sequence[Process],
+    environments: Mapping[int, Environment],
+    uses_mpi: Callable[[Process], bool],
+) -> None:
+    """Fills in role, rank, world and step. Parents must come before their children."""
+    by_pid = {process.pid: process for process in processes}
+    launcher_of: dict[int, Process] = {}
+    tasks: dict[int, list[Process]] = defaultdict(list)
+    task_of: dict[int, int] = {}
+    for process in processes:
+        environment, parent = environments[process.pid], by_pid.get(process.parent)
+        process.step = slurm_step(environment)
+        if parent and parent.role == "launcher":
+            launcher_of[process.pid] = parent
+        elif parent and parent.pid in launcher_of:
+            launcher_of[process.pid] = launcher_of[parent.pid]
+        if is_launcher(process.name, process.command):
+            process.role = "launcher"
+            # What started a launcher is no rank, whatever variables it has.
+            for wrapper in tasks.pop(task_of.get(process.parent, -1), []):
+                wrapper.rank = wrapper.world = wrapper.world_size = None
+            continue
+        launcher = launcher_of.get(process.pid)
+        _claim_rank(process, environment, launcher)
+        if parent and parent.rank is not None and process.rank in (None, parent.rank):
+            process.rank, process.world = parent.rank, parent.world
+            process.world_size = parent.world_size
+            task_of[process.pid] = task_of[parent.pid]
+        if process.rank is not None:
+            tasks[task_of.setdefault(process.pid, process.pid)].append(process)
+    _choose_ranks(list(tasks.values()), by_pid, uses_mpi)
+
+
+def _claim_rank(process: Process, environment: Environment, launcher: Process | None) -> None:
+    variable = rank_variable(environment)
+    if not variable or (variable == "SLURM_PROCID" and launcher):
+        return
+    if launcher and process.name in ("ssh", "rsh"):
+        return
+    process.rank = _number(environment[variable], MAX_RANKS)
+    process.world_size = _number(environment.get(RANK_VARIABLES[variable]), MAX_RANKS + 1)
+    sizes = (_number(environment.get(name), MAX_RANKS) for name in LOCAL_SIZE_VARIABLES)
+    process.local_size = next(filter(None, sizes), None)
+    process.world = _world(variable, environment, launcher)
+
+
+def _world(variable: str, environment: Environment, launcher: Process | None) -> str:
+    if variable == "RANK":
+        return f"torch {environment.get('MASTER_PORT', '')}"
+    command = " ".join(launcher.command) if launcher else ""
+    if port := re.search(r"--control-port \S*:(\d+)", command):
+        return f"hydra {port[1]}"
+    for name in WORLD_VARIABLES:
+        if name in environment:
+            return environment[name]
+    if slurm_step(environment):
+        job = environment.get("SLURM_JOB_ID", "")
+        return f"step {job}.{slurm_step(environment)}"
+    return "world"
+
+
+def _choose_ranks(
+    tasks: list[list[Process]], by_pid: Mapping[int, Process], uses_mpi: Callable[[Process], bool]
+) -> None:
+    """In each family of processes that claim one rank, one is the rank."""
+    chosen = []
+    for family in tasks:
+        parents = {process.parent for process in family}
+        programs = [p for p in family if not (_is_wrapper(p) and p.pid in parents)]
+        rank = next(filter(uses_mpi, family), programs[0])
+        for process in family:
+            process.role = "child"
+        ancestor = by_pid.get(rank.parent)
+        while ancestor and ancestor.role == "child" and ancestor.rank == rank.rank:
+            ancestor.role = "wrapper"
+            ancestor = by_pid.get(ancestor.parent)
+        chosen.append(rank)
+    # A child that outlived its parent forms a family of its own, but is no second rank.
+    taken = {(rank.world, rank.rank) for rank in chosen if uses_mpi(rank)}
+    for rank in chosen:
+        if uses_mpi(rank) or (rank.world, rank.rank) not in taken:
+            rank.role = "rank"
+
+
+def _is_wrapper(process: Process) -> bool:
+    return bool(WRAPPERS.fullmatch(os.path.basename(process.executable or process.name)))
+
+
+def _number(text: str | None, limit: int) -> int | None:
+    valid = text is not None and re.fullmatch(r"[0-9]{1,10}", text) and int(text) < limit
+    return int(text) if text and valid else None

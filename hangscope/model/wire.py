@@ -1,0 +1,77 @@
+"""The conversation with a collector.
+
+The login side writes a Request line. The collector answers with reports, each of which replaces
+the one before. After `sampled` it watches until it reads FINISH, which is sent once every node
+has its first sample, so that the windows of all nodes overlap. End of input ends the collector.
+"""
+
+import base64
+import binascii
+import zlib
+from typing import Literal
+
+import msgspec
+
+from hangscope.model.capture import Node, Record
+
+FINISH = b"finish\n"
+MARKER = b"@hangscope "
+OWN_PROCESS = "HANGSCOPE_COLLECTOR"  # in the environment of all that we start on a job's nodes
+CHUNK = 720  # srun keeps lines of different nodes apart only up to about 1 kB
+MAX_REPORT_BYTES = 256 << 20
+
+Stage = Literal["started", "listed", "sampled", "done"]
+
+
+class Selector(Record):
+    """Which of a user's processes are the job. Their descendants belong to it too."""
+
+    environment: dict[str, list[str]] = {}  # every variable has one of its values
+    pids: dict[str, list[int]] = {}  # by host
+    command_words: list[str] = []  # one of them is in the command line
+    any_parallel_job: bool = False
+    step: str | None = None
+
+
+class Request(Record):
+    uid: int
+    selector: Selector
+    window: float
+    seconds: float  # for the first sample, and again for the last
+    outputs: list[str] = []
+    light: bool = False  # stop no thread and unwind no stack
+
+
+class Report(Record):
+    stage: Stage
+    node: Node
+
+
+def encode_report(report: Report) -> bytes:
+    text = base64.b64encode(zlib.compress(msgspec.json.encode(report), 3)) + b"."
+    prefix = MARKER + report.node.host.encode() + b" "
+    lines = (prefix + text[start : start + CHUNK] for start in range(0, len(text), CHUNK))
+    # The first newline ends a login banner that has none.
+    return b"\n" + b"\n".join(lines) + b"\n"
+
+
+class ReportReader:
+    """Picks reports out of a stream that may hold several nodes' lines, banners and junk."""
+
+    def __init__(self) -> None:
+        self._partial: dict[bytes, bytearray] = {}
+
+    def feed(self, line: bytes) -> Report | None:
+        host, _, chunk = line.partition(MARKER)[2].strip().partition(b" ")
+        if not chunk:
+            return None
+        text = self._partial.setdefault(host, bytearray())
+        text += chunk
+        if not chunk.endswith(b".") and len(text) < MAX_REPORT_BYTES:
+            return None
+        del self._partial[host]
+        try:
+            data = zlib.decompressobj().decompress(base64.b64decode(text), MAX_REPORT_BYTES)
+            return msgspec.json.decode(data, type=Report)
+        except (binascii.Error, zlib.error, msgspec.DecodeError, UnicodeError, RecursionError):
+            return None

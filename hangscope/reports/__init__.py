@@ -1,0 +1,1 @@
+"""A diagnosis, rendered for people and programs."""

@@ -1,0 +1,61 @@
+"""Signatures, explained with no job at hand."""
+
+from hangscope.analysis.signatures import PLACEHOLDER, Signature
+
+_GENERAL = {
+    "culprits": "the culprit",
+    "is": "is",
+    "s": "s",
+    "call": "the call",
+    "location": "that line",
+    "other_location": "the other line",
+    "library": "the MPI library",
+    "line": "the log line",
+    "resource": "the file",
+    "pids": "its process",
+    "error": "the error",
+    "interrupted": "the interrupted line",
+}
+
+
+def explanation(signature: Signature) -> list[tuple[str, str]]:
+    """Labels and their texts; a label is empty where its predecessor goes on."""
+    verdicts = dict.fromkeys(rule.verdict or signature.verdict for rule in signature.when)
+    advice = [*signature.advice, *(hint.advice for hint in signature.hint)]
+    sections = {
+        "Seen as": [signature.summary or signature.title],
+        "Verdict": ["a note beside the cause" if signature.note else " or ".join(verdicts)],
+        "Cause": [signature.cause],
+        "Try": advice,
+        "To tell apart": [signature.experiment] if signature.experiment else [],
+        "Sources": signature.sources,
+    }
+    return [
+        (label * (at == 0), _in_general(text))
+        for label, texts in sections.items()
+        for at, text in enumerate(texts)
+    ]
+
+
+def catalogue_page(signatures: list[Signature]) -> str:
+    lines = [
+        "# The known hangs",
+        "",
+        "`hangscope signatures --markdown` writes this page from the files in `signatures/`.",
+        "Where several fit one fault, the first here is reported. A `hung` verdict becomes",
+        "`stalled` where the wait could still end. To add your own, see",
+        "[Writing a signature](writing-a-signature.md).",
+    ]
+    for signature in signatures:
+        lines += ["", f"## `{signature.id}`", ""]
+        for label, text in explanation(signature):
+            escaped = text.replace("<", "\\<").replace("*", "\\*")
+            lines.append(f"- **{label}:** {escaped}" if label else f"  {escaped}")
+    return "\n".join(lines) + "\n"
+
+
+def _in_general(template: str) -> str:
+    text = PLACEHOLDER.sub(
+        lambda name: _GENERAL.get(name[1], f"the {name[1].replace('_', ' ')}"), template
+    )
+    return text[:1].upper() + text[1:] if template.startswith("{") else text

@@ -1,0 +1,144 @@
+"""The one screen."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Group as Stack
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from hangscope.analysis.diagnosis import Diagnosis, Finding, Group
+from hangscope.reports.text import one_line
+
+MAX_ROWS = 6
+MAX_DETAILS = 4
+MAX_ADVICE = 4
+MAX_OTHER_FINDINGS = 3
+MAX_GAPS = 3
+MAX_SET_LENGTH = 16
+_VERDICT_STYLES = {"hung": "red", "failed": "red", "stalled": "yellow", "progressing": "green"}
+
+
+@dataclass
+class _Unpadded:
+    """Tables pad their lines with spaces, which a pasted report is better without."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in console.render_lines(self.content, options, pad=False):
+            text = Text.assemble(*((part.text, part.style or "") for part in line))
+            text.rstrip()
+            yield text
+
+
+def render(diagnosis: Diagnosis, complete: bool = False) -> RenderableType:
+    """`complete` lifts the limits that keep it to one screen."""
+    return _Unpadded(Stack(*_parts(diagnosis, complete)))
+
+
+def plain_text(diagnosis: Diagnosis) -> str:
+    file = io.StringIO()
+    Console(file=file, width=100, color_system=None).print(render(diagnosis, complete=True))
+    return file.getvalue()
+
+
+def headline(diagnosis: Diagnosis) -> Text:
+    job, verdict = diagnosis.job, diagnosis.verdict
+    name = f" ({one_line(job.name, 30)})" if job.name else ""
+    is_log = not job.hosts and not job.name
+    text = Text(f"{'Log' if is_log else 'Job'} {one_line(job.id, 40)}{name}")
+    text.append({"failed": " has ", "unknown": ": "}.get(verdict, " is "))
+    text.append(verdict.upper(), f"bold {_VERDICT_STYLES.get(verdict, '')}")
+    facts = []
+    if job.hosts:
+        ranks = f"{job.ranks or 'no'} rank{'s' * (job.ranks != 1)}"
+        facts.append(f"{ranks} on {one_line(job.hosts, 40)}")
+    if job.library:
+        facts.append(one_line(job.library, 50))
+    if job.window:
+        facts.append(f"{'no progress in' if verdict == 'hung' else 'watched for'} {job.window:g} s")
+    return text.append("".join(f" · {fact}" for fact in facts))
+
+
+def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
+    def most(limit: int) -> int:
+        return 200 if complete else limit
+
+    first = next((finding for finding in diagnosis.findings if not finding.note), None)
+    yield headline(diagnosis)
+    yield Text()
+    yield Text(one_line(diagnosis.summary), "bold")
+    if first:
+        yield Text(f"{first.signature} · confidence {first.confidence}", "dim")
+    groups = [group for group in diagnosis.groups if group.ranks]
+    if groups:
+        yield _indented(_groups_table(groups, most(MAX_ROWS)))
+
+    rows: list[tuple[str, list[str]]] = []
+    if first:
+        rows.append(("Seen", first.evidence if complete else first.details[:MAX_DETAILS]))
+        rows.append(("Likely cause", [first.cause]))
+        rows.append(("Try", first.advice[: most(MAX_ADVICE)]))
+        rows.append(("To tell apart", [first.experiment] if first.experiment else []))
+    for finding in [f for f in diagnosis.findings if f is not first][: most(MAX_OTHER_FINDINGS)]:
+        rows.append(("Note" if finding.note else "Also", _brief(finding, complete)))
+    gaps = [f"{g.hosts}{': ' * bool(g.hosts)}{g.what}. {g.remedy}" for g in diagnosis.gaps]
+    rows.append(("Missing", _first(gaps, most(MAX_GAPS))))
+    if any(lines for _, lines in rows):
+        yield _indented(_labelled(rows))
+
+
+def _brief(finding: Finding, complete: bool) -> list[str]:
+    title = f"{finding.title} ({finding.signature})"
+    if complete:
+        return [title, *finding.evidence, *finding.advice]
+    return [title] if finding.note else [title, *finding.details[:1], *finding.advice[:1]]
+
+
+def _first(lines: list[str], limit: int) -> list[str]:
+    return lines[:limit] + [f"and {len(lines) - limit} more; see --json"] * (len(lines) > limit)
+
+
+def _indented(table: Table) -> Padding:
+    return Padding(table, (1, 0, 0, 2), expand=False)
+
+
+def _groups_table(groups: list[Group], limit: int) -> Table:
+    table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+    for header in ("ranks", "where", "", "waiting for"):
+        table.add_column(header, overflow="fold", no_wrap=header == "ranks")
+    # The culprits come first already; of the rest, keep the largest groups.
+    kept = sorted(groups, key=lambda group: (not group.culprit, not group.culprit and -group.count))
+    shown = {id(group) for group in kept[: limit if len(groups) <= limit else limit - 1]}
+    for group in groups:
+        if id(group) in shown:
+            cells = (_short(group), group.doing, one_line(group.where, 40), group.waiting_for)
+            table.add_row(
+                *(Text(one_line(cell, 120)) for cell in cells), style="bold" * group.culprit
+            )
+    if rest := [group for group in groups if id(group) not in shown]:
+        count = sum(group.count for group in rest)
+        table.add_row(
+            "...", f"{count} more ranks", f"in {len(rest)} groups", "see --stacks", style="dim"
+        )
+    return table
+
+
+def _short(group: Group) -> str:
+    if len(group.ranks) <= MAX_SET_LENGTH:
+        return group.ranks
+    return f"{group.ranks[: MAX_SET_LENGTH - 4].rpartition(',')[0]},... ({group.count})".lstrip(",")
+
+
+def _labelled(rows: list[tuple[str, list[str]]]) -> Table:
+    table = Table.grid(padding=(0, 2, 0, 0))
+    table.add_column(style="cyan", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, lines in rows:
+        if lines:
+            table.add_row(label, Text("\n".join(one_line(line) for line in lines)))
+    return table

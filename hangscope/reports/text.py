@@ -1,0 +1,18 @@
+"""Text from jobs and bundles, made harmless to a terminal."""
+
+import re
+
+from hangscope.analysis.logtext import strip_escapes
+
+# Control characters, and those that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Keeps line breaks."""
+    return _UNPRINTABLE.sub(" ", strip_escapes(text))
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    line = printable(text[: 4 * limit]).replace("\n", " ")
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."

@@ -1,0 +1,1 @@
+"""Making a bundle safe to post."""

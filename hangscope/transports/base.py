@@ -1,0 +1,112 @@
+"""What the transports have in common."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from typing import IO, Protocol
+
+from hangscope.model.wire import OWN_PROCESS
+
+MAX_LINE = 64 << 10
+MAX_ERROR_BYTES = 2000
+EXIT_SECONDS = 2
+
+
+class UnreachableError(Exception):
+    def __init__(self, reason: str, silent: bool = False) -> None:
+        super().__init__(reason)
+        self.silent = silent  # the node did not answer at all, so another client will not help
+
+
+class Link(Protocol):
+    """A command that runs on one or more nodes."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def lines(self) -> Iterator[bytes]: ...
+
+    def last_error(self) -> str: ...
+
+    def close(self) -> None: ...
+
+
+class Transport(Protocol):
+    name: str
+    reaches_many: bool  # with one link
+
+    def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
+        """Raises UnreachableError."""
+
+
+class ProcessLink:
+    """A link through a local process: the command itself, ssh or srun."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: dict[str, str] | None = None,
+        identity: tuple[int, list[int]] | None = None,
+    ) -> None:
+        uid, groups = identity or (None, None)
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**(environment or os.environ), OWN_PROCESS: "1"},
+                cwd="/",
+                user=uid,
+                group=groups[0] if groups else None,
+                extra_groups=groups,
+                start_new_session=True,  # no terminal to prompt on, and Ctrl-C is ours to handle
+            )
+        except OSError as error:
+            raise UnreachableError(f"{command[0]}: {error.strerror}") from None
+        self._errors = b""
+        self._drain = threading.Thread(target=self._keep_errors, daemon=True)
+        self._drain.start()
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            stdin = _pipe(self._process.stdin)
+            stdin.write(data)
+            stdin.flush()
+
+    def lines(self) -> Iterator[bytes]:
+        with _pipe(self._process.stdout) as stdout:
+            yield from iter(lambda: stdout.readline(MAX_LINE), b"")
+
+    def last_error(self) -> str:
+        self._drain.join(0.5)
+        return last_line(self._errors)
+
+    def close(self) -> None:
+        """End of input ends a collector. What is left after that is stuck."""
+        with contextlib.suppress(OSError):
+            _pipe(self._process.stdin).close()
+        # SIGTERM first, because only then does srun cancel its step.
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            try:
+                self._process.wait(EXIT_SECONDS / 4)
+                return
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(OSError):
+                    os.killpg(self._process.pid, ending)
+
+    def _keep_errors(self) -> None:
+        with _pipe(self._process.stderr) as stderr:
+            while data := stderr.readline(MAX_LINE):
+                self._errors = (self._errors + data)[-MAX_ERROR_BYTES:]
+
+
+def last_line(errors: bytes) -> str:
+    return errors.decode(errors="replace").strip().rpartition("\n")[2].strip().rstrip(".")[:300]
+
+
+def _pipe(stream: IO[bytes] | None) -> IO[bytes]:
+    assert stream is not None
+    return stream

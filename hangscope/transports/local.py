@@ -1,0 +1,13 @@
+"""This node needs no login."""
+
+from collections.abc import Sequence
+
+from hangscope.transports.base import Link, ProcessLink
+
+
+class Local:
+    name = "local"
+    reaches_many = False
+
+    def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
+        return ProcessLink(command)

@@ -1,0 +1,124 @@
+"""A real Slurm and sshd cluster in namespaces: see tests/lab/minicluster."""
+
+import contextlib
+import itertools
+import os
+import shlex
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.tools import (
+    HANGSCOPE,
+    TESTS,
+    diagnosis_of,
+    require_root,
+    require_tools,
+    run,
+    wait_until,
+)
+
+MINICLUSTER = TESTS / "lab/minicluster"
+USER_ID = 4242
+_numbers = itertools.count()
+
+
+@dataclass
+class Lab:
+    folder: Path
+    settings: dict[str, str]
+
+    @property
+    def home(self):
+        """The user's home, as seen from outside. Inside it is /home/hpcuser."""
+        return self.folder / "home/hpcuser"
+
+    @property
+    def environment(self):
+        return os.environ | self.settings | {"MC_DIR": str(self.folder)}
+
+    def command(self, *words):
+        return [str(word) for word in (MINICLUSTER, "exec", *words)]
+
+    def user(self, *words, **options):
+        """Runs a command on the login node, as the ordinary user."""
+        return run(self.command(*words), env=self.environment, **options)
+
+    def root(self, node, *words):
+        return run([MINICLUSTER, "root", node, *words], env=self.environment)
+
+    def hangscope(self, *arguments):
+        return self.user(HANGSCOPE, *arguments)
+
+    def attach(self, *arguments, window="1"):
+        done = self.hangscope("attach", *arguments, "--json", "--window", window)
+        diagnosis = diagnosis_of(done)
+        diagnosis["bundle"] = str(self.home / diagnosis["bundle"])
+        return diagnosis
+
+    def write(self, name, text, mode=0o755):
+        path = self.home / name
+        path.write_text(text)
+        path.chmod(mode)
+        os.chown(path, USER_ID, USER_ID)
+        return f"/home/hpcuser/{name}"
+
+    def output(self, job_id):
+        paths = [*self.home.glob(f"slurm-{job_id}.out"), *self.home.glob(f"slurm-{job_id}_*.out")]
+        return "".join(path.read_text(errors="replace") for path in paths)
+
+    def await_output(self, job_id, text, count=1):
+        wait_until(lambda: self.output(job_id).count(text) >= count, lambda: self.output(job_id))
+
+    @contextlib.contextmanager
+    def job(self, script, *options, environment=None, ready=0):
+        """Submits a batch script, and yields its job id once `ready` ranks have said so."""
+        exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in (environment or {}).items())
+        text = f"#!/bin/bash\nrenice 10 $$ >/dev/null\n{exports}{script}\n"
+        done = self.user(
+            "sbatch", "--parsable", *options, self.write(f"job{next(_numbers)}.sh", text)
+        )
+        assert done.returncode == 0, done.stderr
+        job_id = done.stdout.strip()
+        try:
+            self.await_output(job_id, "ready", ready)
+            yield job_id
+        finally:
+            self.cancel(job_id)
+
+    def cancel(self, job_id):
+        self.user("scancel", "--signal=KILL", "--full", job_id)
+        self.user("scancel", job_id)
+        wait_until(lambda: not self.user("squeue", "-h", "-j", job_id).stdout, "the job's end")
+
+    @contextlib.contextmanager
+    def firewall(self, node, rule):
+        """Drops the packets into a node that an nftables rule matches."""
+        require_tools("nft")
+        chain = f"chain in {{ type filter hook input priority 0; {rule} drop; }}"
+        done = self.root(node, "nft", f"table inet fault {{ {chain}; }}")
+        assert done.returncode == 0, done.stderr
+        try:
+            yield
+        finally:
+            self.root(node, "nft", "delete table inet fault")
+
+
+@contextlib.contextmanager
+def running_lab(nodes=3, **settings):
+    require_root()
+    require_tools("slurmctld", "munged", "sshd", "ssh", "ip")
+    with tempfile.TemporaryDirectory(prefix="lab-") as parent:
+        lab = Lab(Path(parent, "lab"), settings)
+        try:
+            done = run([MINICLUSTER, "up", nodes], env=lab.environment)
+            assert done.returncode == 0, done.stderr
+            yield lab
+        finally:
+            run([MINICLUSTER, "down"], env=lab.environment)
+
+
+def launch(mpi, program, *arguments, ranks=3, flags=()):
+    """The line of a batch script that starts a test program with its library's own launcher."""
+    words = [mpi.mpiexec, "-n", ranks, *mpi.command(program, *flags), *arguments]
+    return shlex.join(map(str, words))
