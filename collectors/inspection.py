@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from hangscope.model.capture import Process
-from hangscope.model.mpi_names import POLLING
+from hangscope.model.mpi_names import POLLING, STARTUP
 
 from .deadline import within
 from .pause import ARCHITECTURE
@@ -19,6 +19,7 @@ from .worker import Worker, WorkerError
 PROCESS_SECONDS = 15
 CATCH_SECONDS = 0.4  # for the whole node
 TRIPWIRE_SECONDS = 0.15
+SPIN_SHARE = 0.03  # of its CPU time in the kernel
 MAX_SPIES = 4
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
@@ -38,12 +39,12 @@ class Inspection:
         self._python: set[int] = set()
         self._failed: set[int] = set()
 
-    def first_sample(self, seconds: float, python: set[int]) -> None:
+    def first_sample(self, seconds: float, python: set[int], is_last: bool) -> None:
         self._processes = sorted(self._tables.node.processes, key=lambda p: ORDER.index(p.role))
         for process in self._processes:
             self._tracks[process.pid] = {t.tid: Track(process.pid, t) for t in process.threads}
         self._python = python if self._may_stop else set()
-        self._sample_all(seconds, first=True)
+        self._sample_all(seconds, first=True, last=is_last)
 
     def start_window(self) -> None:
         for tracks in self._tracks.values():
@@ -59,12 +60,12 @@ class Inspection:
         within(1, lambda: watch_tripwires(tracks, TRIPWIRE_SECONDS))
 
     def last_sample(self, seconds: float) -> None:
-        self._sample_all(seconds, first=False)
+        self._sample_all(seconds, first=False, last=True)
 
     def close(self) -> None:
         self._worker.stop()
 
-    def _sample_all(self, seconds: float, first: bool) -> None:
+    def _sample_all(self, seconds: float, first: bool, last: bool) -> None:
         end = time.monotonic() + seconds
         with ThreadPoolExecutor(min(MAX_SPIES, os.cpu_count() or 1)) as pool:
             spies = {
@@ -74,7 +75,8 @@ class Inspection:
             }
             for process in self._processes:
                 self._sample(process, end, first)
-                self._catch_syscalls(process, end)
+                if last:
+                    self._catch_syscalls(process, end)
             for process in self._processes:
                 if process.pid in spies:
                     self._add_python(process, spies[process.pid].result())
@@ -128,12 +130,16 @@ class Inspection:
             return
         for track in self._tracks[process.pid].values():
             thread, counters = track.thread, track.latest
-            uses_kernel = counters and counters.state == "R" and counters.system_ticks > 1
-            if uses_kernel and track.in_call and not (thread.syscall and thread.syscall.fds):
+            if not counters or counters.state != "R" or counters.system_share < SPIN_SHARE:
+                continue
+            # In start-up there are no arguments to read, so the syscalls are all the evidence.
+            starting = bool(thread.call and thread.call.name in STARTUP)
+            known = (thread.syscall and thread.syscall.fds) or (thread.call and thread.changes)
+            if starting or not known:
                 with contextlib.suppress(WorkerError, OSError):
                     seconds = CATCH_SECONDS / len(self._processes)
-                    caught = self._worker.catch_syscall(seconds, thread.tid)
-                    thread.syscall = caught or thread.syscall
+                    for syscall in self._worker.catch_syscalls(seconds, thread.tid, starting):
+                        track.add_syscall(syscall)
 
     def _spy(self, process: Process, end: float) -> list[SpyThread] | Exception:
         try:

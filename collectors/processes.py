@@ -28,7 +28,7 @@ LIMITS = {
 class Counters(NamedTuple):
     state: str
     cpu_seconds: float
-    system_ticks: int
+    system_share: float
     sleeps: int
     switches: int
 
@@ -78,7 +78,8 @@ def counters(pid: int, tid: int) -> Counters | None:
     if nanoseconds := procfs.read(f"{task}/schedstat").partition(" ")[0].lstrip("0"):
         seconds = int(nanoseconds) / 1e9
     sleeps, preemptions = map(int, switches)
-    return Counters(stat.state, seconds, stat.system_ticks, sleeps, sleeps + preemptions)
+    share = stat.system_ticks / max(1, stat.user_ticks + stat.system_ticks)
+    return Counters(stat.state, seconds, share, sleeps, sleeps + preemptions)
 
 
 def io_bytes(pid: int) -> int:

@@ -6,7 +6,7 @@ import time
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Call, Process, Thread
+from hangscope.model.capture import Call, Process, Syscall, Thread
 
 from .processes import Counters, counters, wait_channel
 from .python_stacks import SpyThread
@@ -49,10 +49,20 @@ class Track:
         """Our own first look may have woken the thread, which is no sign of life."""
         self.baseline = self.latest = counters(self.pid, self.thread.tid)
 
+    def add_syscall(self, syscall: Syscall) -> None:
+        """The one that it sleeps in comes first, then one that names a descriptor."""
+        thread = self.thread
+        seen = [syscall, *filter(None, [thread.syscall]), *thread.other_syscalls]
+        if syscall.spinning:
+            seen.sort(key=lambda found: not found.fds)
+        thread.syscall, *rest = seen
+        others = {found.name: found for found in rest if found.name != thread.syscall.name}
+        thread.other_syscalls = tuple(others.values())[:MAX_OTHER_STACKS]
+
     def add_look(self, look: Look, tables: Tables) -> None:
         thread = self.thread
-        if look.syscall and (look.syscall.fds or not look.syscall.spinning or not thread.syscall):
-            thread.syscall = look.syscall
+        if look.syscall:
+            self.add_syscall(look.syscall)
         elif look.stack and thread.syscall:
             thread.syscall = replace(thread.syscall, spinning=True)
         if not look.stack:

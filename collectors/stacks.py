@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 INNER_FRAMES, OUTER_FRAMES = 192, 64
 FRAME_BYTES = 16 << 10
-CATCH_ATTEMPTS = 30
+CATCH_ATTEMPTS = 12
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15", *(f"x{n}" for n in range(19, 30)))
 
 
@@ -76,15 +76,17 @@ class Inspector:
             if (reading := self.reader.read(self.space, blocked, rank))
         }
 
-    def catch_syscall(self, tid: int, seconds: float) -> Syscall | None:
+    def catch_syscalls(self, tid: int, seconds: float, thorough: bool) -> list[Syscall]:
         """For a thread of the last look that spins in and out of the kernel."""
-        end, caught = time.monotonic() + seconds, None
-        for _ in range(CATCH_ATTEMPTS):
+        end = time.monotonic() + seconds
+        caught: list[Syscall] = []
+        for _ in range(CATCH_ATTEMPTS * (5 if thorough else 1)):
             if not self.space or time.monotonic() > end or _asleep_in(self.space.pid, tid):
                 break
-            if raw := pause(tid, lambda _address, _size: b"").syscall:
-                caught = decode_syscall(raw, self.space.read, {}, spinning=True)
-                if caught and caught.fds:
+            raw = pause(tid, lambda _address, _size: b"").syscall
+            if syscall := raw and decode_syscall(raw, self.space.read, {}, spinning=True):
+                caught.append(syscall)
+                if syscall.fds and not thorough:
                     break
             time.sleep(0.0005)
         return caught

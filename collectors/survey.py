@@ -64,7 +64,7 @@ class Survey:
     def take_first_sample(self) -> None:
         self._read_logs()
         python = {pid for pid, mappings in self._mappings.items() if runs_python(mappings)}
-        self._inspection.first_sample(self.request.seconds, python)
+        self._inspection.first_sample(self.request.seconds, python, not self.request.window)
         self._add_waits()
         if self.request.window:
             mappings = {p.pid: self._mappings.get(p.pid, []) for p in self._ranks()}

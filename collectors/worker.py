@@ -31,9 +31,9 @@ class Worker:
         readings: dict[int, CallReading] = self._ask(seconds, "read_calls", rank)
         return readings
 
-    def catch_syscall(self, seconds: float, tid: int) -> Syscall | None:
-        syscall: Syscall | None = self._ask(seconds + 5, "catch_syscall", tid, seconds)
-        return syscall
+    def catch_syscalls(self, seconds: float, tid: int, thorough: bool) -> list[Syscall]:
+        caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds, thorough)
+        return caught
 
     def start(self) -> None:
         self._connection, theirs = Pipe()

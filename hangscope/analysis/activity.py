@@ -144,6 +144,8 @@ def _status(
         # A rank that got no CPU has had no chance to move.
         starved = watched and running and not thread.cpu_ms and call.name not in STARTUP
         return Status.UNKNOWN if starved else Status.WAITING
+    if site.in_mpi and not moved:
+        return Status.UNKNOWN  # in a call that has no name, or a thread of the library's own
     if WANTS_GIL.search(site.names) and not moved:
         return Status.BLOCKED
     if running or thread.cpu_ms > 1000 * BUSY_SHARE * node.window > 0:

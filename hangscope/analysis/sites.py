@@ -33,6 +33,7 @@ class Site:
     has_user_code: bool
     interrupted: Frame | None  # what a signal interrupted, if a handler is running
     torch_call: str | None
+    in_mpi: bool
 
 
 @lru_cache(maxsize=1 << 14)
@@ -52,7 +53,14 @@ def site_of(native: Stack, python: Stack) -> Site:
     interrupted = None
     if handled is not None:
         interrupted = next((f for f in native[handled:] if not _is_runtime(f)), native[handled])
-    return Site(location, names, bool(own or own_scripts), interrupted, torch_call(names, python))
+    return Site(
+        location,
+        names,
+        bool(own or own_scripts),
+        interrupted,
+        torch_call(names, python),
+        entry is not None,
+    )
 
 
 def place(frame: Frame | None) -> str:

@@ -7,7 +7,7 @@ from hangscope.analysis.activity import Member, Strand
 from hangscope.analysis.kernel_waits import awaited_files
 from hangscope.analysis.sites import place
 from hangscope.analysis.world import World
-from hangscope.model.capture import File, Library, Operation
+from hangscope.model.capture import File, Library, Operation, Syscall
 from hangscope.model.ranksets import fold
 
 MAX_SET_LENGTH = 40
@@ -33,10 +33,10 @@ def ranks_are(ranks: Collection[int]) -> str:
     return f"{name_ranks(ranks)} {'is' if len(ranks) == 1 else 'are'}"
 
 
-def listed(items: Iterable[str], separator: str = ", ") -> str:
+def listed(items: Iterable[str], separator: str = ", ", most: int = MAX_LISTED) -> str:
     distinct = list(dict.fromkeys(items))
-    more = f" and {len(distinct) - MAX_LISTED} more" if len(distinct) > MAX_LISTED else ""
-    return separator.join(distinct[:MAX_LISTED]) + more
+    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return separator.join(distinct[:most]) + more
 
 
 def at(strand: Strand) -> str:
@@ -82,15 +82,18 @@ def operation_text(operation: Operation, peer: str | None = None) -> str:
 
 
 def syscall_text(world: World, member: Member, strand: Strand) -> str:
-    """`epoll_wait on fd 9 (TCP to rank 1)`."""
-    syscall = strand.syscall
-    if not syscall:
-        return ""
-    files = sorted(
-        awaited_files(member, syscall), key=lambda f: not f.tcp or f.tcp.state == "LISTEN"
-    )
-    waited = listed(f"fd {file.fd} ({_file_text(world, member, file)})" for file in files)
-    return f"{syscall.name} on {waited}" if waited else syscall.name
+    """`epoll_wait for fd 9 (TCP to rank 1)`."""
+    seen = [*filter(None, [strand.syscall]), *strand.thread.other_syscalls]
+    seen = [syscall for syscall in seen if syscall.fds] or seen[:1]
+    seen.sort(key=lambda syscall: syscall.name)
+    return ", and ".join(_one_syscall(world, member, syscall) for syscall in seen[:2])
+
+
+def _one_syscall(world: World, member: Member, syscall: Syscall) -> str:
+    files = awaited_files(member, syscall)
+    files.sort(key=lambda file: not file.tcp or file.tcp.state == "LISTEN")
+    waited = listed((f"fd {file.fd} ({_file_text(world, member, file)})" for file in files), most=2)
+    return f"{syscall.name} for {waited}" if waited else syscall.name
 
 
 def _file_text(world: World, member: Member, file: File) -> str:

@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (diagnosing.attach, diagnosing.analyze, diagnosing.demo, catalogue.signatures):
+for command in (*diagnosing.COMMANDS, catalogue.signatures):
     app.command()(command)
 
 

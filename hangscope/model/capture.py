@@ -74,6 +74,7 @@ class Thread(Record):
     state: str = ""
     wchan: str | None = None
     syscall: Syscall | None = None
+    other_syscalls: tuple[Syscall, ...] = ()  # that it also spins through
     stack: Index | None = None  # into Node.stacks, as are the next three
     other_stacks: tuple[Index, ...] = ()  # also seen during the window
     python_stack: Index | None = None

@@ -9,7 +9,7 @@ from hangscope.model.capture import Frame
 
 _ENTRY = re.compile(
     r"(?:p?mpi_(?P<plain>[a-z][a-z0-9_]*?)(?:_c)?(?:_f08(?:ts)?(?:_large)?|_fts|_f)?_{0,2}"
-    r"|ompi_(?P<fortran>[a-z_]+)_f)",
+    r"|ompi_(?P<fortran>[a-z_]+)_f|(?:ompi_mpi|MPII)_(?P<body>finalize|init|init_thread))",
     re.IGNORECASE,
 )
 CORE_LIBRARY = re.compile(r"libmpi(ch|_abi|_cray|_gnu\w*|_intel\w*|_nvidia|_ibm|_mt)?[.-]")
@@ -39,7 +39,7 @@ _BLOCKING = ROOTED | POLLING | WAITS | SENDS | RECEIVES | EXCHANGES | STARTUP
 def mpi_function(symbol: str | None) -> str | None:
     """MPI_Gather for PMPI_Gather, pmpi_gather_, ompi_gather_f, mpi_gather_f08ts_ and so on."""
     match = _ENTRY.fullmatch(symbol or "")
-    return f"MPI_{(match['plain'] or match['fortran']).capitalize()}" if match else None
+    return f"MPI_{match[match.lastgroup or 0].capitalize()}" if match else None
 
 
 @cache

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support.tools import diagnosis_of, hangscope, wait_until
+from support.tools import diagnosis_of, hangscope, kept, wait_until
 
 
 @dataclass
@@ -34,9 +34,7 @@ class LocalJob:
 
     def attach(self, *options, window="1"):
         arguments = ("attach", "--pid", self.pid, "--json", "--window", window, *options)
-        diagnosis = diagnosis_of(hangscope(*arguments, cwd=self.folder))
-        diagnosis["bundle"] = str(self.folder / diagnosis["bundle"])
-        return diagnosis
+        return kept(diagnosis_of(hangscope(*arguments, cwd=self.folder)), self.folder)
 
     def family(self):
         with contextlib.suppress(psutil.Error):

@@ -12,6 +12,7 @@ from support.tools import (
     HANGSCOPE,
     TESTS,
     diagnosis_of,
+    kept,
     require_root,
     require_tools,
     run,
@@ -52,9 +53,7 @@ class Lab:
 
     def attach(self, *arguments, window="1"):
         done = self.hangscope("attach", *arguments, "--json", "--window", window)
-        diagnosis = diagnosis_of(done)
-        diagnosis["bundle"] = str(self.home / diagnosis["bundle"])
-        return diagnosis
+        return kept(diagnosis_of(done), self.home)
 
     def write(self, name, text, mode=0o755):
         path = self.home / name
@@ -68,7 +67,10 @@ class Lab:
         return "".join(path.read_text(errors="replace") for path in paths)
 
     def await_output(self, job_id, text, count=1):
-        wait_until(lambda: self.output(job_id).count(text) >= count, lambda: self.output(job_id))
+        def has_arrived():
+            return self.output(job_id).count(text) >= count
+
+        wait_until(has_arrived, lambda: self.output(job_id), seconds=60)
 
     @contextlib.contextmanager
     def job(self, script, *options, environment=None, ready=0):

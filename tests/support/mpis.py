@@ -39,7 +39,15 @@ class Mpi:
 
     @property
     def environment(self):
-        return self.settings | {"MPI4PY_LIBMPI": str(self.library)}
+        settings = {"MPI4PY_LIBMPI": str(self.library)}
+        if self.library.name.startswith("libmpich"):
+            # mpi4py's wheel knows Debian's MPICH only under its upstream name.
+            alias = BUILD / "mpich-abi/libmpi.so.12"
+            alias.parent.mkdir(parents=True, exist_ok=True)
+            if not alias.is_symlink():
+                alias.symlink_to(self.library)
+            settings["LD_LIBRARY_PATH"] = str(alias.parent)
+        return settings | self.settings
 
     def command(self, program, *flags):
         """What runs a program: a name in tests/programs, or a path. It is built once."""

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ TESTS = Path(__file__).parent.parent
 REPOSITORY = TESTS.parent
 PROGRAMS = TESTS / "programs"
 HOME = Path(sys.prefix).parent  # where scripts/set-up put everything
+KEPT = HOME / "bundles"
 HANGSCOPE = str(Path(sys.prefix, "bin", "hangscope"))
 
 
@@ -60,6 +62,14 @@ def hangscope(*arguments, **options):
 def diagnosis_of(done):
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def kept(diagnosis, folder):
+    """With its bundle moved to where it outlasts the job, for later checks and for debugging."""
+    KEPT.mkdir(exist_ok=True)
+    name = re.sub(r"[^\w.-]+", "-", os.getenv("PYTEST_CURRENT_TEST", "job").rpartition("::")[2])
+    bundle = shutil.move(folder / diagnosis["bundle"], KEPT / f"{name.removesuffix('-call-')}.zip")
+    return diagnosis | {"bundle": str(bundle)}
 
 
 def causes(diagnosis):
