@@ -51,6 +51,11 @@ class AddressSpace:
         data = self.read(address, size)
         return int.from_bytes(data, "little") if len(data) == size else None
 
+    def mappings_between(self, start: int, end: int) -> list[procfs.Mapping]:
+        first = bisect.bisect(self.mappings, start, key=lambda mapping: mapping.end)
+        last = bisect.bisect_left(self.mappings, end, key=lambda mapping: mapping.start)
+        return self.mappings[first:last]
+
     def image_at(self, common: int) -> Image | None:
         return self._by_slot.get(common >> SLOT_BITS)
 

@@ -109,15 +109,22 @@ class Inspection:
                 self._tables.gap(f"no stack of a running thread: {look.failure}", DENIED, process)
         # A call is read once, and again only where a poller is caught in one.
         polls = any(look.call_name in POLLING for look in looks.values())
-        if process.role == "rank" and self._may_stop and (first or polls):
+        if (
+            process.library
+            and self._may_stop
+            and (first or polls)
+            and process.role in ("rank", "other")
+        ):
             self._read_calls(process, end)
 
     def _read_calls(self, process: Process, end: float) -> None:
         if ARCHITECTURE != "x86_64" and any(thread.call for thread in process.threads):
             what = f"peers, tags and communicators are not read on {ARCHITECTURE}"
             self._tables.gap(what, "The diagnosis rests on stacks; check it against the source.")
+        beside = [p for p in self._processes if p.role == "rank" and p.world == process.world]
+        ranks = list(dict.fromkeys(p.rank or 0 for p in (process, *beside)))
         try:
-            readings = self._worker.read_calls(self._seconds(end), process.rank)
+            readings = self._worker.read_calls(self._seconds(end), ranks)
         except (WorkerError, OSError) as error:
             what = f"no arguments of the MPI call: {error}"
             self._tables.gap(what, "The diagnosis rests on its stack.", process)

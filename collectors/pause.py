@@ -76,6 +76,11 @@ class Snapshot(NamedTuple):
     stack: bytes
     syscall: RawSyscall | None
 
+    def copied(self, address: int, size: int) -> bytes:
+        """Empty for what lies outside the copy."""
+        at = address - self.stack_start
+        return self.stack[at : at + size] if 0 <= at <= len(self.stack) - size else b""
+
 
 def peek(syscall: RawSyscall, read: Read) -> Snapshot:
     """What can be known of a sleeping thread without stopping it."""

@@ -34,7 +34,7 @@ class Look(NamedTuple):
 
 
 class CallReading(NamedTuple):
-    call: Call  # its communicators are indices into the next
+    call: Call | None  # its communicators are indices into the next
     communicators: tuple[Communicator, ...] = ()
     world_size: int | None = None
     thread_multiple: bool | None = None

@@ -86,11 +86,13 @@ class Track:
         def in_node(index: int | None) -> int | None:
             return None if index is None else indices[index]
 
-        call = replace(reading.call, communicator=in_node(reading.call.communicator))
-        if call.operations:
-            moved = (replace(op, communicator=in_node(op.communicator)) for op in call.operations)
-            call = replace(call, operations=tuple(moved))
-        self.thread.call = call
+        if call := reading.call:
+            operations = call.operations and tuple(
+                replace(op, communicator=in_node(op.communicator)) for op in call.operations
+            )
+            self.thread.call = replace(
+                call, communicator=in_node(call.communicator), operations=operations
+            )
         process.library_size = reading.world_size or process.library_size
         if reading.thread_multiple is not None:
             process.thread_multiple = reading.thread_multiple

@@ -44,7 +44,7 @@ class SharedMemory:
                     for mapping in views.get(file, ()):
                         address = mapping.start + number * PAGE - mapping.offset
                         if mapping.start <= address < mapping.end and any(
-                            _resident(pagemap.fileno(), address, address + PAGE)
+                            resident_runs(pagemap.fileno(), address, address + PAGE)
                         ):
                             pids.add(pid)
         return sorted({tuple(sorted(pids)) for pids in users.values() if pids})
@@ -76,7 +76,7 @@ class SharedMemory:
 def _add_checksums(
     sums: dict[Page, int], limit: int, mapping: procfs.Mapping, pagemap: int, memory: int
 ) -> None:
-    for start, end in _resident(pagemap, mapping.start, mapping.end):
+    for start, end in resident_runs(pagemap, mapping.start, mapping.end):
         for address in range(start, end, PAGE):
             page = mapping.file, (address - mapping.start + mapping.offset) // PAGE
             if len(sums) >= limit:
@@ -86,7 +86,7 @@ def _add_checksums(
                     sums[page] = zlib.crc32(os.pread(memory, PAGE, address))
 
 
-def _resident(pagemap: int, start: int, end: int) -> Iterator[tuple[int, int]]:
+def resident_runs(pagemap: int, start: int, end: int) -> Iterator[tuple[int, int]]:
     for first in range(start // PAGE, end // PAGE, PAGEMAP_PAGES):
         entries = os.pread(pagemap, min(PAGEMAP_PAGES, end // PAGE - first) * 8, first * 8)
         for run in _PRESENT_RUN.finditer(entries[7::8]):

@@ -63,17 +63,18 @@ class Inspector:
                 looks[tid] = self._look_at(space, tid, own_tids, may_stop)
         return looks
 
-    def read_calls(self, rank: int | None) -> dict[int, CallReading]:
-        """For the threads that the last look found in MPI."""
-        if ARCHITECTURE != "x86_64" or not self.space or not self.blocked:
+    def read_calls(self, ranks: list[int]) -> dict[int, CallReading]:
+        """For the threads that the last look found in MPI, or else for the main thread.
+        `ranks` are those on this node, this process's first."""
+        if ARCHITECTURE != "x86_64" or not self.space:
             return {}
         from .calls.reader import CallReader
 
         self.reader = self.reader or CallReader()
         return {
             tid: reading
-            for tid, blocked in self.blocked.items()
-            if (reading := self.reader.read(self.space, blocked, rank))
+            for tid in self.blocked or [self.space.pid]
+            if (reading := self.reader.read(self.space, tid, self.blocked.get(tid), ranks))
         }
 
     def catch_syscalls(self, tid: int, seconds: float, thorough: bool) -> list[Syscall]:

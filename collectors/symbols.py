@@ -28,10 +28,10 @@ class Binary:
         if module.loaded_file_path and not _RUNTIME.match(os.path.basename(image.path)):
             with contextlib.suppress(*_DRGN_ERRORS):
                 self._program.load_module_debug_info(module)
-        self.is_readable = module.loaded_file_path is not None
         self._has_lines = module.debug_file_path is not None
         self._frames: dict[tuple[int, bool], tuple[Frame, ...]] = {}
-        self._addresses: dict[str, drgn.Symbol | None] = {}
+        self.symbols_named = cache(self._symbols_named)
+        self.symbol_at = cache(self._symbol_at)
 
     def frames(self, pc: int, exact: bool) -> tuple[Frame, ...]:
         """Inlined calls first. A return address is not exact: it lies after its call."""
@@ -39,7 +39,7 @@ class Binary:
             self._frames[pc, exact] = self._look_up(pc, pc if exact else pc - 1)
         return self._frames[pc, exact]
 
-    def symbol_at(self, address: int) -> drgn.Symbol | None:
+    def _symbol_at(self, address: int) -> drgn.Symbol | None:
         with contextlib.suppress(*_DRGN_ERRORS):
             symbol = self._program.symbol(address)
             # For a nameless function, the nearest label before it would be a wrong name.
@@ -47,11 +47,11 @@ class Binary:
                 return symbol
         return None
 
-    def symbol_named(self, name: str) -> drgn.Symbol | None:
-        if name not in self._addresses:
-            defined = (s for s in self._program.symbols(name) if s.size and s.address > self.start)
-            self._addresses[name] = next(defined, None)
-        return self._addresses[name]
+    def _symbols_named(self, name: str) -> list[drgn.Symbol]:
+        return [s for s in self._program.symbols(name) if s.size and s.address > self.start]
+
+    def indirect_functions(self) -> list[drgn.Symbol]:
+        return [s for s in self._program.symbols() if s.kind == drgn.SymbolKind.IFUNC]
 
     def _look_up(self, pc: int, address: int) -> tuple[Frame, ...]:
         symbol = self.symbol_at(address)
@@ -84,7 +84,7 @@ def add_module(
     program: drgn.Program, space: AddressSpace, image: Image, debug_info: bool
 ) -> drgn.Module:
     module = program.extra_module(image.path, image.common >> SLOT_BITS, create=True)
-    module.address_range = (image.common, image.common + image.end - image.start)
+    module.address_range = (image.common, image.common + (1 << SLOT_BITS))  # with its bss
     if not debug_info:
         module.debug_file_status = drgn.ModuleFileStatus.DONT_WANT
     with contextlib.suppress(*_DRGN_ERRORS):

@@ -73,9 +73,7 @@ class Unwinder:
 
     def _read(self, address: int, count: int, _offset: int, _physical: bool) -> bytes:
         space, snapshot = self._current
-        at = address - snapshot.stack_start
-        in_copy = at >= 0 and at + count <= len(snapshot.stack)
-        data = snapshot.stack[at : at + count] if in_copy else space.read(address, count)
+        data = snapshot.copied(address, count) or space.read(address, count)
         if len(data) < count:
             raise drgn.FaultError("not mapped", address)
         if count % 8:

@@ -27,8 +27,8 @@ class Worker:
         looks: dict[int, Look] = self._ask(seconds, "look", pid, tids, may_stop)
         return looks
 
-    def read_calls(self, seconds: float, rank: int | None) -> dict[int, CallReading]:
-        readings: dict[int, CallReading] = self._ask(seconds, "read_calls", rank)
+    def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:
+        readings: dict[int, CallReading] = self._ask(seconds, "read_calls", ranks)
         return readings
 
     def catch_syscalls(self, seconds: float, tid: int, thorough: bool) -> list[Syscall]:

@@ -1,3 +1,96 @@
+"""A blocked call in world ranks. What cannot be proved stays None."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hangscope.model.capture import Call
+from hangscope.model.mpi_names import STARTUP, is_core_library, mpi_function
+
+from ..address_space import AddressSpace
+from ..readings import CallReading
+from ..stacks import Blocked
+from ..symbols import binary_of
+from ..unwind import called_address
+from .arguments import UNCHANGED, Analyses, Arguments, Passing
+from .call import CallInRank
+from .communicators import Communicators
+from .knowledge import Knowledge
+from .libc import Libc
+from .library import SECONDS, RankLibrary, find_library
+from .prototypes import PROTOTYPES
+
+
 class CallReader:
-    def read(self, space, blocked, rank):
+    def __init__(self) -> None:
+        self._analyses = Analyses()
+        self._knowledge: dict[tuple[int, int], Knowledge] = defaultdict(Knowledge)
+
+    def read(
+        self, space: AddressSpace, tid: int, blocked: Blocked | None, ranks: Sequence[int]
+    ) -> CallReading | None:
+        """`ranks` are those on this node, this process's first."""
+        binary = find_library(space)
+        if not binary or (blocked and blocked.name in STARTUP):
+            return None
+        self._analyses.use(space)
+        name, large, arguments = self._entry(space, blocked) if blocked else (None, False, None)
+        reading = CallReading(Call(name) if name else None)
+        # Another program on the same library may have asked for another thread level.
+        knowledge = self._knowledge[binary.start, space.images[0].common]
+        libc = knowledge.libc.get(lambda: Libc(space, tid, SECONDS))
+        if not libc:
+            return reading
+        library = RankLibrary(space, tid, binary, libc)
+        if name == "MPI_Finalize" or not blocked:
+            # It may be before MPI_Init or far into MPI_Finalize, where asking fails.
+            size = knowledge.world_size.get(lambda: library.ask("Comm_size", library.abi.world))
+            return reading._replace(world_size=size)
+        communicators = knowledge.communicators.get(lambda: Communicators(library.fresh()))
+        level = knowledge.thread_level.get(lambda: library.fresh().ask("Query_thread"))
+        reading = reading._replace(
+            world_size=communicators.world_size if communicators else None,
+            thread_multiple=None if level is None else level == library.abi.thread_multiple,
+        )
+        prototype = PROTOTYPES.get((name or "").removeprefix("MPI_"))
+        if (
+            not (name and prototype and arguments and communicators)
+            or max(ranks) >= communicators.world_size
+        ):
+            return reading
+        call = CallInRank(library, knowledge, communicators, arguments, ranks)
+        found = call.read(name, prototype, count_size=8 if large else 4)
+        return reading._replace(call=found, communicators=tuple(call.records))
+
+    def _entry(
+        self, space: AddressSpace, blocked: Blocked
+    ) -> tuple[str | None, bool, Arguments | None]:
+        """The C function that was called, whether its counts are large, and its arguments."""
+        frames, caller = blocked.frames, blocked.caller
+        called = called_address(space, frames[caller].pc)
+        own = self._analyses.code.function_at(frames[caller - 1].pc - 1)
+        routes: dict[int, Passing] = {called: UNCHANGED} if called else {own: {}} if own else {}
+        if called and not _symbol(space, called):
+            # The program's own function ended in a tail jump to MPI.
+            routes = {
+                entry: passing
+                for entry, passing in self._analyses.tail_targets(called, False).items()
+                if _symbol(space, entry) and own in self._analyses.tail_targets(entry, True)
+            }
+        symbols = {entry: symbol for entry in routes if (symbol := _symbol(space, entry))}
+        if len({mpi_function(symbol) for symbol in symbols.values()}) != 1:
+            return blocked.name, False, None
+        entry, symbol = next(iter(symbols.items()))
+        arguments = Arguments(
+            self._analyses, blocked.snapshot, frames, caller, entry, routes[entry]
+        )
+        return mpi_function(symbol), symbol.endswith("_c"), arguments
+
+
+def _symbol(space: AddressSpace, address: int) -> str | None:
+    """Of a function of MPI's C interface that starts here."""
+    image = space.image_at(address)
+    symbol = image and binary_of(space, image).symbol_at(address)
+    if not image or not symbol or symbol.address != address:
         return None
+    is_c = symbol.name.removeprefix("P").removesuffix("_c") == mpi_function(symbol.name)
+    return symbol.name if is_c and (is_core_library(image.path) or symbol.name[0] == "P") else None

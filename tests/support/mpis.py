@@ -32,6 +32,7 @@ class Mpi:
     settings: dict[str, str] = field(default_factory=dict)
     wrappers: dict[str, str] = field(default_factory=dict)  # by suffix; else gcc with `flags`
     flags: list[str] = field(default_factory=list)
+    lacks: tuple[str, ...] = ()  # Fortran bindings
 
     def require(self):
         require(self.mpiexec.exists() and self.library.exists(), self.name)
@@ -95,8 +96,29 @@ def _debian(name, vendor, suffix, library, settings):
 def _wheel(name, vendor, folder, library, settings, headers=None):
     prefix = HOME / "mpi" / folder
     flags = [f"-I{headers or prefix / 'include'}", f"-L{prefix}/lib", f"-l:{library}"]
-    flags += [f"-Wl,-rpath,{prefix}/lib", "-Wl,--allow-shlib-undefined", "-DMPICH_SKIP_MPICXX"]
-    return Mpi(name, vendor, prefix / "bin/mpiexec", prefix / "lib" / library, settings, {}, flags)
+    flags += [
+        f"-Wl,-rpath,{prefix}/lib",
+        "-Wl,--allow-shlib-undefined",
+        "-DMPICH_SKIP_MPICXX",
+        "-DOMPI_SKIP_MPICXX",
+    ]
+    lacks = ("mpi_f08",) if headers else ("mpif.h", "mpi", "mpi_f08")
+    return Mpi(
+        name, vendor, prefix / "bin/mpiexec", prefix / "lib" / library, settings, {}, flags, lacks
+    )
+
+
+def installed_at(prefix):
+    """Any other install, through its own compiler wrappers."""
+    wrappers = {".c": "mpicc", ".cpp": "mpicxx", ".f90": "mpifort"}
+    wrappers = {suffix: str(prefix / "bin" / name) for suffix, name in wrappers.items()}
+    settings = OPEN_MPI_SETTINGS | {
+        "LD_LIBRARY_PATH": f"{prefix}/lib",
+        "PATH": f"{prefix}/bin:/usr/bin:/bin",
+    }
+    return Mpi(
+        prefix.name, "", prefix / "bin/mpiexec", prefix / "lib/libmpi.so", settings, wrappers
+    )
 
 
 def intel(version):

@@ -1,0 +1,235 @@
+"""The arguments of a call that is in progress.
+
+Data flow shows where each frame keeps a copy of an argument, on every path: in the library's
+frames, and in the caller's, which had to get it from somewhere. Those places are then read.
+"""
+
+import time
+from collections.abc import Hashable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from ..address_space import AddressSpace
+from ..pause import Snapshot
+from ..unwind import RawFrame
+from .dataflow import AnalysisError, Flow
+from .instructions import Code
+from .values import ARGUMENTS, ENTRY_SP, Argument, Loaded, State, Value, passed_arguments
+
+SECONDS = 5  # for one rank
+MAX_TAIL_JUMPS = 5
+MAX_DEPTH = 8
+CALLEE_SAVED = ("rsp", "rbx", "rbp", "r12", "r13", "r14", "r15")
+UNCHANGED = {position: Value(Argument(position), 0, 8) for position in range(ARGUMENTS)}
+
+Passing = dict[int, Value]  # a function's arguments, in terms of an outer function's
+
+
+class Analyses:
+    """Kept for the node: ranks run the same code."""
+
+    def __init__(self) -> None:
+        self.code = Code()
+        self._deadline = 0.0
+        self.flow = cache(self._flow)
+        self.tail_targets = cache(self._tail_targets)
+        self.state_at = cache(Flow.state_at)
+
+    def use(self, space: AddressSpace) -> None:
+        self.code.space, self._deadline = space, time.monotonic() + SECONDS
+
+    def _flow(self, entry: int, trusts_spills: bool) -> Flow | None:
+        try:
+            return Flow(self.code, entry, trusts_spills, self._deadline)
+        except AnalysisError:
+            return None
+
+    def _tail_targets(self, entry: int, trusts_spills: bool, depth: int = 0) -> dict[int, Passing]:
+        """The functions that can take over this one's frame, itself included."""
+        found = {entry: UNCHANGED}
+        flow = self.flow(entry, trusts_spills) if depth < MAX_TAIL_JUMPS else None
+        for target, state in flow.exits.values() if flow else ():
+            address = self.static_address(target)
+            if not address or not self.code.space.image_at(address):
+                continue
+            passed = passed_arguments(state, is_call=False)
+            for function, inner in self.tail_targets(address, trusts_spills, depth + 1).items():
+                route = _compose(passed, inner)
+                known = found.get(function, route)
+                found[function] = {
+                    at: value for at, value in route.items() if known.get(at) == value
+                }
+        return found
+
+    def static_address(self, value: Value) -> int | None:
+        """A constant, or a pointer reached from one: the GOT, or a table of functions."""
+        if value.base is None:
+            return self.code.space.common(value.offset)
+        if isinstance(value.base, Loaded) and (at := self.static_address(value.base.address)):
+            pointer = self.code.space.word(at)
+            return self.code.space.common(pointer + value.offset) if pointer else None
+        return None
+
+
+class Hop(NamedTuple):
+    """A frame, and what holds in it."""
+
+    frame: RawFrame
+    state: State
+    callee: Value | None
+    exact: bool
+
+
+class Arguments:
+    """Of `entry`, whose frame (or that of its tail) is just inside `frames[caller]`."""
+
+    def __init__(
+        self,
+        analyses: Analyses,
+        snapshot: Snapshot,
+        frames: list[RawFrame],
+        caller: int,
+        entry: int,
+        via: Passing,
+    ) -> None:
+        self._analyses, self._space = analyses, analyses.code.space
+        self._snapshot = snapshot
+        self._frames, self._caller, self._entry, self._via = frames, caller, entry, via
+        self._hops: list[tuple[Hop, Passing]] = []
+        self._deeper = self._descend()
+
+    def get(self, position: int, size: int) -> int | None:
+        """Signed. None unless all the places that should hold it agree."""
+        for source in (self._in_frames, self._in_caller, self._in_objects):
+            found = {
+                word & ((1 << 8 * size) - 1) for word, width in source(position) if width >= size
+            }
+            if found:
+                word = found.pop()
+                return None if found else word - (word >> (8 * size - 1) << 8 * size)
+        return None
+
+    def _in_frames(self, position: int, in_objects: bool = False) -> Iterator[tuple[int, int]]:
+        for hop, passing in self._each_hop():
+            copies = [
+                (word - value.offset, min(width, value.width))
+                for inner, value in passing.items()
+                if value.base == Argument(position)
+                for word, width in self._copies(hop, Argument(inner), in_objects)
+            ]
+            if copies:
+                yield from copies
+                return
+
+    def _in_objects(self, position: int) -> Iterator[tuple[int, int]]:
+        """Last, because only convention keeps the library from changing a request's fields."""
+        return self._in_frames(position, in_objects=True)
+
+    def _in_caller(self, position: int) -> Iterator[tuple[int, int]]:
+        value = self._via.get(position)
+        if value and value.base is None:
+            yield self._space.real(value.offset), 8
+            return
+        start = self._analyses.code.function_at(self._frames[self._caller].pc - 1)
+        hop = self._hop(start, self._caller, trusts_spills=False) if start and value else None
+        passed = hop and _compose(passed_arguments(hop.state, is_call=True), self._via).get(
+            position
+        )
+        if hop and passed and passed.base is None:
+            yield self._space.real(passed.offset), 8
+        elif hop and passed:
+            for word, width in self._copies(hop, passed.base, in_objects=True):
+                yield word + passed.offset, min(width, passed.width)
+
+    def _each_hop(self) -> Iterator[tuple[Hop, Passing]]:
+        yield from self._hops[:]
+        for found in self._deeper:
+            self._hops.append(found)
+            yield found
+
+    def _descend(self) -> Iterator[tuple[Hop, Passing]]:
+        entry: int | None = self._entry
+        passing = UNCHANGED
+        for depth in range(self._caller - 1, max(-1, self._caller - 1 - MAX_DEPTH), -1):
+            owner = entry and self._owner(entry, self._frames[depth])
+            hop = self._hop(owner[0], depth, trusts_spills=True) if owner else None
+            if not owner or not hop:
+                return
+            passing = _compose(passing, owner[1])
+            yield hop, passing
+            passing = _compose(passing, passed_arguments(hop.state, is_call=True))
+            if not any(value.base for value in passing.values()):
+                return
+            entry = hop.callee and self._pointer(hop, hop.callee)
+
+    def _owner(self, entry: int, frame: RawFrame) -> tuple[int, Passing] | None:
+        """The function that the frame belongs to: the one called, or one that it jumped to."""
+        own = self._analyses.flow(entry, True)
+        if own and own.reaches(frame.pc, frame.exact):
+            return entry, UNCHANGED
+        for function, passing in self._analyses.tail_targets(entry, True).items():
+            flow = self._analyses.flow(function, True)
+            if flow and flow.reaches(frame.pc, frame.exact):
+                return function, passing
+        return None
+
+    def _hop(self, function: int, depth: int, trusts_spills: bool) -> Hop | None:
+        frame = self._frames[depth]
+        flow = self._analyses.flow(function, trusts_spills)
+        if not flow or not flow.reaches(frame.pc, frame.exact) or depth + 1 == len(self._frames):
+            return None
+        state, callee = self._analyses.state_at(flow, frame.pc, frame.exact)
+        hop = Hop(frame, state, callee, frame.exact)
+        # The unwinder and the analysis must agree on where the frame begins.
+        entry_sp = self._frames[depth + 1].registers.get("rsp", 0) - 8
+        return (
+            hop if all(word == entry_sp for word, _ in self._in_registers(hop, ENTRY_SP)) else None
+        )
+
+    def _in_registers(self, hop: Hop, base: Hashable) -> Iterator[tuple[int, int]]:
+        for name, word in hop.frame.registers.items():
+            value = hop.state.get(name)
+            if value and value.base == base and (hop.exact or name in CALLEE_SAVED):
+                yield word - value.offset, value.width
+
+    def _copies(self, hop: Hop, base: Hashable, in_objects: bool) -> Iterator[tuple[int, int]]:
+        """The value of an unknown, from each place that holds it, and that copy's width."""
+        yield from self._in_registers(hop, base)
+        stacks = (ENTRY_SP, sp.base if (sp := hop.state.get("rsp")) else ENTRY_SP)
+        for place, value in hop.state.items():
+            if isinstance(place, str) or value.base != base or place[0] == base:
+                continue
+            if place[0] in stacks or in_objects:
+                start = 0 if place[0] is None else self._base_address(hop, place[0])
+                word = None if start is None else self._word(start + place[1], value.width)
+                if word is not None:
+                    yield word - value.offset, value.width
+
+    def _word(self, address: int, size: int) -> int | None:
+        """The stack as it was at the stop: by now a rank that polls has left the call."""
+        data = self._snapshot.copied(address, size)
+        return int.from_bytes(data, "little") if data else self._space.word(address, size)
+
+    def _base_address(self, hop: Hop, base: Hashable) -> int | None:
+        is_frame = base == ENTRY_SP or ((sp := hop.state.get("rsp")) and sp.base == base)
+        copies = self._in_registers(hop, base) if is_frame else self._copies(hop, base, False)
+        return next((word for word, width in copies if width == 8), None)
+
+    def _pointer(self, hop: Hop, value: Value) -> int | None:
+        """Where an indirect call went. A wrong answer leads to no frame, and so to nothing."""
+        start = 0 if value.base is None else self._base_address(hop, value.base)
+        if start is None and isinstance(value.base, Loaded):
+            address = self._pointer(hop, value.base.address)
+            start = self._space.word(address) if address else None
+        return None if start is None else self._space.common(start + value.offset)
+
+
+def _compose(outer: Passing, inner: Passing) -> Passing:
+    composed = {}
+    for position, value in inner.items():
+        if value.base is None:
+            composed[position] = value
+        elif isinstance(value.base, Argument) and (source := outer.get(value.base.position)):
+            width = min(source.width, value.width)
+            composed[position] = Value(source.base, source.offset + value.offset, width)
+    return composed

@@ -1,0 +1,166 @@
+"""What holds at each instruction of a function, on every path that leads to it."""
+
+import heapq
+import time
+from typing import NamedTuple
+
+from .instructions import Code, Instruction, Memory
+from .values import ENTRY_SP, Machine, State, Table, Value, entry_state
+
+MAX_STEPS = 400_000
+MAX_TABLE_ENTRIES = 2048
+_ENDS = ("ret", "ud2", "hlt", "int3")
+
+
+class AnalysisError(Exception):
+    pass
+
+
+class Exit(NamedTuple):
+    """A tail jump."""
+
+    target: Value
+    state: State
+
+
+class Flow:
+    def __init__(self, code: Code, entry: int, trusts_spills: bool, deadline: float) -> None:
+        """Raises AnalysisError past its budget, or where it cannot see every path."""
+        self._code, self._entry, self._trusts_spills = code, entry, trusts_spills
+        self._states: dict[int, State] = {entry: entry_state()}
+        self._run_start: dict[int, int] = {}  # for each instruction, where its straight run begins
+        self._call_before: dict[int, int] = {}
+        self._bounds: dict[int, int] = {}
+        self._pending = [entry]
+        self._steps = 0
+        self.exits: dict[int, Exit] = {}
+        while self._pending:
+            if self._steps > MAX_STEPS or time.monotonic() > deadline:
+                raise AnalysisError("the function is too large")
+            self._run(heapq.heappop(self._pending))
+
+    def reaches(self, pc: int, exact: bool) -> bool:
+        return pc in (self._run_start if exact else self._call_before)
+
+    def state_at(self, pc: int, exact: bool) -> tuple[State, Value | None]:
+        """Before the instruction at `pc`, or the call that returns there, with its target."""
+        stop = pc if exact else self._call_before[pc]
+        address = self._run_start[stop]
+        machine = Machine(dict(self._states[address]), self._trusts_spills)
+        while (instruction := self._code.at(address)) and address != stop:
+            if not instruction.mnemonic.startswith("j"):
+                machine.step(instruction)
+            address = instruction.end
+        target = (
+            machine.value_of(instruction.operands[0], instruction)
+            if instruction and not exact
+            else None
+        )
+        return machine.state, target
+
+    def _run(self, start: int) -> None:
+        machine = Machine(dict(self._states[start]), self._trusts_spills)
+        address, checks_canary = start, False
+        bound, compared = self._bounds.get(start), None
+        while instruction := self._code.at(address):
+            self._steps += 1
+            self._run_start[address] = start
+            name, operands, end = instruction
+            if name in _ENDS:
+                return
+            if name == "jmp":
+                self._jump(address, instruction, machine, bound)
+                return
+            if name.startswith("j"):
+                bound = compared if name in ("ja", "jbe") else None
+                if name == "jbe" and bound is not None and isinstance(operands[0], int):
+                    self._bounds[operands[0]], bound = bound, None
+                # A failed stack check never returns, and would merge into whatever follows it.
+                if not (checks_canary and name == "jne"):
+                    self._jump(address, instruction, machine, bound)
+                if checks_canary and name == "je":
+                    return
+                checks_canary = False
+            else:
+                if name == "cmp":
+                    compared = operands[1] if isinstance(operands[1], int) else None
+                elif name in ("call", "and", "shr"):
+                    bound = None
+                last = operands[-1] if name in ("cmp", "sub", "xor") else None
+                checks_canary |= isinstance(last, Memory) and last[:4] == ("fs", None, 1, 0x28)
+                machine.step(instruction)
+            if name == "call":
+                self._call_before[end] = address
+                if self._is_past_the_end(end):
+                    return
+            if end in self._states:
+                self._merge(end, machine.state)
+                return
+            address = end
+        raise AnalysisError("an instruction could not be decoded")
+
+    def _is_past_the_end(self, address: int) -> bool:
+        """After a call that never returns come padding and the next function."""
+        while (found := self._code.at(address)) and found.mnemonic in ("nop", "int3"):
+            address = found.end
+        return not found or self._code.function_at(address) == address
+
+    def _jump(self, at: int, jump: Instruction, machine: Machine, bound: int | None) -> None:
+        state = machine.state
+        target = machine.value_of(jump.operands[0], jump)
+        frameless = state.get("rsp") == (ENTRY_SP, 0, 8)
+        if (
+            target
+            and isinstance(target.base, Table)
+            and (cases := self._cases(at, target.base, target.offset, bound))
+        ):
+            for case in cases:
+                self._merge(case, state)
+        elif target and target.base is None:
+            if frameless and target.offset == self._code.function_at(target.offset) != self._entry:
+                self.exits[at] = Exit(target, dict(state))
+            else:
+                self._merge(target.offset, state)
+        elif not frameless and not (
+            isinstance(jump.operands[0], Memory) and jump.operands[0].base == "rip"
+        ):
+            raise AnalysisError("an indirect jump could not be followed")
+        elif target:
+            self.exits[at] = Exit(target, dict(state))
+
+    def _cases(self, at: int, table: Table, origin: int, bound: int | None) -> set[int]:
+        """With no check of its index, a table ends where the next begins, or makes no sense."""
+        space, size = self._code.space, table.entry_size
+        starts, data = self._code.sweep(at) if bound is None else (set(), set())
+        cases = set()
+        for index in range(
+            MAX_TABLE_ENTRIES if bound is None else min(bound + 1, MAX_TABLE_ENTRIES)
+        ):
+            address = table.address + size * index
+            entry = int.from_bytes(space.read(address, size), "little", signed=size == 4)
+            case = space.common(space.real(origin) + table.sign * entry)
+            if bound is None and (case not in starts or (index and address in data)):
+                break
+            cases.add(case)
+        return cases
+
+    def _merge(self, address: int, state: State) -> None:
+        known = self._states.get(address)
+        if known is None:
+            self._states[address] = dict(state)
+            if address in self._run_start:  # a run that passed through here must now merge in
+                self._queue(self._run_start[address])
+        else:
+            common = {place: value for place, value in known.items() if state.get(place) == value}
+            # The same value, copied at two widths on two paths, is still good at the narrower.
+            for place in known.keys() - common.keys():
+                if (theirs := state.get(place)) and theirs[:2] == known[place][:2]:
+                    common[place] = min(theirs, known[place], key=lambda value: value.width)
+            if common == known:
+                return
+            self._states[address] = common
+        self._queue(address)
+
+    def _queue(self, address: int) -> None:
+        if address not in self._pending:
+            heapq.heappush(self._pending, address)
