@@ -4,13 +4,16 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from hangscope.model.capture import Process
+from hangscope.model.capture import Call, Process
 from hangscope.model.mpi_names import POLLING, STARTUP
 
 from .deadline import within
 from .pause import ARCHITECTURE
+from .python_loops import polled_in_loop
 from .python_stacks import SpyThread, python_threads
 from .sampler import Track, add_python_stacks, watch_tripwires
 from .tables import Tables
@@ -77,9 +80,14 @@ class Inspection:
                 self._sample(process, end, first)
                 if last:
                     self._catch_syscalls(process, end)
+                    self._find_poll_loop(
+                        process, lambda: self._worker.polled_in_loop(self._seconds(end))
+                    )
             for process in self._processes:
                 if process.pid in spies:
                     self._add_python(process, spies[process.pid].result())
+                    if last:
+                        self._find_poll_loop(process, partial(self._polled_in_python, process))
 
     def _sample(self, process: Process, end: float, first: bool) -> None:
         tracks = self._tracks[process.pid]
@@ -148,12 +156,30 @@ class Inspection:
                     for syscall in self._worker.catch_syscalls(seconds, thread.tid, starting):
                         track.add_syscall(syscall)
 
+    def _find_poll_loop(self, process: Process, find: Callable[[], str | None]) -> None:
+        main = process.threads[0] if process.threads else None
+        if not main or main.call or not process.library or process.pid in self._failed:
+            return
+        if self._may_stop and (main.wakeups or main.samples_running):
+            with contextlib.suppress(WorkerError, OSError):
+                name = find()
+                main.call = Call(name) if name else None
+
+    def _polled_in_python(self, process: Process) -> str | None:
+        index = process.threads[0].python_stack
+        found = (
+            None
+            if index is None
+            else within(1, lambda: polled_in_loop(self._tables.node.stacks[index][0]))
+        )
+        return found if isinstance(found, str) else None
+
     def _spy(self, process: Process, end: float) -> list[SpyThread] | Exception:
         try:
             if time.monotonic() > end:
                 raise TimeoutError("not sampled in time")
             return python_threads(process.pid)
-        except (OSError, ValueError) as error:
+        except Exception as error:
             return error
 
     def _add_python(self, process: Process, spied: list[SpyThread] | Exception) -> None:

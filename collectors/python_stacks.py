@@ -18,6 +18,13 @@ SECONDS = 10
 ATTEMPTS = 3  # a running interpreter can change under py-spy's hands
 MAX_FRAMES = 256
 _INTERPRETER = re.compile(r"/(lib)?python3(\.\d+)?t?(\.so[^/]*)?( \(deleted\))?$")
+_FOLDERS = (
+    sysconfig.get_path("scripts"),
+    os.path.dirname(sys.executable),
+    sysconfig.get_path("scripts", "posix_user"),
+    os.getenv("PATH", ""),
+)
+PY_SPY = shutil.which("py-spy", path=os.pathsep.join(_FOLDERS)) or "py-spy"
 
 
 class SpyFrame(msgspec.Struct):
@@ -42,14 +49,7 @@ def runs_python(mappings: Sequence[Mapping]) -> bool:
 
 def python_threads(pid: int) -> list[SpyThread]:
     """Raises OSError with py-spy's reason."""
-    folders = (
-        sysconfig.get_path("scripts"),
-        os.path.dirname(sys.executable),
-        sysconfig.get_path("scripts", "posix_user"),
-        os.getenv("PATH", ""),
-    )
-    spy = shutil.which("py-spy", path=os.pathsep.join(folders)) or "py-spy"
-    command = [spy, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
+    command = [PY_SPY, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
     for _ in range(ATTEMPTS):
         try:
             done = subprocess.run(

@@ -38,3 +38,4 @@ class CallReading(NamedTuple):
     communicators: tuple[Communicator, ...] = ()
     world_size: int | None = None
     thread_multiple: bool | None = None
+    holds_window_lock: bool = False

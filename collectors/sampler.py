@@ -93,6 +93,7 @@ class Track:
             self.thread.call = replace(
                 call, communicator=in_node(call.communicator), operations=operations
             )
+        process.holds_window_lock = reading.holds_window_lock
         process.library_size = reading.world_size or process.library_size
         if reading.thread_multiple is not None:
             process.thread_multiple = reading.thread_multiple

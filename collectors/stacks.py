@@ -4,6 +4,7 @@ import contextlib
 import time
 import zlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -46,15 +47,21 @@ class Inspector:
     """Lives in a worker process, and keeps what it learns from one rank for the next."""
 
     unwinder: Unwinder = field(default_factory=Unwinder)
-    reader: "CallReader | None" = None
+    main_frames: list[RawFrame] = field(default_factory=list)
     space: AddressSpace | None = None
     blocked: dict[int, Blocked] = field(default_factory=dict)
+
+    @cached_property
+    def reader(self) -> "CallReader":
+        from .calls.reader import CallReader  # its libraries exist only for x86-64
+
+        return CallReader()
 
     def look(self, pid: int, tids: list[int], may_stop: bool) -> dict[int, Look]:
         """Raises OSError if the process's memory is closed to us."""
         if self.space:
             self.space.close()
-        self.space, self.blocked = None, {}
+        self.space, self.blocked, self.main_frames = None, {}, []
         self.space = space = AddressSpace(pid)
         own_tids = _own_tids(pid)
         looks = {}
@@ -68,14 +75,17 @@ class Inspector:
         `ranks` are those on this node, this process's first."""
         if ARCHITECTURE != "x86_64" or not self.space:
             return {}
-        from .calls.reader import CallReader
-
-        self.reader = self.reader or CallReader()
         return {
             tid: reading
             for tid in self.blocked or [self.space.pid]
             if (reading := self.reader.read(self.space, tid, self.blocked.get(tid), ranks))
         }
+
+    def polled_in_loop(self) -> str | None:
+        """For the main thread of the last look."""
+        if ARCHITECTURE != "x86_64" or not self.space:
+            return None
+        return self.reader.polled_in_loop(self.space, self.main_frames)
 
     def catch_syscalls(self, tid: int, seconds: float, thorough: bool) -> list[Syscall]:
         """For a thread of the last look that spins in and out of the kernel."""
@@ -108,6 +118,8 @@ class Inspector:
 
         groups = [_named(space, frame, depth) for depth, frame in enumerate(frames)]
         name, caller, user = _mpi_boundary(space, frames, groups)
+        if tid == space.pid:
+            self.main_frames = frames
         if caller:
             self.blocked[tid] = Blocked(name, frames, caller, snapshot)
         stack = tuple(frame for group in groups for frame in group)

@@ -13,7 +13,7 @@ from hangscope.model.capture import Frame
 from .address_space import SLOT_BITS, AddressSpace, Image
 
 # Their separate debug info is slow to load, and renames functions that signatures look for.
-_RUNTIME = re.compile(r"(ld-|lib(c|m|pthread|stdc\+\+|gcc_s)[.-]|\[vdso)")
+_RUNTIME = re.compile(r"(ld-|lib(c|m|pthread|gfortran|stdc\+\+|gcc_s)[.-]|\[vdso)")
 _DRGN_ERRORS = (LookupError, OSError, ValueError, drgn.BadDataError, drgn.FaultError)
 
 
@@ -24,8 +24,9 @@ class Binary:
         self.path, self.start = image.path, image.common
         self._program = drgn.Program(drgn.host_platform)
         self._program.set_enabled_debug_info_finders(["standard"])  # no network
+        self.is_runtime = bool(_RUNTIME.match(os.path.basename(image.path)))
         module = add_module(self._program, space, image, debug_info=True)
-        if module.loaded_file_path and not _RUNTIME.match(os.path.basename(image.path)):
+        if module.loaded_file_path and not self.is_runtime:
             with contextlib.suppress(*_DRGN_ERRORS):
                 self._program.load_module_debug_info(module)
         self._has_lines = module.debug_file_path is not None

@@ -31,6 +31,10 @@ class Worker:
         readings: dict[int, CallReading] = self._ask(seconds, "read_calls", ranks)
         return readings
 
+    def polled_in_loop(self, seconds: float) -> str | None:
+        name: str | None = self._ask(seconds, "polled_in_loop")
+        return name
+
     def catch_syscalls(self, seconds: float, tid: int, thorough: bool) -> list[Syscall]:
         caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds, thorough)
         return caught

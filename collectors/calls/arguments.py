@@ -9,16 +9,19 @@ from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from hangscope.model.mpi_names import is_binding_library
+
 from ..address_space import AddressSpace
 from ..pause import Snapshot
-from ..unwind import RawFrame
+from ..unwind import RawFrame, called_address
 from .dataflow import AnalysisError, Flow
 from .instructions import Code
 from .values import ARGUMENTS, ENTRY_SP, Argument, Loaded, State, Value, passed_arguments
 
-SECONDS = 5  # for one rank
+SECONDS = 5  # for one function
 MAX_TAIL_JUMPS = 5
 MAX_DEPTH = 8
+OUTER_FRAMES = 3
 CALLEE_SAVED = ("rsp", "rbx", "rbp", "r12", "r13", "r14", "r15")
 UNCHANGED = {position: Value(Argument(position), 0, 8) for position in range(ARGUMENTS)}
 
@@ -30,17 +33,16 @@ class Analyses:
 
     def __init__(self) -> None:
         self.code = Code()
-        self._deadline = 0.0
         self.flow = cache(self._flow)
         self.tail_targets = cache(self._tail_targets)
         self.state_at = cache(Flow.state_at)
 
     def use(self, space: AddressSpace) -> None:
-        self.code.space, self._deadline = space, time.monotonic() + SECONDS
+        self.code.space = space
 
     def _flow(self, entry: int, trusts_spills: bool) -> Flow | None:
         try:
-            return Flow(self.code, entry, trusts_spills, self._deadline)
+            return Flow(self.code, entry, trusts_spills, time.monotonic() + SECONDS)
         except AnalysisError:
             return None
 
@@ -50,7 +52,9 @@ class Analyses:
         flow = self.flow(entry, trusts_spills) if depth < MAX_TAIL_JUMPS else None
         for target, state in flow.exits.values() if flow else ():
             address = self.static_address(target)
-            if not address or not self.code.space.image_at(address):
+            image = self.code.space.image_at(address or 0)
+            # A function that was never called still leads to the dynamic linker.
+            if not address or not image or "/ld-" in image.path:
                 continue
             passed = passed_arguments(state, is_call=False)
             for function, inner in self.tail_targets(address, trusts_spills, depth + 1).items():
@@ -77,7 +81,8 @@ class Hop(NamedTuple):
     frame: RawFrame
     state: State
     callee: Value | None
-    exact: bool
+    function: int
+    depth: int
 
 
 class Arguments:
@@ -109,6 +114,15 @@ class Arguments:
                 return None if found else word - (word >> (8 * size - 1) << 8 * size)
         return None
 
+    def words_in_registers(self) -> set[int]:
+        """What the library's outer frames keep in registers, and the caller does not."""
+
+        def saved(frames: list[RawFrame]) -> set[int]:
+            return {frame.registers.get(name, 0) for frame in frames for name in CALLEE_SAVED[1:]}
+
+        outer = self._frames[max(0, self._caller - OUTER_FRAMES) : self._caller]
+        return saved(outer) - saved(self._frames[self._caller :])
+
     def _in_frames(self, position: int, in_objects: bool = False) -> Iterator[tuple[int, int]]:
         for hop, passing in self._each_hop():
             copies = [
@@ -126,20 +140,30 @@ class Arguments:
         return self._in_frames(position, in_objects=True)
 
     def _in_caller(self, position: int) -> Iterator[tuple[int, int]]:
-        value = self._via.get(position)
+        return self._passed_by(self._caller, self._via.get(position))
+
+    def _passed_by(self, depth: int, value: Value | None) -> Iterator[tuple[int, int]]:
+        """A value in terms of the arguments that one of the outer frames passed on."""
+        hop = None
+        if value and value.base is not None:
+            frame = self._frames[depth]
+            start = self._analyses.code.function_at(frame.pc - 1)
+            is_library = is_binding_library(frame.image and frame.image.path)
+            hop = self._hop(start, depth, trusts_spills=is_library) if start else None
+            value = hop and _compose(passed_arguments(hop.state, is_call=True), {0: value}).get(0)
         if value and value.base is None:
             yield self._space.real(value.offset), 8
-            return
-        start = self._analyses.code.function_at(self._frames[self._caller].pc - 1)
-        hop = self._hop(start, self._caller, trusts_spills=False) if start and value else None
-        passed = hop and _compose(passed_arguments(hop.state, is_call=True), self._via).get(
-            position
-        )
-        if hop and passed and passed.base is None:
-            yield self._space.real(passed.offset), 8
-        elif hop and passed:
-            for word, width in self._copies(hop, passed.base, in_objects=True):
-                yield word + passed.offset, min(width, passed.width)
+        elif value and hop:
+            for word, width in self._copies(hop, value.base, in_objects=True):
+                yield word + value.offset, min(width, value.width)
+
+    def _from_further_out(self, hop: Hop, base: Hashable) -> Iterator[tuple[int, int]]:
+        """A binding often hands its own argument on, and keeps no copy."""
+        outer = hop.depth + 1
+        if isinstance(base, Argument) and self._caller < outer <= self._caller + OUTER_FRAMES:
+            called = called_address(self._space, self._frames[outer].pc)
+            route = self._analyses.tail_targets(called, False).get(hop.function) if called else None
+            yield from self._passed_by(outer, (route or {}).get(base.position))
 
     def _each_hop(self) -> Iterator[tuple[Hop, Passing]]:
         yield from self._hops[:]
@@ -179,7 +203,7 @@ class Arguments:
         if not flow or not flow.reaches(frame.pc, frame.exact) or depth + 1 == len(self._frames):
             return None
         state, callee = self._analyses.state_at(flow, frame.pc, frame.exact)
-        hop = Hop(frame, state, callee, frame.exact)
+        hop = Hop(frame, state, callee, function, depth)
         # The unwinder and the analysis must agree on where the frame begins.
         entry_sp = self._frames[depth + 1].registers.get("rsp", 0) - 8
         return (
@@ -189,12 +213,15 @@ class Arguments:
     def _in_registers(self, hop: Hop, base: Hashable) -> Iterator[tuple[int, int]]:
         for name, word in hop.frame.registers.items():
             value = hop.state.get(name)
-            if value and value.base == base and (hop.exact or name in CALLEE_SAVED):
+            if value and value.base == base and (hop.frame.exact or name in CALLEE_SAVED):
                 yield word - value.offset, value.width
 
     def _copies(self, hop: Hop, base: Hashable, in_objects: bool) -> Iterator[tuple[int, int]]:
         """The value of an unknown, from each place that holds it, and that copy's width."""
-        yield from self._in_registers(hop, base)
+        found = [*self._in_registers(hop, base), *self._in_memory(hop, base, in_objects)]
+        return iter(found) if found else self._from_further_out(hop, base)
+
+    def _in_memory(self, hop: Hop, base: Hashable, in_objects: bool) -> Iterator[tuple[int, int]]:
         stacks = (ENTRY_SP, sp.base if (sp := hop.state.get("rsp")) else ENTRY_SP)
         for place, value in hop.state.items():
             if isinstance(place, str) or value.base != base or place[0] == base:

@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from hangscope.model.capture import Call, Communicator, Operation, RankOrAny
+from hangscope.model.mpi_names import SENDS
 
 from .arguments import Arguments
 from .communicators import Communicators, Resolved
@@ -40,7 +43,10 @@ class CallInRank:
             root = _world_rank(on, self._arguments.get(prototype.root, 4))
         # Only at its root do a gather's receive arguments mean anything.
         has_size = name != "MPI_Gather" or root == self._ranks[0]
-        messages = (self._message(message, on, count_size) for message in prototype.messages)
+        messages = [self._message(message, on, count_size) for message in prototype.messages]
+        if name in ("MPI_Recv", *SENDS) and (only := messages[0]):
+            only = self._completed_from_request(only)
+            return Call(name, only.communicator, operations=(only,))
         return Call(
             name,
             self._index(on),
@@ -63,6 +69,27 @@ class CallInRank:
             self._index(on),
         )
 
+    def _completed_from_request(self, message: Operation) -> Operation:
+        """A frame may keep nothing but a pointer to the request that the call made."""
+        known = (message.peer, message.tag, message.communicator)
+        requests = self._requests() if None in known else None
+        with contextlib.suppress(EmulationError):
+            words = self._arguments.words_in_registers()
+            found = requests.among(self._library.fresh(), words, self._ranks) if requests else []
+            if len(found) == 1 and found[0].kind == message.kind:
+                read = self._operation(found[0])
+                pairs = list(zip(known, (read.peer, read.tag, read.communicator), strict=True))
+                if all(None in pair or pair[0] == pair[1] for pair in pairs):
+                    fields = ("peer", "tag", "communicator")
+                    lacking = (field for field in fields if getattr(message, field) is None)
+                    return replace(message, **{field: getattr(read, field) for field in lacking})
+        return message
+
+    def _requests(self) -> Requests | None:
+        return self._knowledge.requests.get(
+            lambda: Requests(self._library, self._communicators, self._ranks)
+        )
+
     def _pending(self, position: int) -> tuple[Operation, ...] | None:
         library, size = self._library, self._library.abi.handle_size
         array = self._arguments.get(position, 8)
@@ -70,9 +97,7 @@ class CallInRank:
         if not array or count is None or not 0 < count <= MAX_ARRAY:
             return None
         data = library.space.read(array, count * size)
-        requests = self._knowledge.requests.get(
-            lambda: Requests(library, self._communicators, self._ranks)
-        )
+        requests = self._requests()
         if not requests or len(data) < count * size:
             return None
         handles = [

@@ -98,12 +98,11 @@ def _context_fields(library: RankLibrary) -> list[tuple[int, int]]:
     def value(at: int, size: int) -> int | None:
         return None if word(world + at, size) else word(own + at, size)
 
-    # MPICH keeps a second one beside it, for receives.
-    return sorted(
-        {
-            (at + step, size)
-            for at, size in fields
-            for step in (-size, 0, size)
-            if value(at + step, size) == value(at, size) and value(at, size)
-        }
-    )
+    # The first: a map to world ranks further down can look the same. MPICH keeps a second
+    # context beside it, for receives.
+    for at, size in sorted(fields):
+        if context := value(at, size):
+            return [
+                (at + step, size) for step in (-size, 0, size) if value(at + step, size) == context
+            ]
+    return []

@@ -21,7 +21,7 @@ CHUNK = 64 << 10
 MAX_CHUNKS = 1024
 MAX_INSTRUCTIONS = 300_000
 SCRATCH, STACK_SIZE, HEAP_SIZE = 0x100_0000_0000, 1 << 20, 128 << 20
-SYS_MMAP, SYS_GET_ROBUST_LIST = 9, 274
+SYS_WRITE, SYS_MMAP, SYS_BRK, SYS_GET_ROBUST_LIST = 1, 9, 12, 274
 WORD = (1 << 64) - 1
 _ARGUMENTS = [getattr(x86, f"UC_X86_REG_{name.upper()}") for name in ARGUMENT_REGISTERS]
 # The dynamic linker saves vector state with xsave, xsavec and xrstor, which unicorn lacks.
@@ -32,6 +32,10 @@ OnAccess = Callable[[int, int], None]  # an address and a size
 
 class EmulationError(Exception):
     pass
+
+
+class OutOfStepsError(EmulationError):
+    """The function is waiting for something, or has too much to do."""
 
 
 class Emulator:
@@ -76,15 +80,17 @@ class Emulator:
             self._cpu.reg_write(register, word & WORD)
         pc, self._stopped = self.space.real(function), False
         while time.monotonic() < self._deadline:
+            failure = EmulationError
             with contextlib.suppress(unicorn.UcError):
                 self._cpu.emu_start(pc, SCRATCH, count=steps)
+                failure = OutOfStepsError
             pc = self._cpu.reg_read(x86.UC_X86_REG_RIP)
             if self._stopped:
                 return None
             if pc == SCRATCH:
                 return int(self._cpu.reg_read(x86.UC_X86_REG_RAX))
             if self.read(pc, 4) not in _STATE_SAVES:
-                raise EmulationError(f"stopped at {self.space.common(pc):#x}")
+                raise failure(f"stopped at {self.space.common(pc):#x}")
             pc += 5
         raise EmulationError("out of time")
 
@@ -121,8 +127,12 @@ class Emulator:
         return self._load(address, size)
 
     def _on_syscall(self, cpu: Any, _data: object) -> None:
-        result = -errno.EAGAIN
-        if cpu.reg_read(x86.UC_X86_REG_RAX) == SYS_MMAP:
+        number, result = cpu.reg_read(x86.UC_X86_REG_RAX), -errno.EAGAIN
+        if number == SYS_WRITE:  # libraries retry a wake-up until it seems to be written
+            result = cpu.reg_read(x86.UC_X86_REG_RDX)
+        elif number == SYS_BRK:  # its way of failing
+            result = 0
+        elif number == SYS_MMAP:
             with contextlib.suppress(EmulationError):
                 result = self.allocate(cpu.reg_read(x86.UC_X86_REG_RSI))
         cpu.reg_write(x86.UC_X86_REG_RAX, result & WORD)

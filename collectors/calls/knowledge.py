@@ -34,5 +34,6 @@ class Knowledge:
         self.communicators: Lesson[Communicators] = Lesson()
         self.requests: Lesson[Requests] = Lesson()
         self.thread_level: Lesson[int] = Lesson()
+        self.has_windows: Lesson[bool] = Lesson(attempts=1)
         self.world_size: Lesson[int] = Lesson(attempts=1)
         self.type_sizes: dict[int | None, int] = {}  # of the predefined ones

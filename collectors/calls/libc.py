@@ -10,7 +10,8 @@ from ..symbols import Binary, binary_of
 from .emulator import EmulationError, Emulator
 
 RETURN_ZERO = b"\x31\xc0\xc3"
-RETURN_ONE = b"\xb8\x01\x00\x00\x00\xc3"
+# The clock with its top bit set: as a thread's id, it is never the owner of a lock.
+RETURN_CLOCK = b"\x0f\x31\x48\x0f\xba\xe8\x3f\xc3"
 MUTEX_SIZE = 40
 # The rank may hold any lock at the moment that its page is copied.
 _LOCKS = [f"pthread_{kind}_{verb}lock" for kind in ("mutex", "spin") for verb in ("", "try", "un")]
@@ -21,7 +22,7 @@ class Libc:
     def __init__(self, space: AddressSpace, tid: int, seconds: float) -> None:
         self._binaries = _binaries(space, "libpthread", "libc.", "libc-")
         self.patches = {at: RETURN_ZERO for name in _LOCKS for at in self._addresses(name)}
-        self.patches |= dict.fromkeys(self._addresses("pthread_self"), RETURN_ONE)
+        self.patches |= dict.fromkeys(self._addresses("pthread_self"), RETURN_CLOCK)
         self._mutex_locks = self._addresses("pthread_mutex_lock")
         self._avoid_avx(space, tid, seconds)
 
@@ -32,7 +33,9 @@ class Libc:
             """MPICH records a lock's owner and count behind it, and asserts that they are clear."""
             record = emulator.read(mutex + MUTEX_SIZE, 12)
             owner, count = struct.unpack("QI", record) if record else (0, 0)
-            if count == 1 and (not owner or space.word(owner) == owner):
+            if 0 < count < 4 and (
+                not owner or owner >> 32 == 1 << 31 or space.word(owner) == owner
+            ):
                 emulator.write(mutex + MUTEX_SIZE, bytes(12))
 
         for address in self._mutex_locks:

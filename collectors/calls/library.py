@@ -63,13 +63,14 @@ class RankLibrary:
         self.space, self._tid, self._binary, self._libc = space, tid, binary, libc
         self.abi = MPICH
         if binary.symbols_named(_OPEN_MPI_OBJECTS[0]):
-            # The executable's copy of an object, where it has one, is the one in use.
-            owners = (binary_of(space, space.images[0]), binary)
-            found = [
-                [s for b in owners for s in b.symbols_named(name)] for name in _OPEN_MPI_OBJECTS
-            ]
-            world, own, byte, null = (space.real(symbols[0].address) for symbols in found)
+            world, own, byte, null = (self.object_named(name) or 0 for name in _OPEN_MPI_OBJECTS)
             self.abi = Abi(8, world, own, byte, null, any_source=-1, proc_null=-2, tag_ub_key=0)
+
+    def object_named(self, name: str) -> int | None:
+        """The executable's copy, where it has one, is the one in use."""
+        owners = (binary_of(self.space, self.space.images[0]), self._binary)
+        symbols = (symbol for owner in owners for symbol in owner.symbols_named(name))
+        return next((self.space.real(symbol.address) for symbol in symbols), None)
 
     @cached_property
     def emulator(self) -> Emulator:
@@ -84,12 +85,14 @@ class RankLibrary:
         """For experiments that change the copy."""
         return RankLibrary(self.space, self._tid, self._binary, self._libc)
 
-    def call(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> None:
+    def result(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> int | None:
         symbols = self._binary.symbols_named(f"PMPI_{name}")
         if not symbols:
             raise EmulationError(f"there is no MPI_{name}")
-        error = self.emulator.call(symbols[0].address, *arguments, steps=steps)
-        if error and error & 0xFFFFFFFF:
+        return self.emulator.call(symbols[0].address, *arguments, steps=steps)
+
+    def call(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> None:
+        if (self.result(name, *arguments, steps=steps) or 0) & 0xFFFFFFFF:
             raise EmulationError(f"MPI_{name} failed")
 
     def ask(self, name: str, *arguments: int, size: int = 4) -> int:

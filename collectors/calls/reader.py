@@ -1,5 +1,6 @@
 """A blocked call in world ranks. What cannot be proved stays None."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,14 +11,17 @@ from ..address_space import AddressSpace
 from ..readings import CallReading
 from ..stacks import Blocked
 from ..symbols import binary_of
-from ..unwind import called_address
+from ..unwind import RawFrame, called_address
 from .arguments import UNCHANGED, Analyses, Arguments, Passing
 from .call import CallInRank
 from .communicators import Communicators
+from .emulator import EmulationError
 from .knowledge import Knowledge
 from .libc import Libc
 from .library import SECONDS, RankLibrary, find_library
+from .loops import polled_in_loop
 from .prototypes import PROTOTYPES
+from .windows import holds_lock, open_windows
 
 
 class CallReader:
@@ -51,6 +55,9 @@ class CallReader:
             world_size=communicators.world_size if communicators else None,
             thread_multiple=None if level is None else level == library.abi.thread_multiple,
         )
+        if knowledge.has_windows.get(lambda: bool(open_windows(library.fresh()))):
+            with contextlib.suppress(EmulationError):
+                reading = reading._replace(holds_window_lock=holds_lock(library.fresh()))
         prototype = PROTOTYPES.get((name or "").removeprefix("MPI_"))
         if (
             not (name and prototype and arguments and communicators)
@@ -60,6 +67,10 @@ class CallReader:
         call = CallInRank(library, knowledge, communicators, arguments, ranks)
         found = call.read(name, prototype, count_size=8 if large else 4)
         return reading._replace(call=found, communicators=tuple(call.records))
+
+    def polled_in_loop(self, space: AddressSpace, frames: list[RawFrame]) -> str | None:
+        self._analyses.use(space)
+        return polled_in_loop(self._analyses.code, frames)
 
     def _entry(
         self, space: AddressSpace, blocked: Blocked

@@ -10,6 +10,7 @@ from .library import RankLibrary
 from .trials import OBJECT, POSTS, Anchor, Kind, Trial, Trials, entry_found_by_cancel
 
 MAX_REQUESTS = 512
+MPICH_KIND_BITS = 0x3C000000
 
 Known = TypeVar("Known")
 
@@ -58,6 +59,17 @@ class Requests:
             for handle, address in incomplete
         ]
         return found + [Pending()] * (len(live) > MAX_REQUESTS)
+
+    def among(self, library: RankLibrary, words: set[int], ranks: Sequence[int]) -> list[Pending]:
+        """The pending requests that some of these words point to."""
+        handles = []
+        for address in words:
+            if self._posts(library, address) & {"Irecv", "Issend"}:
+                is_pointer = library.abi.handle_size == 8
+                handle = address if is_pointer else library.space.word(address, 4) or 0
+                if is_pointer or handle & MPICH_KIND_BITS == library.abi.null_request:
+                    handles.append(handle)
+        return self.pending(library, handles, ranks)
 
     def _learn(self, library: RankLibrary, ranks: Sequence[int], *posts: str) -> None:
         size = self._communicators.world_size

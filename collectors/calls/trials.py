@@ -14,6 +14,7 @@ ENTRY_BYTES = 256  # on either side of an entry's anchor
 MAX_PEERS = 5
 MESSAGE_BYTES = 200
 HEADER_BYTES = 32
+WARM_UP_STEPS, WATCHED_STEPS = 1_000_000, 50_000
 WORD = (1 << 64) - 1
 
 Kind = Literal["send", "recv"]
@@ -53,41 +54,59 @@ class Trials:
         self._pristine, self._communicators = library, communicators
         self._random = random.Random(0)
         self._restart()
-        self._own_context = communicators.context_of(library, library.abi.self) or 0
+        # Open MPI's requests point to their communicator, so they need no marked context.
+        is_mpich = library.abi.handle_size == 4
+        self._own_context = (is_mpich and communicators.context_of(library, library.abi.self)) or 0
         self.tag_bits = self._library.largest_tag().bit_length()
         size = communicators.world_size
         elsewhere = [
             rank for rank in (0, size - 1, size // 2, 1, 2, 3) if rank not in ranks and rank < size
         ]
+        self._near = list(ranks[:2])
         self.peers = list(dict.fromkeys([*ranks[:2], *elsewhere, *ranks]))[:MAX_PEERS]
 
     def run(self, post: str) -> list[Trial]:
         abi = self._library.abi
         receives = POSTS[post] == "recv"
-        plan = [
-            (peer, wildcard, context)
-            for peer in [*self.peers, *[abi.any_source] * receives]
-            for wildcard in (False, True)[: 1 + receives]
-            # In its own context, a wildcard could take a message that is really waiting.
-            for context in (self._own_context * wildcard, self._own_context)
-        ]
-        self._random.shuffle(plan)  # so that no counter follows the peer
         done = []
-        for peer, wildcard, context in plan:
-            # Its top byte stays 0, which tells it from a wildcard.
-            tag = self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
+        # In the MPICH family a send to another node tells no more, and opens a connection.
+        peers = self.peers if receives or abi.handle_size == 8 else self._near
+        for peer in [*peers, *[abi.any_source] * receives]:
             try:
-                done.append(self._post(post, peer, abi.any_tag if wildcard else tag, context))
+                # The first may grow a pool or open a connection, which is too much to watch.
+                self._start(post, peer, self._marked_tag(), WARM_UP_STEPS)
+                done += [self._watch(post, peer, self._marked_tag(), own) for own in (False, True)]
+                # In its real context, a wildcard could take a message that is really waiting.
+                done += [self._watch(post, peer, abi.any_tag, True) for _ in range(2 * receives)]
             except EmulationError:
                 self._restart()
         return done
+
+    def _marked_tag(self) -> int:
+        """Its top byte is 0, which tells it from a wildcard."""
+        return self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
+
+    def _start(self, post: str, peer: int, tag: int, steps: int) -> int:
+        library = self._library
+        start = self._buffer + self._random.randrange(MESSAGE_BYTES)
+        size = MESSAGE_BYTES + self._random.randrange(2 * MESSAGE_BYTES)
+        message = (start, size, library.abi.byte, peer, tag, library.abi.world)
+        library.call(post, *message, library.out, steps=steps)
+        handle = int.from_bytes(
+            library.emulator.read(library.out, library.abi.handle_size), "little"
+        )
+        if post.endswith("_init"):
+            library.call("Start", library.out, steps=steps)
+        return handle
 
     def _restart(self) -> None:
         self._library = self._pristine.fresh()
         self._buffer = self._library.emulator.allocate(4 * MESSAGE_BYTES)
         (self.world,) = self._library.objects([self._library.abi.world], "Comm_size")
 
-    def _post(self, post: str, peer: int, tag: int, context: int) -> Trial:
+    def _watch(self, post: str, peer: int, tag: int, as_self: bool) -> Trial:
+        """`as_self` marks the context, by giving WORLD that of SELF."""
+        context = self._own_context if as_self else 0
         library, emulator = self._library, self._library.emulator
         for at, size in self._communicators.context_fields if self.world else ():
             emulator.write((self.world or 0) + at, context.to_bytes(size, "little"))
@@ -98,14 +117,8 @@ class Trials:
             for word in range(address & ~7, address + size, 8):
                 masks[word], bits = masks.get(word, 0) | bits & WORD, bits >> 64
 
-        start = self._buffer + self._random.randrange(MESSAGE_BYTES)
-        size = MESSAGE_BYTES + self._random.randrange(2 * MESSAGE_BYTES)
         with emulator.watching(on_write, writes=True):
-            handle = library.ask_handle(
-                post, start, size, library.abi.byte, peer, tag, library.abi.world
-            )
-            if post.endswith("_init"):
-                library.call("Start", library.out)
+            handle = self._start(post, peer, tag, WATCHED_STEPS)
         (address,) = library.objects([handle], "Request_get_status")
         if not address:
             raise EmulationError("the request was not found")

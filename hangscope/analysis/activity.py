@@ -113,6 +113,8 @@ def is_working_for_user(strand: Strand) -> bool:
 def judge_thread(node: Node, thread: Thread) -> Strand:
     site = _site(node, thread)
     call = thread.call or (Call(site.torch_call) if site.torch_call else None)
+    if call and site.emulated_call:
+        call = Call(site.emulated_call, call.communicator)
     syscall = thread.syscall
     if not syscall and thread.state in "SD":
         syscall = next((s for name, s in _WAIT_CHANNELS if name in (thread.wchan or "")), None)

@@ -24,6 +24,7 @@ _SYSTEM_SOURCE = re.compile(r"^/usr/(include|lib)/|/include/(c\+\+|openmpi|mpich
 _PYTHON_RUNTIME = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 _PYTHON_COMMUNICATION = re.compile(r"/(site|dist)-packages/(mpi4py|torch)/")
 _PYTHON_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_PICKLED_REDUCTION = re.compile(r"mpi4py_3MPI_\w+omm_\d+(allreduce|reduce|scan|exscan) ")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,6 +35,7 @@ class Site:
     interrupted: Frame | None  # what a signal interrupted, if a handler is running
     torch_call: str | None
     in_mpi: bool
+    emulated_call: str | None  # a collective that the binding builds from messages
 
 
 @lru_cache(maxsize=1 << 14)
@@ -53,6 +55,7 @@ def site_of(native: Stack, python: Stack) -> Site:
     interrupted = None
     if handled is not None:
         interrupted = next((f for f in native[handled:] if not _is_runtime(f)), native[handled])
+    emulated = _PICKLED_REDUCTION.search(names)
     return Site(
         location,
         names,
@@ -60,6 +63,7 @@ def site_of(native: Stack, python: Stack) -> Site:
         interrupted,
         torch_call(names, python),
         entry is not None,
+        emulated and f"MPI_{emulated[1].capitalize()}",
     )
 
 

@@ -156,7 +156,8 @@ def _fortran(program, binding):
     lines += [f"{'type(MPI_Comm)' if modern else 'integer'} :: comms(64)"]
     lines += [f"{'type(MPI_Request)' if modern else 'integer'} :: requests(8)"]
     lines += [
-        f"integer :: buffer({BUFFER}), rank, zero, error, found, indices(8), colour(0:63), key(0:63)"
+        f"integer :: buffer({BUFFER}), rank, zero, error, found, indices(8)",
+        "integer :: colour(0:63), key(0:63)",
     ]
     lines += ["zero = command_argument_count()", "call MPI_Init(error)"]
     lines += ["call MPI_Comm_rank(MPI_COMM_WORLD, rank, error)"]
@@ -209,7 +210,8 @@ def _python_statements(plan, size):
     if plan.call in WAITS:
         yield "requests = []"
         for message in plan.messages:
-            yield f"requests.append(comms[{message.communicator}].{message.post}(data({message.count}), {envelope(message)}))"
+            post = f"comms[{message.communicator}].{message.post}"
+            yield f"requests.append({post}(data({message.count}), {envelope(message)}))"
             yield "requests[-1].Start()" * message.persistent
         yield "requests[0].Wait()" if plan.call == "Wait" else f"MPI.Request.{plan.call}(requests)"
         return

@@ -1,0 +1,35 @@
+"""Each signature on a real job on this machine, and on its near miss."""
+
+import pytest
+
+from support.catalogue import DECEPTIVE, LOCAL_CASES
+from support.jobs import mpi_job
+from support.mpis import INTEL_NEW, MPICH4, OPENMPI4
+from support.tools import causes, finding, outcome, require_x86
+
+each_case = pytest.mark.parametrize("case", LOCAL_CASES, ids=lambda case: case.id)
+
+
+@each_case
+def test_fires_first(case):
+    require_x86()
+    with case.job() as job:
+        diagnosis = job.attach()
+    assert outcome(diagnosis) == (case.verdict, case.signature, case.culprits)
+    assert causes(diagnosis) == [case.signature]
+    assert case.evidence in "\n".join(finding(diagnosis, case.signature)["evidence"])
+
+
+@each_case
+def test_silent_on_its_near_miss(case):
+    with case.job(fixed=True) as job:
+        diagnosis = job.attach()
+    assert outcome(diagnosis) == ("progressing", None, None)
+
+
+@pytest.mark.parametrize("mpi", [OPENMPI4, MPICH4, INTEL_NEW], ids=lambda mpi: mpi.name)
+@pytest.mark.parametrize(("program", "case", "ranks"), DECEPTIVE)
+def test_healthy_job_is_progressing(mpi, program, case, ranks):
+    with mpi_job(mpi, program, case, "fixed", ranks=ranks) as job:
+        diagnosis = job.attach()
+    assert outcome(diagnosis) == ("progressing", None, None)
