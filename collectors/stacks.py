@@ -128,7 +128,13 @@ class Inspector:
         raw = asleep or snapshot.syscall
         syscall = raw and decode_syscall(raw, space.read, own_tids, spinning=not asleep)
         tripwire = _tripwire(space, frames[caller]) if caller else None
-        return Look(stack, syscall, name, _fingerprint(space, frames[user:]), tripwire)
+        return Look(
+            stack,
+            syscall,
+            name,
+            _fingerprint(space, frames[user:]) if caller else _place_only(frames),
+            tripwire,
+        )
 
     def _finish_unwinding(
         self,
@@ -196,6 +202,11 @@ def _tripwire(space: AddressSpace, caller: RawFrame) -> Tripwire | None:
     if ARCHITECTURE != "x86_64" or SP not in caller.registers:
         return None
     return Tripwire(caller.registers[SP] - 8, space.real(caller.pc).to_bytes(8, "little"))
+
+
+def _place_only(frames: list[RawFrame]) -> Fingerprint:
+    """Outside MPI, a wait that retries keeps a new deadline in its frames each time."""
+    return Fingerprint(hash(tuple(frame.pc for frame in frames)), {})
 
 
 def _fingerprint(space: AddressSpace, frames: list[RawFrame]) -> Fingerprint:

@@ -107,7 +107,7 @@ def readable_name(symbol: str) -> str:
 
 @cache
 def _demangler() -> cxxfilt.Demangler:
-    return cxxfilt.Demangler("libstdc++.so.6")
+    return cxxfilt.Demangler("libc.so.6", "libstdc++.so.6")
 
 
 def _printable(text: str) -> str:

@@ -41,11 +41,11 @@ def attach_during_startup(lab, script):
 
 def test_startup_with_unlike_providers(lab):
     (program,) = INTEL_OLD.command("extra_gather.c")
-    wrapper = f'#!/bin/bash\n[ "$PMI_RANK" = 2 ] && export FI_PROVIDER=sockets\nexec {program}\n'
-    script = f"{INTEL_OLD.mpiexec} -n 3 {lab.write('provider.sh', wrapper)}"
+    wrapper = f'#!/bin/bash\n[ "$PMI_RANK" = 1 ] && export FI_PROVIDER=sockets\nexec {program}\n'
+    script = f"{INTEL_OLD.mpiexec} -n 2 {lab.write('provider.sh', wrapper)}"
     diagnosis, job = attach_during_startup(lab, script)
     unlike = finding(diagnosis, "unlike-ranks")
-    assert unlike["culprits"] == "2"
+    assert unlike["culprits"] == "0-1"
     assert "sockets" in unlike["evidence"][0]
 
     assert causes(lab.attach(job)) == ["startup-before-rank-table"], "from the log alone"

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <mpi.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -296,6 +297,29 @@ static void large_messages(void) {
     MPI_Sendrecv(values, LARGE, MPI_INT, right, 7, others, LARGE, MPI_INT, left, 7, WORLD, IGNORE);
 }
 
+static void large_allreduce(void) { MPI_Allreduce(values, others, 1000, MPI_INT, MPI_SUM, WORLD); }
+static void directory_then_mismatch(void) { tag_mismatch(); }
+static void talk_without_barrier(void) { large_messages(); }
+
+static void wait_for_anyone(void) {
+    MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 7, WORLD, IGNORE);
+}
+
+/* A fault below MPI: rank 1's library is left reading a dead descriptor in place of its socket. */
+static void deaf_library(void) {
+    struct sockaddr_in peer;
+    int ends[2];
+    if (pipe(ends)) abort();
+    for (int fd = 3; rank == 1 && fd < ends[0]; fd++) {
+        socklen_t length = sizeof peer;
+        if (!getpeername(fd, (struct sockaddr *)&peer, &length) && peer.sin_family == AF_INET &&
+            ntohl(peer.sin_addr.s_addr) != INADDR_LOOPBACK && dup(fd) >= 0)
+            dup2(ends[0], fd);
+    }
+    if (rank == 0) usleep(100000), MPI_Ssend(&value, 1, MPI_INT, 1, 7, WORLD);
+    if (rank == 1) MPI_Recv(&value, 1, MPI_INT, 0, 7, WORLD, IGNORE);
+}
+
 #define CASE(name) {#name, name}
 static const struct {
     const char *name;
@@ -309,15 +333,18 @@ static const struct {
     CASE(uninterruptible_wait), CASE(stdin_read), CASE(pipe_full), CASE(file_lock),
     CASE(mutex_deadlock), CASE(child_stuck), CASE(resource_exhausted), CASE(stuck_beside_workers),
     CASE(heartbeat), CASE(bare_barrier), CASE(bare_ping_pong), CASE(wildcard_master),
-    CASE(large_messages), CASE(allreduce),
+    CASE(large_messages), CASE(allreduce), CASE(large_allreduce),
+    CASE(directory_then_mismatch), CASE(talk_without_barrier), CASE(wait_for_anyone),
+    CASE(deaf_library),
 };
 
 int main(int argc, char **argv) {
+    if (!strcmp(argv[1], "directory_then_mismatch")) opendir(".");
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     left = (rank + size - 1) % size, right = (rank + 1) % size, broken = argc < 3;
-    barrier();
+    if (strcmp(argv[1], "talk_without_barrier")) barrier();
     ready();
     for (unsigned at = 0; at < sizeof cases / sizeof *cases; at++)
         while (!strcmp(argv[1], cases[at].name)) cases[at].step();

@@ -132,7 +132,15 @@ def _placement(situation: Situation) -> list[str]:
 
 def _any_deadlock(situation: Situation, core: set[Vertex]) -> Iterator[Fact]:
     """For signatures that know a deadlock by the frames in it."""
-    members = members_of(situation, core)
+    # Those in a collective count as its side, even where nobody in the core waits for them.
+    beside = (
+        w.vertex
+        for point, ws in situation.mpi.collectives.items()
+        if point in core
+        for w in ws
+        if point.label != FINALIZE
+    )
+    members = members_of(situation, core.union(beside))
     sides = defaultdict(list)
     for member in members:
         sides[member.lead.doing].append(member)

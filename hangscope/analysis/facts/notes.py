@@ -21,9 +21,9 @@ def note_facts(situation: Situation) -> Iterator[Fact]:
     for host, members in world.by_host.items():
         on_node = [member for member in members if member.rank is not None]
         if text := _crowding(on_node):
-            crowded[host] = f"{host}: {text}"
+            crowded[host] = f"{text} on {host}"
         if text := listed(_limits_reached(members[0].node, on_node), "; "):
-            exhausted[host] = f"{host}: {text}"
+            exhausted[host] = f"{text} on {host}"
     for kind, found in (("oversubscribed", crowded), ("exhausted", exhausted)):
         if found:
             evidence = list(found.values())[:MAX_LISTED]
