@@ -1,6 +1,7 @@
 """Following the threads of one process through the samples of a window."""
 
 import contextlib
+import math
 import os
 import time
 
@@ -15,6 +16,7 @@ from .tables import Tables
 
 MAX_OTHER_STACKS = 6
 TRIPWIRE_READS = 50
+STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
 
 
 class Track:
@@ -39,7 +41,8 @@ class Track:
         self.thread.samples_running += self.latest.state == "R"
         self.baseline = self.baseline or self.latest
         self.thread.wakeups = self.latest.sleeps - self.baseline.sleeps
-        self.thread.cpu_ms = int(1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds))
+        used = 1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds)
+        self.thread.cpu_ms = max(0, math.ceil(used - STOP_MS * self.thread.samples))
         if self.latest == previous and self.latest.state != "R":
             return False
         self.thread.wchan = wait_channel(self.pid, self.thread.tid)

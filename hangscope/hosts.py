@@ -16,7 +16,7 @@ _HUGE_RANGE = re.compile(r"\[[^\]]*\d{7}")
 def fold_hosts(hosts: Iterable[str]) -> str:
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
-    names = sorted(set(hosts))
+    names = sorted(set(hosts) - {""})
     if len(names) > 1 and all(_HOST.fullmatch(name) for name in names):
         try:
             return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))

@@ -144,7 +144,8 @@ def _status(
         if moved and (call.name != torch.RENDEZVOUS or thread.earlier_python_stack is not None):
             return Status.COMMUNICATING
         # A rank that got no CPU has had no chance to move.
-        starved = watched and running and not thread.cpu_ms and call.name not in STARTUP
+        has_run = thread.cpu_ms or thread.wakeups > thread.samples
+        starved = watched and running and not has_run and call.name not in STARTUP
         return Status.UNKNOWN if starved else Status.WAITING
     if site.in_mpi and not moved:
         return Status.UNKNOWN  # in a call that has no name, or a thread of the library's own

@@ -16,6 +16,7 @@ from hangscope.analysis.signatures import Conditions
 # What a scheduler or launcher adds when it ends a job.
 _EPILOGUE = re.compile(
     r"\W*(slurmstepd|srun:|\[?mpiexec@|\[?proxy:|=>> pbs|terminated|killed"
+    r"|bad termination|(rank \d+ )?pid \d+ running|exit (code|status)|cleaning up|you can ignore"
     r"|forrtl: error \((69|78)\)"
     r"|\^c|\d{4}-\d\d-\d\dt\S+ error: \*\*\*|```|\W*$)"
 )

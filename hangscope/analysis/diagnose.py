@@ -63,7 +63,11 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
         grouping.edges(),
         [difference.text() for difference in differences(world)],
         gaps,
-        [summarise_rank(rank, member, grouping) for rank, member in world.ranks.items()],
+        [
+            summarise_rank(rank, member, grouping)
+            for rank, member in world.ranks.items()
+            if rank not in world.finalised
+        ],
     )
 
 
@@ -119,7 +123,10 @@ def _node_gaps(capture: Capture) -> list[Gap]:
 
 def _rank_gaps(world: World) -> list[Gap]:
     gaps = []
-    if world.gone:
+    if world.finalised:
+        what = f"{name_ranks(world.finalised)}: exited with no error, as from MPI_Finalize"
+        gaps.append(Gap("", what, "Launch with mpirun to keep them there until all have arrived."))
+    elif world.gone:
         what = f"{name_ranks(world.gone)} of {world.size}: no such process"
         gaps.append(Gap("", what, "Look in the job's output for how it ended."))
     elif world.unseen:

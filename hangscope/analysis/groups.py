@@ -63,7 +63,11 @@ class Grouping:
         def ends(vertex: Vertex) -> set[tuple[int, bool, bool]]:
             found = set()
             for target, inferred in self._graph.edges(vertex):
-                any_of = vertex in self._graph.any_of and len(self._graph.targets(vertex)) > 1
+                # A collective needs all its absent members; only the proof makes do with one.
+                is_choice = (
+                    vertex in self._graph.any_of and vertex not in self._situation.mpi.collectives
+                )
+                any_of = is_choice and len(self._graph.targets(vertex)) > 1
                 if target in self.index:
                     found.add((self.index[target], inferred, any_of))
                 elif isinstance(target, Waitpoint) and target.kind in _TRANSPARENT:
@@ -95,7 +99,7 @@ class Grouping:
     def _add_unseen(self, culprits: frozenset[int]) -> None:
         world = self._situation.world
         for ranks in filter(None, (world.unseen & culprits, world.unseen - culprits)):
-            status = "gone" if world.gone else "not captured"
+            status = "gone" if world.gone or world.finalised else "not captured"
             self._add(
                 Group(fold(ranks), len(ranks), status, status, "", "", ranks <= culprits),
                 list(ranks),

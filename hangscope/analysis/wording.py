@@ -89,6 +89,12 @@ def syscall_text(world: World, member: Member, strand: Strand) -> str:
     return ", and ".join(_one_syscall(world, member, syscall) for syscall in seen[:2])
 
 
+def epoll_text(world: World, member: Member) -> str:
+    """What the process's epoll sets watch, for a thread that was not caught waiting on one."""
+    sets = tuple(file.fd for file in member.process.files if file.watches)
+    return _one_syscall(world, member, Syscall("epoll_wait", sets)) if sets else ""
+
+
 def _one_syscall(world: World, member: Member, syscall: Syscall) -> str:
     files = awaited_files(member, syscall)
     files.sort(key=lambda file: not file.tcp or file.tcp.state == "LISTEN")
@@ -97,6 +103,8 @@ def _one_syscall(world: World, member: Member, syscall: Syscall) -> str:
 
 
 def _file_text(world: World, member: Member, file: File) -> str:
+    if file.kind == "epoll":
+        return "an empty epoll set"
     if not file.tcp:
         return file.target if file.target.startswith("/") else file.kind
     if file.tcp.state == "LISTEN":

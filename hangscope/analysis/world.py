@@ -1,13 +1,16 @@
 """The ranks of one launch, and the processes around them."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hangscope.analysis.activity import Member, judge_process
+from hangscope.analysis.activity import Member, Status, judge_process
 from hangscope.analysis.logtext import Line
-from hangscope.model.capture import MAX_RANKS, Capture, Node, Process, Socket
+from hangscope.model.capture import MAX_RANKS, Call, Capture, Frame, Node, Process, Socket, Thread
 from hangscope.model.roles import WRAPPERS
+
+_DEATH = re.compile(r"srun: error|slurmstepd.*error|oom[-_]kill|Traceback \(most|Signal:")
 
 
 @dataclass
@@ -17,6 +20,8 @@ class World:
     ranks: dict[int, Member] = field(default_factory=dict)
     duplicates: list[Member] = field(default_factory=list)
     others: list[Member] = field(default_factory=list)  # launchers, wrappers and children
+
+    finalised: frozenset[int] = frozenset()
 
     @cached_property
     def members(self) -> list[Member]:
@@ -48,13 +53,31 @@ class World:
         """The unseen ranks, if we looked everywhere that they could be."""
         return self.unseen if self.unseen and self._looked_everywhere() else frozenset()
 
+    def recall_finalised_ranks(self) -> None:
+        """Under `srun --mpi=pmix`, Open MPI's ranks can leave MPI_Finalize before others enter it.
+        Where srun reports no death, those that are gone stand in it for the analysis."""
+        first = next(iter(self.ranks.values()), None)
+        if not first or not self.gone or not (first.process.world or "").startswith("slurm.pmix"):
+            return
+        died = any(_DEATH.search(line.text) for line in self.lines)
+        if died or not self.capture.logs or any(m.process.state == "Z" for m in self.others):
+            return
+        self.finalised, self.gone = self.gone, frozenset()
+        if all(member.status == Status.WAITING for member in self.ranks.values()):
+            node = Node("", self.capture.window, stacks=[(Frame("(exited)", module="exited"),)])
+            process = Process(
+                0, role="rank", threads=[Thread(0, stack=0, call=Call("MPI_Finalize"))]
+            )
+            self.ranks |= {rank: judge_process(node, process, rank) for rank in self.finalised}
+            self.unseen = frozenset()
+
     @cached_property
     def launchers(self) -> list[Member]:
         return [member for member in self.others if member.process.role == "launcher"]
 
     @property
     def step(self) -> str | None:
-        steps = {member.process.step for member in self.ranks.values()}
+        steps = {member.process.step for member in self.ranks.values() if member.process.pid}
         return steps.pop() if len(steps) == 1 else None
 
     def member_with_pid(self, host: str, pid: int) -> Member | None:
@@ -120,6 +143,7 @@ def worlds_of(capture: Capture, lines: list[Line]) -> list[World]:
     for key, world in worlds.items():
         world.ranks = dict(sorted(world.ranks.items()))
         world.others = [member for member in others if member.process.world in (None, key)]
+        world.recall_finalised_ranks()
     return list(worlds.values()) or [World(capture, lines, others=others)]
 
 

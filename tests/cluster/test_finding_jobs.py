@@ -39,8 +39,21 @@ def test_wrapped_ranks_under_pmi2(lab):
     assert diagnosis_of(hangscope("analyze", bundle, "--json")) == diagnosis
 
 
-def test_one_job_named_in_every_way(lab):
+def test_ranks_that_left_finalize_early_under_pmix(lab):
     with lab.job(f"srun --mpi=pmix {gather()}", "-N3", ready=3) as job:
+        wait_until(
+            lambda: all(
+                lab.root(n, "pgrep", "extra_gather").returncode for n in ("node2", "node3")
+            ),
+            "their exit",
+        )
+        diagnosis = lab.attach(job)
+    assert outcome(diagnosis) == STUCK_ROOT
+    assert "ranks 1-2: exited with no error" in diagnosis["gaps"][0]["what"]
+
+
+def test_one_job_named_in_every_way(lab):
+    with lab.job(launch(OPENMPI4, "extra_gather.c"), "-N3", ready=3) as job:
         assert outcome(lab.attach()) == STUCK_ROOT
         assert outcome(lab.attach("--hosts", "node[1-3]")) == STUCK_ROOT
         assert outcome(lab.attach(job, "--transport=paramiko")) == STUCK_ROOT
@@ -70,7 +83,8 @@ def test_array_elements_on_one_node_stay_apart(lab):
 
 def test_steps_of_one_job_stay_apart(lab):
     step = f"srun --mpi=pmix --overlap -n2 {faults()}"
-    script = f"{step} bare_barrier &\nuntil squeue -hs | grep -q '\\.0'; do sleep .1; done\n{step} collective_mismatch"
+    first_runs = "until squeue -hs | grep -qF .0; do sleep .1; done"
+    script = f"{step} bare_barrier &\n{first_runs}\n{step} collective_mismatch"
     with lab.job(script, "-N1", "-n2", ready=4) as job:
         assert outcome(lab.attach(f"{job}.0")) == ("progressing", None, None)
         whole = lab.attach(job)
@@ -134,7 +148,7 @@ def test_ssh_settings_are_honoured(lab, ssh_config):
 
 def test_paramiko_uses_the_agent(lab):
     key = lab.home / ".ssh/id_ed25519"
-    with lab.job(f"srun --mpi=pmix {gather()}", "-N2", ready=2) as job:
+    with lab.job(launch(OPENMPI4, "extra_gather.c", ranks=2), "-N2", ready=2) as job:
         key.rename(lab.home / "hidden")
         try:
             attach = f"ssh-add -q hidden; {HANGSCOPE} attach {job} --json --transport=paramiko"

@@ -108,6 +108,11 @@ class Lab:
 
 @contextlib.contextmanager
 def running_lab(nodes=3, **settings):
+    # Or each job waits up to three seconds to be scheduled.
+    settings.setdefault(
+        "MC_CONF",
+        "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
+    )
     require_root()
     require_tools("slurmctld", "munged", "sshd", "ssh", "ip")
     with tempfile.TemporaryDirectory(prefix="lab-") as parent:

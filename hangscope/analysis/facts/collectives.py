@@ -119,6 +119,8 @@ def _root_alone(
 def _placement(situation: Situation) -> list[str]:
     world = situation.world
     counts = Counter(member.node.host for member in world.ranks.values())
+    if world.finalised:
+        return []
     if len(set(counts.values())) > 1:
         return [f"ranks are placed unevenly: {listed(f'{n} on {h}' for h, n in counts.items())}"]
     partial = [

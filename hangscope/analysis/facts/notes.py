@@ -6,12 +6,13 @@ from hangscope.analysis.activity import Member, Status
 from hangscope.analysis.facts.fact import Fact, ranks_of
 from hangscope.analysis.situation import Situation
 from hangscope.analysis.wording import MAX_LISTED, listed, name_ranks, size_text
-from hangscope.model.capture import Node
+from hangscope.model.capture import Node, Thread
 from hangscope.model.ranksets import runs_of
 
 NEARLY = 0.98
 FULL_BYTES = 1 << 20
 SPARE_FDS = 2
+MAX_NAPS = 100
 
 
 def note_facts(situation: Situation) -> Iterator[Fact]:
@@ -40,8 +41,13 @@ def note_facts(situation: Situation) -> Iterator[Fact]:
         yield Fact("stdin-lost", list(lost), ranks_of(lost), evidence)
 
 
+def _spins(thread: Thread) -> bool:
+    """On a busy node, a thread that naps is often seen waiting for a CPU as well."""
+    return thread.samples_running * 2 > thread.samples and thread.wakeups < MAX_NAPS
+
+
 def _crowding(ranks: list[Member]) -> str | None:
-    spinning = [m for m in ranks if m.lead.thread.samples_running * 2 > m.lead.thread.samples]
+    spinning = [m for m in ranks if _spins(m.lead.thread)]
     by_affinity: dict[str, int] = {}
     for member in spinning:
         by_affinity[member.process.affinity or ""] = (

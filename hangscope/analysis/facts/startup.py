@@ -6,7 +6,7 @@ from hangscope.analysis import torch
 from hangscope.analysis.activity import Member, Status
 from hangscope.analysis.facts.fact import Fact, ranks_of
 from hangscope.analysis.situation import Situation
-from hangscope.analysis.wording import listed, name_ranks, syscall_text, whereabouts
+from hangscope.analysis.wording import epoll_text, listed, name_ranks, syscall_text, whereabouts
 from hangscope.model.mpi_names import STARTUP
 
 
@@ -22,6 +22,8 @@ def startup_facts(situation: Situation) -> Iterator[Fact]:
                 "spins on" if chosen.lead.syscall and chosen.lead.syscall.spinning else "waits in"
             )
             evidence.append(f"{chosen.name} {verb} {syscall}")
+        if "epoll" not in syscall and (prepared := epoll_text(world, chosen)):
+            evidence.append(f"not caught there, but set up to {prepared}")
         evidence += _last_line(situation)
         if world.unseen:
             evidence.append(f"not seen: {name_ranks(world.unseen)}")

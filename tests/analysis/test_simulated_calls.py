@@ -1,0 +1,123 @@
+"""Verdicts on simulated captures, against a model of MPI's matching rules."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hangscope.analysis.diagnose import diagnose_capture
+from hangscope.analysis.signatures import BUILT_IN, load_folders
+from hangscope.model.capture import (
+    Call,
+    Capture,
+    Communicator,
+    Frame,
+    Job,
+    Node,
+    Operation,
+    Process,
+    Thread,
+)
+from hangscope.model.ranksets import unfold
+
+SIGNATURES = load_folders([BUILT_IN])
+SIZE = 4
+ranks, tags = st.integers(0, SIZE - 1), st.integers(0, 1)
+operations = st.one_of(
+    st.builds(Operation, st.just("send"), ranks, tags, st.just(1 << 20), st.just(0)),
+    st.builds(
+        Operation,
+        st.just("recv"),
+        ranks | st.just("any"),
+        tags | st.just("any"),
+        st.none(),
+        st.just(0),
+    ),
+)
+calls = st.one_of(
+    st.none(),
+    st.sampled_from([Call("MPI_Barrier", 0), Call("MPI_Allreduce", 0), Call("MPI_Finalize")]),
+    operations.map(lambda op: Call(f"MPI_{op.kind.title()}", 0, operations=(op,))),
+    st.builds(
+        lambda name, ops: Call(name, operations=tuple(ops)),
+        st.sampled_from(["MPI_Waitall", "MPI_Waitany"]),
+        st.lists(operations, min_size=1, max_size=3),
+    ),
+)
+
+
+def diagnose(calls, window=2.0):
+    """A rank with no call computes."""
+    node = Node("node1", window, stacks=[(Frame("main", "a.c", 1, "/home/a"),)])
+    node.communicators = [Communicator(f"0-{len(calls) - 1}", 0)]
+    for rank, call in enumerate(calls):
+        thread = Thread(
+            rank, state="R", stack=0, call=call, samples=4, samples_running=4, cpu_ms=900
+        )
+        node.processes.append(Process(rank, role="rank", rank=rank, threads=[thread]))
+    return diagnose_capture(
+        Capture(Job("1", hosts=["node1"]), window=window, nodes=[node]), SIGNATURES
+    )
+
+
+def can_never_finish(calls):
+    """Ranks are freed one by one, and a free rank may do anything that another needs."""
+
+    def is_matched(rank, op):
+        return any(
+            {op.kind, theirs.kind} == {"send", "recv"}
+            and op.peer in (other, "any")
+            and theirs.peer in (rank, "any")
+            and (op.tag == theirs.tag or "any" in (op.tag, theirs.tag))
+            for other, call in enumerate(calls)
+            for theirs in (call and call.operations) or ()
+        )
+
+    def can_finish(rank, call):
+        if not call.operations:
+            return all(other in free or theirs == call for other, theirs in enumerate(calls))
+        ready = (
+            is_matched(rank, op) or (bool(free) if op.peer == "any" else op.peer in free)
+            for op in call.operations
+        )
+        return any(ready) if call.name == "MPI_Waitany" else all(ready)
+
+    free = {rank for rank, call in enumerate(calls) if not call}
+    for _ in calls:
+        free |= {rank for rank, call in enumerate(calls) if call and can_finish(rank, call)}
+    return set(range(len(calls))) - free
+
+
+@given(st.lists(calls, min_size=SIZE, max_size=SIZE))
+def test_hung_exactly_when_some_rank_can_never_finish(calls):
+    diagnosis, doomed = diagnose(calls), can_never_finish(calls)
+    assert (diagnosis.verdict == "hung") == bool(doomed)
+    if doomed and diagnosis.findings:
+        assert unfold(diagnosis.findings[0].culprits) <= doomed
+
+
+def recv(peer):
+    return Call("MPI_Recv", 0, operations=(Operation("recv", peer, 7, 4, 0),))
+
+
+def test_victims_are_not_blamed():
+    (finding, *_) = diagnose([recv(1), recv(3), Call("MPI_Barrier", 0), recv(1)]).findings
+    assert (finding.signature, finding.culprits, finding.confidence) == (
+        "recv-cycle",
+        "1,3",
+        "high",
+    )
+
+
+def test_ranks_that_left_a_reduce_prove_no_deadlock():
+    diagnosis = diagnose([Call("MPI_Reduce", 0, root=0), Call("MPI_Finalize"), None])
+    assert (diagnosis.verdict, diagnosis.findings[0].culprits) == ("stalled", "2")
+
+
+def test_unread_arguments_give_inferred_edges():
+    diagnosis = diagnose([Call("MPI_Recv"), Call("MPI_Recv")])
+    assert (diagnosis.verdict, diagnosis.findings[0].confidence) == ("hung", "medium")
+    assert all(edge.inferred for edge in diagnosis.edges)
+
+
+def test_one_sample_proves_nothing():
+    diagnosis = diagnose([recv(1), recv(0)], window=0.0)
+    assert (diagnosis.verdict, diagnosis.findings[0].confidence) == ("unknown", "low")

@@ -1,0 +1,147 @@
+"""Whatever happens to hangscope or to the rank, the job then finishes with the right result."""
+
+import json
+import random
+import signal
+import subprocess
+import sys
+import threading
+import zipfile
+
+import psutil
+import pytest
+
+from hangscope.collectors.pause import pause
+from support.safety import (
+    REPEATS,
+    kill_during_attach,
+    ranks_of,
+    releasable_job,
+    start_attach,
+    status,
+)
+from support.tools import outcome, require_tools, wait_until
+
+patient = pytest.mark.timeout(120 + 10 * REPEATS)
+
+
+@patient
+@pytest.mark.parametrize("while_holding", [False, True])
+def test_sigkill(while_holding):
+    rng = random.Random(1)
+    with releasable_job() as job:
+        held = [kill_during_attach(job, rng, while_holding) for _ in range(REPEATS)]
+    print(f"a rank was seen held at {sum(held)} of {REPEATS} kills")
+
+
+def test_sigkill_of_a_tracer_that_holds_a_rank_and_its_signal():
+    """The tracer is frozen in the middle of its stop, so the moment cannot be missed."""
+    hold = "import os, sys; from hangscope.collectors.pause import pause; "
+    hold += "pause(int(sys.argv[1]), lambda *_: (print(flush=True), os.read(0, 1)))"
+    with releasable_job("spin", signals=lambda: 1) as job:
+        rank = ranks_of(job)[0]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-Pc", hold, str(rank.pid)], **pipes) as tracer:
+            tracer.stdout.readline()
+            assert status(rank.pid)["State"].startswith("t")
+            rank.send_signal(signal.SIGRTMIN)
+            tracer.kill()
+
+
+@patient
+def test_repeated_attaches_to_a_rank_that_dies_of_eintr():
+    with releasable_job("epoll") as job:
+        for _ in range(REPEATS):
+            assert job.attach(window="0.1")["verdict"] != "hung"
+
+
+def test_stops_that_race_with_epoll_wait():
+    """As the collector does, but thousands of times: only a running thread is stopped."""
+    with releasable_job("epoll") as job:
+        pid, stops = ranks_of(job)[0].pid, 0
+        while stops < 3000:
+            if status(pid)["State"].startswith("R"):
+                stops += bool(pause(pid, lambda *_: b""))
+
+
+def test_signals_during_stops_are_delivered():
+    sent = 300
+    with releasable_job("spin", signals=lambda: sent) as job:
+        rank = ranks_of(job)[0]
+
+        def send():
+            for _ in range(sent):
+                rank.send_signal(signal.SIGRTMIN)
+                status(rank.pid)
+
+        sender = threading.Thread(target=send)
+        sender.start()
+        while sender.is_alive():
+            pause(rank.pid, lambda *_: b"")
+
+
+def test_ctrl_c_saves_what_was_captured():
+    with releasable_job() as job:
+        before = int(status(ranks_of(job)[1].pid)["voluntary_ctxt_switches"])
+        attach = start_attach(job, "--window=10")
+        # Its second stop of the spinning rank comes only once the first sample has been sent.
+        wait_until(lambda: _has_sampled(job, before), "a first sample")
+        attach.send_signal(signal.SIGINT)
+        diagnosis = json.loads(attach.communicate(timeout=30)[0])
+        assert "interrupted" in diagnosis["gaps"][0]["what"]
+        assert diagnosis["verdict"] == "unknown"
+        assert diagnosis["ranks"][1]["call"]["name"] == "MPI_Allreduce"
+        assert "stacks.txt" in zipfile.ZipFile(job.folder / diagnosis["bundle"]).namelist()
+
+
+def _has_sampled(job, before):
+    return int(status(ranks_of(job)[1].pid)["voluntary_ctxt_switches"]) >= before + 2
+
+
+def test_a_stopped_rank_stays_stopped():
+    with releasable_job("spin") as job:
+        rank = ranks_of(job)[0]
+        rank.suspend()
+        wait_until(lambda: rank.status() == psutil.STATUS_STOPPED, "the stop")
+        diagnosis = job.attach()
+        assert rank.status() == psutil.STATUS_STOPPED
+        rank.resume()
+    assert outcome(diagnosis) == ("stalled", "rank-stopped", "0")
+    assert diagnosis["ranks"][0]["location"]["file"] == "releasable.c"
+
+
+def test_a_rank_under_gdb():
+    require_tools("gdb")
+    with releasable_job("spin") as job:
+        rank = ranks_of(job)[0]
+        pipes = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        }
+        with subprocess.Popen(["gdb", "-q", "-nx", "-p", str(rank.pid)], **pipes) as gdb:
+            wait_until(lambda: rank.status() == psutil.STATUS_TRACING_STOP, "gdb's stop")
+            diagnosis = job.attach()
+            gdb.communicate(b"detach\nquit\n")
+    assert outcome(diagnosis) == ("stalled", "rank-stopped", "0")
+    assert "stopped by gdb" in diagnosis["findings"][0]["evidence"][0]
+
+
+def test_a_rank_in_d_state():
+    with releasable_job("vfork") as job:
+        assert outcome(job.attach()) == ("stalled", "uninterruptible-wait", "0")
+
+
+def test_a_rank_that_forks_and_whose_threads_exit():
+    with releasable_job("fork") as job:
+        for _ in range(3):
+            assert job.attach(window="0.3")["verdict"] in ("stalled", "progressing")
+
+
+def test_a_job_that_ends_during_the_capture():
+    with releasable_job() as job:
+        before = int(status(ranks_of(job)[1].pid)["voluntary_ctxt_switches"])
+        attach = start_attach(job, "--window=3")
+        wait_until(lambda: _has_sampled(job, before), "a first sample")
+        (job.folder / "release").touch()
+        assert outcome(json.loads(attach.communicate(timeout=30)[0])) == ("progressing", None, None)
