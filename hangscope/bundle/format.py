@@ -8,8 +8,13 @@ CAPTURE = "capture.json"  # without its nodes
 NODES = "nodes.jsonl"  # one node a line
 
 
-class Manifest(Record):
+class Versioned(Record):
+    """All that every format's manifest is sure to hold."""
+
     format: int
+
+
+class Manifest(Versioned):
     written_by: str = ""
     public: bool = False
     members: list[str] = []

@@ -1,6 +1,8 @@
 """Opening a bundle, which may come from anyone. Nothing is run or extracted."""
 
-import lzma
+import io
+import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Sized
@@ -8,86 +10,117 @@ from pathlib import Path
 
 import msgspec
 
-from hangscope.bundle.format import CAPTURE, FORMAT, MANIFEST, NODES, Manifest
+from hangscope.bundle.format import CAPTURE, FORMAT, MANIFEST, NODES, Versioned
+from hangscope.bundle.limits import (
+    MAX_MANIFEST_BYTES,
+    MAX_NODES,
+    MAX_RECORD_BYTES,
+    Budget,
+    OverLimit,
+    check_numbers,
+    check_work,
+)
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Node
-from hangscope.model.ranksets import runs_of
 
-MAX_MANIFEST_BYTES = 1 << 20
-MAX_RECORD_BYTES = 64 << 20
-MAX_UNPACKED_BYTES = 4 << 30
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
-    lzma.LZMAError,
+    struct.error,
     msgspec.DecodeError,
     EOFError,
-    KeyError,
-    IndexError,
+    LookupError,
+    OverflowError,
     ValueError,
     OSError,
-    RuntimeError,
+    RuntimeError,  # encrypted, or nested too deeply
 )
 
 
 def looks_like_bundle(path: Path) -> bool:
     if path.suffix.lower() == ".zip":
         return True
-    try:
-        with path.open("rb") as file:
-            return file.read(4) == b"PK\x03\x04"
-    except OSError:
+    # Opening a pipe would block.
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
 
 
 def read_bundle(path: Path) -> Capture:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise HangscopeError(f"There is no file {path}.", "Give the path of a hangscope bundle.")
     try:
-        with zipfile.ZipFile(path) as bundle:
-            _check_format(path, bundle)
-            capture = msgspec.json.decode(_member(bundle, CAPTURE, MAX_RECORD_BYTES), type=Capture)
-            capture.nodes = list(_nodes(bundle))
-            return capture
+        return _read(path)
+    except PermissionError:
+        cause = f"{path} is not yours to read."
+        remedy = "A bundle is private to its owner: ask for a copy from `hangscope share`."
+    except OverLimit as error:
+        cause = f"{path} is too large to open: {error}."
+        remedy = "Ask for it again, or for a capture of fewer nodes (attach --hosts)."
+    except MemoryError:
+        cause = f"{path} needs more memory than is free here."
+        remedy = "Open it on a larger machine, or read diagnosis.txt in it with `unzip -p`."
     except _DAMAGE as error:
-        raise HangscopeError(
-            f"{path} is damaged, or is no hangscope bundle: {str(error)[:200]}.",
-            "Ask for the file again, or attach to the job again.",
-        ) from None
+        cause = f"{path} is damaged, or is no hangscope bundle: {str(error)[:200]}."
+        remedy = "Ask for the file again, or attach to the job again."
+    raise HangscopeError(cause, remedy)
 
 
-def _check_format(path: Path, bundle: zipfile.ZipFile) -> None:
-    manifest = msgspec.json.decode(_member(bundle, MANIFEST, MAX_MANIFEST_BYTES), type=Manifest)
-    if manifest.format > FORMAT:
+def _read(path: Path) -> Capture:
+    with zipfile.ZipFile(path) as bundle:
+        size = path.stat().st_size
+        manifest = _member(bundle, MANIFEST, MAX_MANIFEST_BYTES, Budget(size))
+        _check_format(path, msgspec.json.decode(manifest, type=Versioned).format)
+        # Other members are never read, so they earn no allowance.
+        packed = sum(bundle.getinfo(name).compress_size for name in (CAPTURE, NODES))
+        budget = Budget(min(packed, size))
+        header = _member(bundle, CAPTURE, MAX_RECORD_BYTES, budget)
+        capture = msgspec.json.decode(header, type=Capture)
+        capture.nodes = list(_nodes(bundle, budget))
+    check_work(capture)
+    return capture
+
+
+def _check_format(path: Path, found: int) -> None:
+    if found > FORMAT:
         raise HangscopeError(
-            f"{path} has bundle format {manifest.format}, and this hangscope reads up to {FORMAT}.",
+            f"{path} has bundle format {found}, and this hangscope reads up to {FORMAT}.",
             "Upgrade hangscope, or unzip the bundle and read diagnosis.txt.",
         )
 
 
-def _member(bundle: zipfile.ZipFile, name: str, limit: int) -> bytes:
-    with bundle.open(name) as member:
-        data = member.read(limit + 1)
-    if len(data) > limit:
-        raise ValueError(f"{name} is over the limit of {limit >> 20} MiB")
+def _member(bundle: zipfile.ZipFile, name: str, limit: int, budget: Budget) -> bytes:
+    member = bundle.getinfo(name)
+    budget.admit_member(member)
+    if member.file_size > limit:
+        raise OverLimit(f"{name} is over {limit >> 20} MiB")
+    with bundle.open(member) as file:
+        data = file.read(limit)
+    budget.admit_record(data)
+    check_numbers(data)
     return data
 
 
-def _nodes(bundle: zipfile.ZipFile) -> Iterator[Node]:
-    if bundle.getinfo(NODES).file_size > MAX_UNPACKED_BYTES:
-        raise ValueError(f"{NODES} is over the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+def _nodes(bundle: zipfile.ZipFile, budget: Budget) -> Iterator[Node]:
+    budget.admit_member(bundle.getinfo(NODES))
     decoder = msgspec.json.Decoder(Node)
-    with bundle.open(NODES) as member:
-        while line := member.readline(MAX_RECORD_BYTES):
+    # zipfile's own readline works in steps of 512 bytes.
+    with io.BufferedReader(bundle.open(NODES), 1 << 20) as member:  # type: ignore[type-var]
+        for count, line in enumerate(iter(lambda: member.readline(MAX_RECORD_BYTES + 1), b"")):
+            if count >= MAX_NODES:
+                raise OverLimit(f"it has over {MAX_NODES} nodes")
+            if len(line) > MAX_RECORD_BYTES:
+                raise OverLimit(f"one node is over {MAX_RECORD_BYTES >> 20} MiB")
+            budget.admit_record(line)
+            check_numbers(line)
             node = decoder.decode(line)
             _check_references(node)
             yield node
 
 
 def _check_references(node: Node) -> None:
-    """Raises IndexError or ValueError, so that analysis never has to."""
-    for folded in (*(c.members for c in node.communicators), *(gap.ranks for gap in node.gaps)):
-        runs_of(folded or "")
+    """Raises IndexError, so that analysis never has to."""
     for process in node.processes:
         _check_indices(node.environments, process.environment)
         _check_indices(node.limits, process.limits)
