@@ -3,6 +3,7 @@
 import re
 
 from hangscope.analysis.logtext import strip_escapes
+from hangscope.model.capture import Log
 
 # Control characters, and those that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,3 +17,7 @@ def printable(text: str) -> str:
 def one_line(text: str, limit: int = 400) -> str:
     line = printable(text[: 4 * limit]).replace("\n", " ")
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def log_end(log: Log, count: int) -> list[str]:
+    return [one_line(line) for line in (log.tail or log.head).rstrip().splitlines()[-count:]]

@@ -1,0 +1,125 @@
+"""The report as one page that needs no network. The answer shows even without JavaScript."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import msgspec
+
+from hangscope.analysis.diagnosis import Diagnosis
+from hangscope.analysis.wording import short_set
+from hangscope.model.capture import Capture
+from hangscope.model.ranksets import unfold
+from hangscope.reports.drawing import drawing_of, ranks_label
+from hangscope.reports.inventory import launch_commands, settings, system_facts
+from hangscope.reports.layout import LINE_HEIGHT, layout_of
+from hangscope.reports.rank_details import rank_details
+from hangscope.reports.stack_tree import Branch, merged_stacks
+from hangscope.reports.terminal import headline
+from hangscope.reports.text import log_end, one_line
+from hangscope.version import VERSION
+
+TEMPLATES = Path(__file__).parent / "templates"
+COLOURS = 7  # in report.css; rarer states share a grey
+MAX_LIMBS = 300
+MAX_FORKS = 16  # at one place
+MAX_NESTING = 60
+
+
+@dataclass
+class Limb:
+    """Frames that the same ranks share, from one fork of the stack tree to the next."""
+
+    ranks: str
+    frames: list[str]
+    culprit: bool
+    limbs: list["Limb"]
+    left_out: int = 0
+
+
+def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["line"] = one_line
+    script, style = ((TEMPLATES / f"report.{end}").read_text("utf-8") for end in ("js", "css"))
+    drawing, colours = drawing_of(diagnosis), _colours(diagnosis)
+    groups = [
+        (group.ranks, one_line(f"{group.doing} {group.where}"), one_line(group.waiting_for), colour)
+        for group, colour in zip(diagnosis.groups, colours, strict=True)
+    ]
+    data = msgspec.json.encode(rank_details(capture, diagnosis) | {"groups": groups})
+    return environment.get_template("report.html").render(
+        diagnosis=diagnosis,
+        headline=headline(diagnosis).plain,
+        taken=capture.taken,
+        colours=colours,
+        ranks_label=ranks_label,
+        drawing=drawing,
+        layout=layout_of(drawing) if drawing.arrows else None,
+        line_height=LINE_HEIGHT,
+        tree=_tree(capture, diagnosis),
+        commands=launch_commands(capture),
+        system=system_facts(capture),
+        settings=settings(capture),
+        logs=[(log.path, log_end(log, 40)) for log in capture.logs[:8]],
+        version=VERSION,
+        script=script,
+        style=style,
+        digest=_digest,
+        # With no < in it, nothing in the data can end its element.
+        data=data.replace(b"<", b"\\u003c").decode(),
+    )
+
+
+def _colours(diagnosis: Diagnosis) -> list[str]:
+    """A CSS class for each group. Ranks that do the same thing have the same colour."""
+    states: dict[str, int] = {}
+    for group in sorted(diagnosis.groups, key=lambda group: -group.count):
+        if group.ranks and not group.culprit:
+            states.setdefault(group.doing, len(states))
+    return [
+        "culprit" if group.culprit else f"c{min(states.get(group.doing, COLOURS), COLOURS)}"
+        for group in diagnosis.groups
+    ]
+
+
+def _tree(capture: Capture, diagnosis: Diagnosis) -> Limb:
+    """Grown breadth first, so that what is cut is detail."""
+    culprits = frozenset().union(*(unfold(g.ranks) for g in diagnosis.groups if g.culprit))
+    root = Limb("", [], False, [])
+    pending = [(root, merged_stacks(capture), 0)]
+    for limb, branch, depth in pending:
+        forks = sorted(
+            branch.children.values(), key=lambda b: (culprits.isdisjoint(b.ranks), -len(b.ranks))
+        )
+        room = min(MAX_FORKS, MAX_LIMBS - len(pending)) if depth < MAX_NESTING else 0
+        limb.left_out = max(0, len(forks) - room)
+        for fork in forks[:room]:
+            run = list(_unforked(fork))
+            ranks = fork.ranks and f"rank{'s' * (len(fork.ranks) > 1)} {short_set(fork.ranks)}"
+            is_culprit = bool(fork.ranks) and fork.ranks <= culprits
+            limb.limbs.append(Limb(ranks or "", [b.label for b in run], is_culprit, []))
+            pending.append((limb.limbs[-1], run[-1], depth + 1))
+    return root
+
+
+def _unforked(branch: Branch) -> Iterator[Branch]:
+    yield branch
+    while len(branch.children) == 1:
+        (child,) = branch.children.values()
+        if len(child.ranks) != len(branch.ranks):
+            return
+        yield (branch := child)
+
+
+def _digest(source: str) -> str:
+    """For the page's policy, which lets only this script and this style sheet take effect."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -1,0 +1,88 @@
+"""What maintainers ask for first: versions, hardware, settings and the command, node by node."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hangscope.analysis.wording import library_text
+from hangscope.hosts import fold_hosts
+from hangscope.model.capture import Capture, Node
+from hangscope.reports.text import one_line
+
+MAX_VALUES = 6  # of one fact; the rest are counted
+MAX_ITEMS = 16  # of one node's interfaces or devices
+Facts = dict[str, list[tuple[str, str]]]  # each value, and its hosts unless all nodes agree
+
+
+def system_facts(capture: Capture) -> Facts:
+    return _gathered(capture, [_system(node) for node in capture.nodes])
+
+
+def settings(capture: Capture) -> Facts:
+    """Those of the ranks, or while there are none, of the launchers."""
+    return dict(sorted(_gathered(capture, [_settings(node) for node in capture.nodes]).items()))
+
+
+def launch_commands(capture: Capture) -> list[str]:
+    """The outermost launcher's, and then the programs'. Daemons on other nodes add nothing."""
+    launchers: dict[tuple[str, ...], bool] = {}
+    programs: dict[tuple[str, ...], None] = {}
+    for node in capture.nodes:
+        parents = {process.pid for process in node.processes if process.role == "launcher"}
+        for process in node.processes:
+            if process.role == "rank":
+                programs[process.command] = None
+            elif process.role == "launcher" and process.parent not in parents:
+                is_daemon = process.name.startswith(("hydra_", "orted", "prted"))
+                launchers[process.command] = is_daemon
+    outermost = [command for command, is_daemon in launchers.items() if not is_daemon]
+    commands = [*(outermost or list(launchers))[:2], *list(programs)[:2]]
+    return [one_line(shlex.join(command[:200]), 1000) for command in commands if command]
+
+
+def _gathered(capture: Capture, by_node: list[Iterator[tuple[str, str]]]) -> Facts:
+    hosts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for node, facts in zip(capture.nodes, by_node, strict=True):
+        for name, value in dict.fromkeys(facts):
+            if value:
+                hosts[name][value].append(node.host)
+    gathered: Facts = {}
+    for name, values in hosts.items():
+        commonest = sorted(values.items(), key=lambda item: -len(item[1]))
+        rows = gathered[one_line(name, 60)] = [
+            (one_line(value, 300), "" if len(on) == len(by_node) else one_line(fold_hosts(on), 80))
+            for value, on in commonest[:MAX_VALUES]
+        ]
+        if len(values) > MAX_VALUES:
+            rows.append((f"and {len(values) - MAX_VALUES} more", ""))
+    return gathered
+
+
+def _system(node: Node) -> Iterator[tuple[str, str]]:
+    for library in dict.fromkeys(p.library for p in node.processes if p.role == "rank"):
+        if library:
+            yield "Library", f"{library_text(library)} ({library.path})"
+            yield "Network plug-ins", " ".join(library.fabric)
+    for process in node.processes:
+        if process.role == "launcher" and process.library:
+            yield "Launcher", library_text(process.library)
+    yield "Ranks a node", str(sum(process.role == "rank" for process in node.processes))
+    if machine := node.machine:
+        yield "OS", machine.os
+        yield "Kernel", f"{machine.kernel} {machine.architecture}".strip()
+        yield "CPU", f"{machine.cpu_model or machine.cpu_vendor}, {machine.cpus} CPUs"
+        yield "Memory", f"{machine.memory_bytes / (1 << 30):.0f} GiB"
+        yield "Fabric devices", ", ".join(machine.fabric_devices[:MAX_ITEMS]) or "none"
+        for interface in machine.interfaces[:MAX_ITEMS]:
+            state = f"mtu {interface.mtu}" if interface.up else "down"
+            yield f"Interface {interface.name}", " ".join((*interface.addresses, state))
+    for at in {process.limits for process in node.processes if process.role == "rank"}:
+        if at is not None:
+            yield "Limits", " ".join(f"{name}={value}" for name, value in node.limits[at].items())
+
+
+def _settings(node: Node) -> Iterator[tuple[str, str]]:
+    ranks = [process for process in node.processes if process.role == "rank"]
+    for at in dict.fromkeys(process.environment for process in ranks or node.processes):
+        if at is not None:
+            yield from node.environments[at].items()

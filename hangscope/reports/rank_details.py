@@ -1,0 +1,153 @@
+"""What the page knows about each rank. Whatever ranks have in common is stored once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from hangscope.analysis.diagnosis import CallSummary, Diagnosis, RankSummary, RequestSummary
+from hangscope.analysis.logtext import lines_of
+from hangscope.model.capture import Capture, File, Node, Process, Syscall, Thread
+from hangscope.reports.stack_tree import frame_label
+from hangscope.reports.text import log_end, one_line
+
+# Pipes and ports differ on every rank, so listing all of them would outweigh the capture.
+MAX_IN_FULL = 512
+MAX_THREADS, MAX_THREADS_BRIEF = 100, 8
+MAX_FILES, MAX_FILES_BRIEF = 200, 4
+MAX_FRAMES = 100
+MAX_REQUESTS = 8
+RANK_LOG_LINES = 20
+LOG_END_LINES = 40
+
+
+class _Table(dict[Hashable, int]):
+    """Numbers each distinct value."""
+
+    def __missing__(self, value: Hashable) -> int:
+        self[value] = len(self)
+        return self[value]
+
+
+def rank_details(capture: Capture, diagnosis: Diagnosis) -> dict[str, Any]:
+    """A rank is a row of numbers, most of them indices into `shared`. report.js names them."""
+    shared, rows = _Table(), []
+    in_full = set(islice(_most_telling(diagnosis), MAX_IN_FULL))
+    logs = {log.path: at for at, log in enumerate(capture.logs)}
+    by_host: dict[str, dict[int, RankSummary]] = defaultdict(dict)
+    for summary in diagnosis.ranks:
+        by_host[summary.host][summary.pid] = summary
+    for node in capture.nodes:
+        stacks = _Stacks(node, shared)
+        for process in node.processes:
+            if not (rank := by_host[node.host].pop(process.pid, None)):
+                continue
+            whole = rank.rank in in_full
+            outputs = (logs.get(file.target) for file in process.files[:3] if file.fd in (1, 2))
+            rows.append(
+                (
+                    rank.rank,
+                    shared[one_line(node.host, 80)],
+                    process.pid,
+                    rank.group,
+                    shared[_call(rank.call)],
+                    shared[(rank.waits_for or "")[:200]],
+                    shared[_threads(process, stacks, whole), len(process.threads)],
+                    shared[_files(process, whole), max(process.file_count, len(process.files))],
+                    next((at for at in outputs if at is not None), 0),
+                )
+            )
+    own_lines = defaultdict(list)
+    for line in lines_of(capture.logs):
+        if line.rank is not None:
+            own_lines[line.rank].append(line.text)
+    return {
+        "shared": list(shared),
+        "ranks": sorted(rows),
+        "logs": [(one_line(log.path), log_end(log, LOG_END_LINES)) for log in capture.logs],
+        "lines": {r: [*map(one_line, own[-RANK_LOG_LINES:])] for r, own in own_lines.items()},
+    }
+
+
+class _Stacks(dict[int | None, int]):
+    """From a node's number for a stack to the page's."""
+
+    def __init__(self, node: Node, shared: _Table) -> None:
+        self._node, self._shared = node, shared
+
+    def __missing__(self, index: int | None) -> int:
+        frames = () if index is None else self._node.stacks[index][:MAX_FRAMES]
+        self[index] = self._shared["\n".join(map(frame_label, frames))]
+        return self[index]
+
+
+def _most_telling(diagnosis: Diagnosis) -> Iterator[int]:
+    """One of each group, then the culprits, then the rest."""
+    firsts: dict[int, int] = {}
+    for rank in diagnosis.ranks:
+        firsts.setdefault(rank.group, rank.rank)
+    culprits = (rank.rank for rank in diagnosis.ranks if diagnosis.groups[rank.group].culprit)
+    leaders = (firsts[group] for group in sorted(firsts))
+    return iter(dict.fromkeys(chain(leaders, culprits, (rank.rank for rank in diagnosis.ranks))))
+
+
+def _call(call: CallSummary | None) -> str:
+    if not call:
+        return ""
+    requests = call.requests or []
+    lines = [f"{call.name} {_arguments(call)}"]
+    lines += [f"pending {r.kind or 'request'} {_arguments(r)}" for r in requests[:MAX_REQUESTS]]
+    lines += [f"and {len(requests) - MAX_REQUESTS} more"] * (len(requests) > MAX_REQUESTS)
+    return "\n".join(one_line(line, 200) for line in lines)
+
+
+def _arguments(call: CallSummary | RequestSummary) -> str:
+    names = ("peer", "tag", "root", "size", "communicator", "members")
+    values = ((name, getattr(call, name, None)) for name in names)
+    return ", ".join(f"{name} {str(value)[:60]}" for name, value in values if value is not None)
+
+
+def _threads(process: Process, stacks: _Stacks, whole: bool) -> Hashable:
+    """A thread's id is given from the pid, which makes the threads of many ranks equal."""
+    return tuple(
+        (
+            thread.tid - process.pid,
+            _thread(thread),
+            stacks[thread.python_stack],
+            stacks[thread.stack],
+        )
+        for thread in process.threads[: MAX_THREADS if whole else MAX_THREADS_BRIEF]
+    )
+
+
+def _thread(thread: Thread) -> str:
+    facts = [thread.name, f"state {thread.state or '?'}", thread.call.name if thread.call else ""]
+    facts += [_syscall(thread.syscall), f"wchan {thread.wchan}" if thread.wchan else ""]
+    return one_line(" · ".join(filter(None, facts)) + " · holds the GIL" * thread.holds_gil)
+
+
+def _syscall(syscall: Syscall | None) -> str:
+    if not syscall:
+        return ""
+    on = f"fd {', '.join(map(str, syscall.fds[:8]))}" if syscall.fds else syscall.path or ""
+    return f"{'spins on' if syscall.spinning else 'syscall'} {syscall.name}({on})"
+
+
+def _files(process: Process, whole: bool) -> Hashable:
+    lead = process.threads[0].syscall if process.threads else None
+    awaited = set(lead.fds) if lead else set()
+    if not whole and not awaited:
+        return ()
+    files = [file for file in process.files if file.fd in awaited][:MAX_FILES_BRIEF]
+    if whole:
+        files = sorted(process.files, key=lambda file: file.fd not in awaited)[:MAX_FILES]
+    return tuple((file.fd, file.kind, _target(file), file.fd in awaited) for file in files)
+
+
+def _target(file: File) -> str:
+    if tcp := file.tcp:
+        counts = {"unsent": tcp.unsent, "unread": tcp.unread, "retransmits": tcp.retransmits}
+        queued = "".join(f", {name} {count}" for name, count in counts.items() if count)
+        return one_line(f"TCP {tcp.local} -> {tcp.remote} {tcp.state}{queued}")
+    watches = f", watching fd {', '.join(map(str, file.watches[:32]))}" * bool(file.watches)
+    return one_line(file.target + watches + f", holds a {file.lock} lock" * bool(file.lock))
