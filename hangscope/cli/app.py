@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hangscope.cli import catalogue, diagnosing
+from hangscope.cli import catalogue, diagnosing, publishing
 from hangscope.errors import HangscopeError
 from hangscope.reports.text import printable
 from hangscope.version import VERSION
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (*diagnosing.COMMANDS, catalogue.signatures):
+for command in (*diagnosing.COMMANDS, *publishing.COMMANDS, catalogue.signatures):
     app.command()(command)
 
 

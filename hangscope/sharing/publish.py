@@ -1,0 +1,57 @@
+"""Writing the public bundle and the bug report: both, or neither."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hangscope.analysis.diagnose import diagnose_capture
+from hangscope.analysis.signatures import BUILT_IN, load_folders
+from hangscope.bundle.files import check_writable, write_new
+from hangscope.bundle.write import bundle_path, write_bundle
+from hangscope.model.capture import Capture
+from hangscope.reports.markdown import markdown_report
+from hangscope.reports.members import renderings
+from hangscope.sharing.checks import check_nothing_is_left, check_same_findings
+from hangscope.sharing.redaction import Private, Redaction, redact
+
+
+@dataclass
+class Published:
+    bundle: Path
+    report: Path
+    redaction: Redaction
+
+
+def publish(capture: Capture, output: Path | None, private: Private) -> Published:
+    """No member of the original zip is copied: each is made anew from the public capture."""
+    check_writable(bundle_path("public", output))
+    # A site's own signatures may name the site, and the reader will not have them.
+    signatures = load_folders([BUILT_IN])
+    redaction = redact(capture, private)
+    public = redaction.capture
+    check_nothing_is_left(capture, redaction)
+    diagnosis = diagnose_capture(public, signatures)
+    check_same_findings(diagnose_capture(capture, signatures), diagnosis)
+    text = markdown_report(public, diagnosis, public=True).encode()
+
+    # The original's name may hold its hosts.
+    path = _free_pair(bundle_path(f"{public.job.id[:40]}-public", output))
+    bundle = write_bundle(public, renderings(public, diagnosis), path, public=True)
+    try:
+        report = write_new(bundle.with_suffix(".md"), lambda file: file.write(text))
+    except BaseException:
+        bundle.unlink()
+        raise
+    return Published(bundle, report, redaction)
+
+
+def _free_pair(path: Path) -> Path:
+    """A name that is free both as it is and with .md."""
+    path = path.with_suffix(".zip") if path.suffix == ".md" else path
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
+    return next(
+        name
+        for name in itertools.chain([path], numbered)
+        if not os.path.lexists(name) and not os.path.lexists(name.with_suffix(".md"))
+    )
