@@ -6,8 +6,9 @@ from collections.abc import Callable
 REMOVED = "REDACTED"
 _NAME = (
     r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|cookie|authorization|[-_.]auth|\bauth"
-    r"|(?:api|access|auth|private|license|[-_.])key|[-_.]pass|[-_]pwd?|\bpwd(?!=/)"
-    r"|precondition_transports)s??(?<!tokens)(?![a-z])[\w-]{0,40}+"
+    r"|(?:api|access|auth|private|license|secret|[-_.])key|[-_.]pass|[-_]pwd?|\bpwd(?!=/)"
+    r"|precondition_transports)s??(?<!tokens)"
+    r"(?:(?![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))[\w-]{0,40}+"  # tokenValue, but not tokenizer
 )
 _SECRET_NAME = re.compile(rf"{_NAME}\Z|\A--?(?:key|pass)\Z", re.IGNORECASE)
 _VALUE = (
@@ -25,6 +26,7 @@ _LABELLED = [
         r"(?:authorization|cookie)[\"']?: ?[\"']?(?:(?:bearer|basic|token) )?(?P<rest>[^\n\"']+)",
         r"\bbearer (?P<token>[\w.~+/=-]{8,})",
         r"(?<!\S)(?:-u|--user)[ =][^\s:]{1,64}:(?P<password>\S+)",
+        r"\b(?:key|pass|pw)[=:] ?[\"']?(?P<word>(?=\S{0,80}\d)[^\s\"']{7,})",
         r"\bsshpass -p ?" + _VALUE,
         rf"""{_NAME}\\?["']?\]?[ \t]{{0,40}}(?:=>|:=|=|:(?!:))[ \t]{{0,40}}{_VALUE}""",
         rf"(?<!\S)(?:--?|-(?:g?env|-?mca) |setenv )[\w.-]{{0,60}}?{_NAME} +(?!-){_VALUE}",
