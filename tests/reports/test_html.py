@@ -1,0 +1,164 @@
+"""The page, in real Chromium. The captures are simulated unless they are the kept real one."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from hangscope import diagnose, load_bundle
+from hangscope.model.capture import Capture, Gap, Job, Log
+from hangscope.reports.html import html_report
+from support.samples import REAL_BUNDLE, simulated_job, with_text_everywhere
+from support.tools import require_tools
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require_tools("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Any error, policy violation or request for another file fails the test."""
+    complaints, pages = [], []
+
+    def open_page(capture, diagnosis=None, **options):
+        path = tmp_path / "report.html"
+        path.write_text(html_report(capture, diagnosis or diagnose(capture)))
+        page = browser.new_page(**options)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: complaints.append(what))
+        page.on("request", lambda asked: asked.url == path.as_uri() or complaints.append(asked))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not complaints
+
+
+def test_a_real_hang_opens_on_the_answer(show):
+    page = show(load_bundle(REAL_BUNDLE))
+    expect(page.locator("h1")).to_contain_text("Rank 0 is stuck in MPI_Gather")
+    expect(page.locator("#answer dl").first).to_be_in_viewport()
+    expect(page.locator("#graph .box.culprit")).to_contain_text("rank 0 (culprit)")
+    expect(page.locator("#stacks")).to_contain_text(re.compile(r"ranks 1-3.*solver.py:97", re.S))
+    page.click("#rank-0")
+    expect(page.locator("#rank")).to_contain_text(re.compile("MPI_Gather.*solver.py.*pipe:", re.S))
+
+
+def test_the_answer_needs_no_script(show):
+    page = show(simulated_job(), java_script_enabled=False)
+    assert "Rank 0 is stuck" in page.inner_text("h1")
+    assert "PMPI_Finalize" in page.inner_text("#stacks")
+
+
+def test_a_rank_shows_its_threads_syscall_fds_and_lines(show):
+    page = show(simulated_job("dead-mount", log="1: reading shot 9\n2: not mine\n"))
+    expect(page.locator("#map .node")).to_have_text(["node101", "node223"])
+    page.click("#graph .box.culprit")
+    panel = page.locator("#rank")
+    for text in ("Rank 1", "state D", "syscall read(fd 5)", "h5 (waits on this)", "reading shot 9"):
+        expect(panel).to_contain_text(text)
+    expect(panel).not_to_contain_text("not mine")
+
+
+def test_inferred_waits_look_different(show):
+    capture = simulated_job()
+    diagnosis = diagnose(capture)
+    edge = type(diagnosis.edges[0])
+    diagnosis.edges = [edge(0, 1, False, False), edge(1, 0, True, False)]
+    observed, inferred = show(capture, diagnosis).locator(".arrow").all()
+    expect(observed).to_have_css("stroke-dasharray", "none")
+    expect(inferred).not_to_have_css("stroke-dasharray", "none")
+
+
+def test_differences_gaps_and_absent_ranks(show):
+    capture = simulated_job(ranks=6, hosts=("node1", "node2", "node3"))
+    capture.nodes.pop()
+    capture.nodes[1].machine.kernel = "6.1.0"
+    capture.gaps = [Gap("node3", "no answer", "Ask the staff.")]
+    page = show(capture)
+    expect(page.locator("#differences")).to_contain_text("6.1.0 on ranks 2-3")
+    expect(page.locator("#gaps")).to_contain_text("node3: no answer. Ask the staff.")
+    page.click("#rank-5")
+    expect(page.locator("#rank")).to_contain_text("No process of this rank was found")
+
+
+def test_a_log_alone(show):
+    page = show(Capture(Job("a.out"), logs=[Log("a.out", 19, "Segmentation fault\n")]))
+    expect(page.locator("#logs pre")).to_be_visible()
+    expect(page.locator(".verdict")).to_have_text("failed")
+
+
+def test_by_keyboard_alone(show):
+    page = show(simulated_job())
+    for _ in range(20):
+        page.keyboard.press("Tab")
+        if page.locator("#map :focus").count():
+            break
+    expect(page.locator("#rank-0")).to_be_focused()
+    for key in ("ArrowRight", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#rank h2")).to_contain_text("Rank 2")
+    expect(page.locator("#rank")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#rank")).to_be_hidden()
+    expect(page.locator("#rank-2")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.locator("#stacks summary").first).to_be_focused()
+
+
+def luminance(colour):
+    parts = (int(part) / 255 for part in re.findall(r"\d+", colour)[:3])
+    linear = (v / 12.92 if v <= 0.04045 else ((v + 0.055) / 1.055) ** 2.4 for v in parts)
+    return sum(v * weight for v, weight in zip(linear, (0.2126, 0.7152, 0.0722), strict=True))
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_legible_in_light_and_dark_and_on_a_phone(show, scheme):
+    page = show(simulated_job(), color_scheme=scheme, viewport={"width": 400, "height": 800})
+    read = """(cell, name) => { cell.className = name;
+        return [getComputedStyle(cell).color, getComputedStyle(cell).backgroundColor] }"""
+    pairs = [page.locator("body").evaluate(read, "")]
+    assert (luminance(pairs[0][1]) < 0.1) == (scheme == "dark")
+    names = ("culprit", *(f"c{n}" for n in range(8)))
+    pairs += [page.locator("#rank-0").evaluate(read, name) for name in names]
+    for pair in pairs:
+        darker, lighter = sorted(map(luminance, pair))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, pair
+    assert page.locator("html").evaluate("e => e.scrollWidth") <= 400
+
+
+def test_a_hundred_thousand_ranks(show):
+    page = show(simulated_job(ranks=100_000, hosts=[f"nid{n}" for n in range(1000)]))
+    assert page.locator("*").count() < 2000
+    expect(page.locator("#overview button")).to_have_count(1000)
+    expect(page.locator("#overview .culprit")).to_have_attribute("title", "nid0, with a culprit")
+    page.locator("#overview button").nth(7).click()
+    expect(page.locator("#map code")).to_have_text("nid7")
+    page.fill("#find", "99999")
+    page.keyboard.press("Enter")
+    expect(page.locator("#rank")).to_contain_text(re.compile("on nid999.*PMPI_Finalize", re.S))
+
+
+def test_markup_stays_text(show):
+    markup = "</script></pre></title><!--<img src=x onerror=alert(1)>\"'{{7*7}}\x1b[31m&lt;"
+    page = show(with_text_everywhere(simulated_job("dead-mount", log="1: hi"), markup))
+    page.click("#rank-1")
+    assert page.locator("img").count() == 0 and page.locator("script").count() == 2
+    for part in ("#rank", "#stacks", "h1"):
+        expect(page.locator(part)).to_contain_text("<img src=x onerror=alert(1)>\"'{{7*7}}&lt;")
