@@ -123,7 +123,7 @@ def test_the_demo_runs_from_a_git_url_with_only_python(tmp_path):
     source = shutil.copytree(
         REPOSITORY, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
     )
-    git = "git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm test"
+    git = "git init -q && git add . && git -c user.name=t -c user.email=t@example.org commit -qm t"
     assert run(["sh", "-c", git], cwd=source).returncode == 0
     assert run([sys.executable, "-m", "venv", tmp_path / "venv"]).returncode == 0
     programs = tmp_path / "venv/bin"

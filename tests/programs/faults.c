@@ -301,6 +301,13 @@ static void large_allreduce(void) { MPI_Allreduce(values, others, 1000, MPI_INT,
 static void directory_then_mismatch(void) { tag_mismatch(); }
 static void talk_without_barrier(void) { large_messages(); }
 
+static void halo_with_a_bad_rank(void) {
+    MPI_Request request;
+    if (rank == 1) barrier();
+    MPI_Irecv(values, 1, MPI_INT, 1, 1, WORLD, &request);
+    MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+}
+
 static void wait_for_anyone(void) {
     MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 7, WORLD, IGNORE);
 }
@@ -335,7 +342,7 @@ static const struct {
     CASE(heartbeat), CASE(bare_barrier), CASE(bare_ping_pong), CASE(wildcard_master),
     CASE(large_messages), CASE(allreduce), CASE(large_allreduce),
     CASE(directory_then_mismatch), CASE(talk_without_barrier), CASE(wait_for_anyone),
-    CASE(deaf_library),
+    CASE(deaf_library), CASE(halo_with_a_bad_rank),
 };
 
 int main(int argc, char **argv) {

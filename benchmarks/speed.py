@@ -1,0 +1,151 @@
+"""hangscope beside its baselines, on the same job in the same run. Needs root, for the lab."""
+
+import argparse
+import contextlib
+import re
+import shlex
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from support.jobs import local_job, mpi_job
+from support.lab import running_lab
+from support.mpis import OPENMPI4, published
+from support.tools import HANGSCOPE, PROGRAMS, causes, diagnosis_of, hangscope, run, wait_until
+
+GDB = "gdb -nx -batch -ex 'thread apply all bt' -p"
+YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+FAN_OUT = """
+import sys, time
+from hangscope.capture.fanout import Fanout
+from hangscope.capture.programs import Program
+from hangscope.capture.targets import find_target
+from hangscope.model.wire import ReportReader
+from hangscope.transports.routes import TransportChoice, routes_to
+routes = routes_to(find_target(None, None, sys.argv[1]), TransportChoice.SSH)
+fanout = Fanout(routes, [Program(["true"], b"", ReportReader)], 30)
+fanout.await_first_samples(time.monotonic() + 60, lambda *_: None)
+fanout.close()
+assert all(peer.logged_in for peer in fanout.peers.values())
+"""
+
+
+def seconds(work, repeats=3):
+    """The median."""
+    times = []
+    for _ in range(repeats):
+        start = time.monotonic()
+        done = work()
+        times.append(time.monotonic() - start)
+        assert done.returncode == 0, done.stderr
+    return statistics.median(times)
+
+
+def pdsh(lab, nodes, command):
+    return lab.user("pdsh", "-R", "ssh", "-f", "64", "-w", nodes, command, timeout=600)
+
+
+def attach():
+    script = f"nice -n 19 {OPENMPI4.mpiexec} -n 64 {OPENMPI4.command('extra_gather.c')[0]}"
+    settings = OPENMPI4.environment | YIELDING | {"OMPI_MCA_rmaps_base_mapping_policy": "node"}
+    with running_lab(4) as lab, lab.job(script, "-N4", environment=settings, ready=64) as job:
+        assert causes(lab.attach(job, window="0")) == ["root-stuck-in-gather"]
+        ours = seconds(lambda: lab.hangscope("attach", job, "--window=0"))
+        print(f"attach --window 0, 64 ranks on 4 nodes: {ours:.2f} s")
+        for name, tool, repeats in (("eu-stack -s", "eu-stack -s -p", 3), ("gdb -batch", GDB, 1)):
+            each = f"for pid in $(pgrep -x extra_gather); do {tool} $pid; done; true"
+            theirs = seconds(lambda each=each: pdsh(lab, "node[1-4]", each), repeats)
+            print(f"pdsh with {name}: {theirs:.2f} s, {theirs / ours:.1f} times as long")
+
+
+def pause():
+    with mpi_job(OPENMPI4, "pause_meter.c", ranks=1) as job:
+        (rank,) = job.family()
+
+        def held_by(work):
+            for step in (lambda: None, work):
+                step()
+                count = job.output().count("held")
+                rank.send_signal(signal.SIGUSR1)
+                wait_until(lambda count=count: job.output().count("held") > count, job.output)
+            return int(re.findall(r"held (-?\d+)", job.output())[-1]) / 1e6
+
+        def median(work):
+            return statistics.median(held_by(work) for _ in range(5))
+
+        gdb = median(lambda: run([*shlex.split(GDB), rank.pid]))
+        print(f"held by gdb: {gdb:.0f} ms")
+        for window in ("0", "2"):
+            options = ("--pid", job.pid, "--window", window, "-o", job.folder)
+            ours = median(lambda options=options: hangscope("attach", *options))
+            print(
+                f"held in all by attach --window {window}: {ours:.2f} ms, {ours / gdb:.2%} of gdb's"
+            )
+
+
+def peak_collector_memory(job, ranks):
+    """The resident memory of the collector, its worker and py-spy together, in MB."""
+    command = [HANGSCOPE, "attach", f"--pid={job.pid}", "--json", "--deadline=400"]
+    peak = 0
+    with tempfile.TemporaryFile("w+") as output:
+        with subprocess.Popen(command, cwd=job.folder, stdout=output) as attaching:
+            while attaching.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    children = psutil.Process(attaching.pid).children(recursive=True)
+                    peak = max(peak, sum(child.memory_info().rss for child in children))
+                time.sleep(0.02)
+        output.seek(0)
+        diagnosis = diagnosis_of(subprocess.CompletedProcess(command, 0, output.read()))
+    assert sum(bool(rank["location"]) for rank in diagnosis["ranks"]) == ranks, diagnosis["gaps"]
+    return peak / 1e6
+
+
+def memory():
+    with tempfile.TemporaryDirectory() as folder:
+        # One object with many types, linked in many times, for debug info in bulk.
+        types = "".join(
+            f"struct s{n} {{ int a{n}, b{n}; }}; static struct s{n} v{n};\n" for n in range(20_000)
+        )
+        Path(folder, "bulk.c").write_text(types)
+        assert run(["gcc", "-g", "-c", "bulk.c"], cwd=folder).returncode == 0
+        flags = ("-g", *[f"{folder}/bulk.o"] * 150)
+        size = Path(OPENMPI4.command("extra_gather.c", *flags)[0]).stat().st_size / 1e6
+        for label, chosen in (
+            ("C ranks", ()),
+            (f"C ranks with {size:.0f} MB of debug info", flags),
+        ):
+            with mpi_job(
+                OPENMPI4, "extra_gather.c", ranks=128, flags=chosen, environment=YIELDING
+            ) as job:
+                print(f"collector, 128 {label}: {peak_collector_memory(job, 128):.0f} MB")
+    rank = shlex.join([sys.executable, str(published(PROGRAMS / "idle_torch.py"))])
+    # One after another: importing torch 128 times at once takes no less time, and much more memory.
+    ranks = f"for n in $(seq 0 127); do RANK=$n WORLD_SIZE=128 {rank} & sleep 0.6; done; wait"
+    with local_job(["sh", "-c", ranks]) as job:
+        wait_until(lambda: job.output().count("ready") == 128, job.output, seconds=900)
+        print(f"collector, 128 PyTorch processes: {peak_collector_memory(job, 128):.0f} MB")
+
+
+def fan_out():
+    with running_lab(64, MC_SLURM="0") as lab:
+        ours = seconds(lambda: lab.user(sys.executable, "-c", FAN_OUT, "node[1-64]"))
+        print(f"running `true` on 64 nodes, with Python's start-up: {ours:.2f} s")
+        for label, config in (("default", ""), ("curve25519", "KexAlgorithms curve25519-sha256\n")):
+            lab.write(".ssh/config", config, 0o600)
+            theirs = seconds(lambda: pdsh(lab, "node[1-64]", "true"))
+            print(f"pdsh, {label} key exchange: {theirs:.2f} s; ours is {ours / theirs:.2f} of it")
+
+
+PARTS = {"attach": attach, "pause": pause, "memory": memory, "fan-out": fan_out}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+for part in parser.parse_args().parts:
+    PARTS[part]()
