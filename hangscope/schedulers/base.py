@@ -1,12 +1,16 @@
 """What hangscope needs from a batch scheduler."""
 
 import os
+import pwd
+import re
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from hangscope.errors import HangscopeError
+from hangscope.hosts import unfold_hosts
 from hangscope.model.capture import Job
 from hangscope.model.wire import Selector
 
@@ -24,6 +28,16 @@ class Target:
     phase: Phase = "running"
     end_time: float | None = None  # of its time limit, in seconds since the epoch
     allocations: dict[str, str] = field(default_factory=dict)  # Slurm's job id for each host
+    start_time: float | None = None
+    paused: bool = False  # the scheduler has suspended it, or is ending it
+
+    def set_limit(self, limit: float, elapsed: float) -> None:
+        self.start_time = time.time() - elapsed
+        self.end_time = self.start_time + limit
+
+
+class UnknownJobError(HangscopeError):
+    pass
 
 
 class Scheduler(Protocol):
@@ -38,7 +52,9 @@ class Scheduler(Protocol):
         """The user's own: each id, and a line that describes it."""
 
     def find(self, job_id: str) -> Target:
-        """A job in any phase. Raises HangscopeError for one that is unknown."""
+        """A job in any phase. Raises UnknownJobError, and HangscopeError for no answer."""
+
+    def cancel(self, job_id: str) -> None: ...
 
 
 def ask(
@@ -59,6 +75,47 @@ def ask(
         raise unanswered(command[0], f"no answer in {SECONDS} s") from None
     except OSError as error:
         raise unanswered(command[0], error.strerror or "it did not start") from None
+
+
+def answer(command: Sequence[str]) -> str:
+    done = ask(command)
+    if done.returncode:
+        raise unanswered(command[0], done.stderr)
+    return done.stdout
+
+
+def check_id(job_id: str, pattern: str, scheduler: str, examples: str) -> None:
+    if not re.fullmatch(pattern, job_id, re.ASCII):
+        raise HangscopeError(f"{job_id!r} is not a {scheduler} job id.", f"Write it as {examples}.")
+
+
+def checked_hosts(names: Iterable[str]) -> list[str]:
+    unique = [name for name in dict.fromkeys(names) if name not in ("", "-")]
+    return unfold_hosts(",".join(unique)) if unique else []
+
+
+def clock_seconds(text: str) -> float | None:
+    """From [[hours:]minutes:]seconds. None for all else, such as INFINITY."""
+    if not re.fullmatch(r"[0-9]{1,9}(:[0-9]{1,9}){0,2}", text):
+        return None
+    return float(sum(int(part) * 60**place for place, part in enumerate(text.split(":")[::-1])))
+
+
+def uid_of(user: str) -> int:
+    try:
+        return pwd.getpwnam(user).pw_uid
+    except (KeyError, ValueError):
+        raise HangscopeError(
+            f"The job's owner, {user!r}, has no account on this machine.",
+            "Run this on a login node of the job's cluster.",
+        ) from None
+
+
+def unknown_job(scheduler: str, job_id: str, listing: str) -> UnknownJobError:
+    return UnknownJobError(
+        f"{scheduler} knows no job {job_id}.",
+        f"`{listing}` lists yours. For a job that has ended, use `hangscope analyze LOGFILE`.",
+    )
 
 
 def unanswered(program: str, reason: str) -> HangscopeError:

@@ -9,10 +9,18 @@ from hangscope.errors import HangscopeError
 from hangscope.hosts import this_host, unfold_hosts
 from hangscope.model.capture import Job
 from hangscope.model.wire import Selector
-from hangscope.schedulers.base import Phase, Target, ask, unanswered
+from hangscope.schedulers.base import (
+    Phase,
+    Target,
+    UnknownJobError,
+    answer,
+    ask,
+    unanswered,
+    unknown_job,
+)
 
 _JOB_ID = re.compile(r"(?P<job>(?P<leader>\d+)(_\d+|\+\d+)?)(\.(?P<step>\d+|batch))?", re.ASCII)
-_FORMAT = "%i|%A|%T|%U|%u|%a|%N|%e|%h|%j"
+_FORMAT = "%i|%A|%T|%U|%u|%a|%N|%S|%e|%h|%j"
 _RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"}
 _PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
 
@@ -25,6 +33,7 @@ class Row(NamedTuple):
     user: str
     account: str
     nodes: str
+    start: str
     end: str
     oversubscribe: str
     name: str
@@ -86,7 +95,20 @@ class Slurm:
         )
         selector = Selector({"SLURM_JOB_ID": [row.number for row in rows]}, step=step)
         end = float(first.end) if first.end.isdecimal() and phase == "running" else None
-        return Target(job, int(first.uid), selector, phase, end, allocations)
+        start = float(first.start) if first.start.isdecimal() and end else None
+        paused = first.state in ("COMPLETING", "SUSPENDED", "STOPPED")
+        return Target(job, int(first.uid), selector, phase, end, allocations, start, paused)
+
+    def cancel(self, job_id: str) -> None:
+        answer(["scancel", job_id])
+
+    def step_of_srun(self, pid: int, uid: int, session: int, job: str | None) -> str | None:
+        """The step that an srun on this host runs, in `job` or in one that it has asked for."""
+        jobs = [job] if job else _jobs_submitted_from(uid, session)
+        steps = "".join(ask(["scontrol", "-o", "show", "step", found]).stdout for found in jobs)
+        srun = rf"SrunHost:Pid={re.escape(this_host())}(?:\.\S*)?:{pid}\b"
+        match = re.search(rf"^StepId=(\S+) .*{srun}", steps, re.MULTILINE)
+        return match[1] if match else None
 
 
 def parse_rows(text: str) -> list[Row]:
@@ -110,6 +132,11 @@ def _squeue(*options: str) -> list[Row]:
     if done.returncode and "Invalid job id" not in done.stderr:
         raise unanswered("squeue", done.stderr)
     return parse_rows(done.stdout)
+
+
+def _jobs_submitted_from(uid: int, session: int) -> list[str]:
+    listed = answer(["squeue", "-h", "-t", "RUNNING", "-u", str(uid), "-O", "JobID,AllocSID"])
+    return re.findall(rf"^(\d+) +{session}\b", listed, re.MULTILINE)
 
 
 def _rows_of(job: str) -> list[Row]:
@@ -157,7 +184,7 @@ def _check_step(number: str, job: str, step: str) -> None:
     steps = sorted(set(re.findall(r"\.(\d+)", listed)), key=int)
     if step not in steps:
         running = ", ".join(f"{job}.{found}" for found in steps) or "none"
-        raise HangscopeError(
+        raise UnknownJobError(
             f"Job {job} has no running step {step} (running: {running}).",
             f"Name a running step, or the whole job: `hangscope attach {job}`.",
         )
@@ -175,10 +202,7 @@ def _from_accounting(job_id: str, job: str) -> Target:
     elif os.path.isfile(f"slurm-{job}.out"):
         state, uid, user, folder, name = "ENDED", str(os.getuid()), "", os.getcwd(), ""
     else:
-        raise HangscopeError(
-            f"Slurm knows no job {job}.",
-            "`squeue --me` lists yours. For a job that has ended, use `hangscope analyze LOGFILE`.",
-        )
+        raise unknown_job(Slurm.name, job, "squeue --me")
     output = os.path.join(folder, f"slurm-{job}.out")
     found = Job(job_id, name, Slurm.name, user, state=state.partition(" ")[0], outputs=[output])
     return Target(found, int(uid), Selector(), "finished")
