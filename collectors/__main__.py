@@ -13,9 +13,9 @@ import traceback
 import msgspec
 
 from hangscope.model.capture import Node
-from hangscope.model.wire import FINISH, Report, Request, Stage, encode_report
+from hangscope.model.wire import FINISH, Pulse, Report, Request, Stage, encode_report
 
-from .survey import Survey
+from .pulse import take_pulses
 
 GRACE_SECONDS = 60
 
@@ -41,8 +41,8 @@ def exit_after(seconds: float) -> None:
     os._exit(1)
 
 
-def send(stage: Stage, node: Node) -> None:
-    sys.stdout.buffer.write(encode_report(Report(stage, node)))
+def send(stage: Stage, node: Node, pulses: list[Pulse] | None = None) -> None:
+    sys.stdout.buffer.write(encode_report(Report(stage, node, pulses or [])))
     sys.stdout.buffer.flush()
 
 
@@ -60,6 +60,11 @@ def main() -> None:
     lifetime = request.window + 4 * request.seconds + GRACE_SECONDS
     threading.Thread(target=obey, args=(finish,), daemon=True).start()
     threading.Thread(target=exit_after, args=(lifetime,), daemon=True).start()
+
+    if request.light:
+        send("done", Node(host), take_pulses(host, request))
+        return
+    from .survey import Survey  # which a probe need not pay for
 
     survey = Survey(host, request)
     send("listed", survey.node)

@@ -1,48 +1,50 @@
-"""Which processes on this node belong to the job."""
+"""Listing a user's processes on this node, to find the job's."""
 
 import os
-from collections import defaultdict
-from dataclasses import dataclass, field
+import re
 
-from hangscope.model.proctext import Stat, parse_fields, parse_stat
-from hangscope.model.roles import is_launcher, rank_variable, slurm_step
+from hangscope.model.proctext import parse_fields, parse_stat
+from hangscope.model.roles import is_launcher
+from hangscope.model.selection import Candidate, select
 from hangscope.model.wire import OWN_PROCESS, Selector
 
-from . import procfs
+from . import files, procfs, sockets
 from .deadline import each_within
 
 SECONDS = 5
 
 
-@dataclass
-class Candidate:
-    pid: int
-    stat: Stat
-    status: dict[str, str]
-    command: list[str] = field(default_factory=list)
-    environment: dict[str, str] = field(default_factory=dict)
-    blocked: bool = False  # its command line and environment did not answer
-
-
 def find_job(uid: int, host: str, selector: Selector) -> list[Candidate]:
     """Parents come before their children."""
     candidates = _processes_of(uid)
-    children = defaultdict(list)
     for candidate in candidates.values():
-        children[candidate.stat.parent].append(candidate)
+        if candidate.pid == os.getpid():
+            # After a change of user, our own environment is closed to us.
+            candidate.environment = {OWN_PROCESS: "1"}
+        elif not candidate.environment and _is_hidden(candidate):
+            candidate.hidden = True
+            candidate.environment = _step_of_parent(candidate.stat.parent)
+        elif selector.contacts and is_launcher(candidate.stat.name, candidate.command):
+            candidate.peers = _peers_of(candidate.pid)
+    return select(candidates, host, selector)
 
-    found = []
-    pending = [(c, False) for c in candidates.values() if c.stat.parent not in candidates]
-    while pending:
-        candidate, inherited = pending.pop()
-        if OWN_PROCESS in candidate.environment or candidate.pid == os.getpid():
-            continue
-        selected = inherited or _matches(candidate, host, selector)
-        # Without an environment there is no telling; a rank on a dead filesystem is likeliest.
-        if selected or (candidate.blocked and selector.environment):
-            found.append(candidate)
-        pending += [(child, selected) for child in children[candidate.pid]]
-    return found
+
+def _is_hidden(candidate: Candidate) -> bool:
+    is_live = candidate.stat.state not in "ZX" and not candidate.blocked
+    return is_live and procfs.link(f"/proc/{candidate.pid}/exe") is None
+
+
+def _peers_of(pid: int) -> list[str]:
+    opened, _ = files.open_files(pid, sockets.tcp_sockets(pid))
+    return [file.tcp.remote for file in opened if file.tcp]
+
+
+def _step_of_parent(parent: int) -> dict[str, str]:
+    """A task that forbids tracing hides its environment too, but Slurm's daemon names its job."""
+    if procfs.read(f"/proc/{parent}/comm") != "slurmstepd\n":
+        return {}
+    title = re.match(r"slurmstepd: \[(\d+)\.(\w+)", procfs.read(f"/proc/{parent}/cmdline"))
+    return {"SLURM_JOB_ID": title[1], "SLURM_STEP_ID": title[2]} if title else {}
 
 
 def _processes_of(uid: int) -> dict[int, Candidate]:
@@ -65,19 +67,3 @@ def _command_and_environment(pid: int) -> tuple[list[str], dict[str, str]]:
     command = procfs.read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
     settings = (entry.partition("=") for entry in procfs.read(f"/proc/{pid}/environ").split("\0"))
     return command, {name: value for name, equals, value in settings if equals}
-
-
-def _matches(candidate: Candidate, host: str, selector: Selector) -> bool:
-    environment = candidate.environment
-    if selector.step is not None and slurm_step(environment) != selector.step:
-        return False
-    if selector.any_parallel_job:
-        return bool(rank_variable(environment)) or is_launcher(
-            candidate.stat.name, candidate.command
-        )
-    wanted = selector.environment.items()
-    return (
-        candidate.pid in selector.pids.get(host, ())
-        or any(word in " ".join(candidate.command) for word in selector.command_words)
-        or bool(wanted and all(environment.get(name) in values for name, values in wanted))
-    )

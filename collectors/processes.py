@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from hangscope.model.capture import Process, Thread
 from hangscope.model.proctext import parse_fields, parse_stat
+from hangscope.model.selection import Candidate
 
 from . import procfs
-from .discovery import Candidate
 
 MAX_THREADS = 2048
 MAX_COMMAND_WORDS = 200

@@ -49,6 +49,18 @@ class SharedMemory:
                             pids.add(pid)
         return sorted({tuple(sorted(pids)) for pids in users.values() if pids})
 
+    def digests(self) -> dict[int, int]:
+        """For each process, one number for the first state of all that it shares with another."""
+        by_file: dict[str, int] = defaultdict(int)
+        for (file, number), checksum in self._before.items():
+            by_file[file] += hash((number, checksum))
+        digests: dict[int, int] = defaultdict(int)
+        for file, views in self._views.items():
+            if len(pids := {pid for pid, _ in views}) > 1:
+                for pid in pids:
+                    digests[pid] = hash((digests[pid], by_file[file]))
+        return digests
+
     def _by_process(self) -> dict[int, dict[str, list[procfs.Mapping]]]:
         processes: dict[int, dict[str, list[procfs.Mapping]]] = defaultdict(dict)
         for file, views in self._views.items():

@@ -40,7 +40,7 @@ class Survey:
         candidates = find_job(request.uid, host, request.selector)
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]
-        self.node.complete = not any(candidate.blocked for candidate in candidates)
+        self.node.complete = not any(c.blocked or c.hidden for c in candidates)
 
         self._mappings = self._each("memory map", lambda p: procfs.mappings(p.pid))
         libraries = self._each(

@@ -1,14 +1,15 @@
 """Talking to all the nodes at once, each by the first route that works, within one deadline."""
 
+import resource
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from hangscope.capture.programs import LOGGED_IN, Program
+from hangscope.capture.programs import EXITED, LOGGED_IN, Program
 from hangscope.model.capture import Node
-from hangscope.model.wire import FINISH, Stage
+from hangscope.model.wire import FINISH, Pulse, Stage
 from hangscope.transports.base import EXIT_SECONDS, Link, Transport, UnreachableError
 
 MAX_LOGINS_AT_ONCE = 64
@@ -36,6 +37,7 @@ class Peer:
     logged_in: bool = False
     stage: Stage | None = None
     node: Node | None = None
+    pulses: list[Pulse] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # by transport
     collector_failure: str | None = None
     silent: bool = False
@@ -56,6 +58,8 @@ class Fanout:
         self._logins = threading.Semaphore(MAX_LOGINS_AT_ONCE)
         self._links: list[Link] = []
         self._closed = False
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def await_first_samples(self, end: float, on_progress: OnProgress) -> None:
         def sampled(peer: Peer) -> bool:
@@ -159,16 +163,19 @@ class Fanout:
         reader = attempt.program.reader()
         for line in link.lines():
             report = reader.feed(line)
-            greeting, _, name = line.decode(errors="replace").strip().partition(" ")
+            word, name, error, *_ = *line.decode(errors="replace").strip().split(" ", 2), "", ""
             peer = self.peers.get(report.node.host if report else name)
-            if not peer or not (report or greeting == LOGGED_IN):
+            if not peer or not (report or word in (LOGGED_IN, EXITED)):
                 continue
             with self._changed:
-                if peer.attempt is attempt and not self._closed:
-                    peer.logged_in = True
-                    if report:
-                        peer.stage, peer.node = report.stage, report.node
-                        self._changed.notify()
+                if peer.attempt is not attempt or self._closed:
+                    continue
+                peer.logged_in = True
+                if report:
+                    peer.stage, peer.node, peer.pulses = report.stage, report.node, report.pulses
+                elif word == EXITED and peer.stage != "done":
+                    self._give_up(peer, UnreachableError(error.rstrip(".") or "it was ended"))
+                self._changed.notify()
 
     def _give_up(self, peer: Peer, failure: UnreachableError) -> None:
         peer.attempt, peer.idle_since = None, time.monotonic()
@@ -184,3 +191,13 @@ class Fanout:
             if failure.silent and not failed.reaches_many:
                 peer.silent = True
                 peer.routes = [route for route in peer.routes if route.reaches_many]
+
+
+def run_once(routes: Mapping[str, list[Transport]], program: Program, seconds: float) -> list[Peer]:
+    """For a program that answers once. Those peers on which it did are at the stage `done`."""
+    fanout = Fanout(routes, [program], start_seconds=seconds / 3)
+    try:
+        fanout.await_first_samples(time.monotonic() + seconds, lambda *_: None)
+    finally:
+        fanout.close()
+    return list(fanout.peers.values())

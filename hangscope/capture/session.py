@@ -1,7 +1,6 @@
 """Capturing a job."""
 
 import contextlib
-import resource
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from hangscope.transports.routes import TransportChoice, routes_to
 DEFAULT_WINDOW = 2.0
 DEFAULT_DEADLINE = 45.0
 MAX_LOGS = 32
-MAX_START_SECONDS = 15
+MIN_START_SECONDS, MAX_START_SECONDS = 4, 15
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,6 @@ class Options:
     window: float = DEFAULT_WINDOW
     deadline: float = DEFAULT_DEADLINE  # beyond the window
     transport: TransportChoice = TransportChoice.AUTO
-    light: bool = False  # stop no thread
 
 
 def capture_job(target: Target, options: Options, on_progress: OnProgress | None = None) -> Capture:
@@ -41,20 +39,16 @@ def capture_job(target: Target, options: Options, on_progress: OnProgress | None
         )
     if target.phase == "finished":
         return capture_finished_job(job)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-
     capture = Capture(
         job, datetime.now().astimezone().isoformat(timespec="seconds"), options.window
     )
     seconds = options.deadline * (0.3 if options.window else 0.7)
-    request = Request(
-        target.uid, target.selector, options.window, seconds, job.outputs, options.light
-    )
+    request = Request(target.uid, target.selector, options.window, seconds, job.outputs)
+    start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
     fanout = Fanout(
         routes_to(target, options.transport),
         [programs.collector(request), programs.shell_fallback(request)],
-        start_seconds=min(options.deadline / 6, MAX_START_SECONDS),
+        min(start_seconds, MAX_START_SECONDS),
     )
     interrupted = False
     try:

@@ -5,6 +5,7 @@ import os
 
 import psutil
 
+from hangscope.capture.launchers import follow_launchers, step_under
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, this_host, unfold_hosts
 from hangscope.model.capture import Job
@@ -47,7 +48,8 @@ def target_of_pid(pid: int) -> Target:
         ) from None
     _check_owner(f"Process {pid}", uid, user)
     job = Job(str(pid), name, user=user, hosts=[this_host()])
-    return Target(job, uid, Selector(pids={this_host(): [pid]}))
+    target = step_under(process) or Target(job, uid, Selector())
+    return follow_launchers(process, target)
 
 
 def _check_owner(what: str, uid: int, user: str) -> None:

@@ -28,7 +28,7 @@ class Selector(Record):
 
     environment: dict[str, list[str]] = {}  # every variable has one of its values
     pids: dict[str, list[int]] = {}  # by host
-    command_words: list[str] = []  # one of them is in the command line
+    contacts: list[str] = []  # a launcher's HOST:PORT, which its daemons name or are connected to
     any_parallel_job: bool = False
     step: str | None = None
 
@@ -39,12 +39,22 @@ class Request(Record):
     window: float
     seconds: float  # for the first sample, and again for the last
     outputs: list[str] = []
-    light: bool = False  # stop no thread and unwind no stack
+    light: bool = False  # answer at once, with pulses alone
+
+
+class Pulse(Record):
+    """A rank's running totals. Two pulses differ if a message passed at any time between them."""
+
+    pid: int
+    world_size: int | None
+    shared: int | None  # a digest of the memory that it shares with other ranks
+    connections: list[tuple[str, str, int]]  # the two ends, and the bytes carried
 
 
 class Report(Record):
     stage: Stage
     node: Node
+    pulses: list[Pulse] = []
 
 
 def encode_report(report: Report) -> bytes:

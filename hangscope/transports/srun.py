@@ -23,10 +23,11 @@ class Srun:
             if name in _KEPT_SETTINGS or not name.startswith(("SLURM_", "SRUN_", "PMI"))
         }
         count = len(hosts)
+        # Nothing is exported, because a search path can lead to a filesystem that hangs.
         options = (
             f"--jobid={self._job} --job-name=hangscope --nodelist={','.join(hosts)} "
             f"--nodes={count} --ntasks={count} --ntasks-per-node=1 --overlap --mem=0 --gres=none "
-            "--mpi=none --cpu-bind=none --chdir=/ --export=ALL --input=all --no-kill "
+            "--mpi=none --cpu-bind=none --chdir=/ --export=NONE --input=all --no-kill "
             f"--kill-on-bad-exit=0 --wait=0 --quiet --immediate={max(1, int(seconds))}"
         )
         return ProcessLink(["srun", *options.split(), *command], environment)
