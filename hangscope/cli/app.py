@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hangscope.cli import catalogue, diagnosing, publishing
+from hangscope.cli import catalogue, diagnosing, guarding, publishing
 from hangscope.errors import HangscopeError
 from hangscope.reports.text import printable
 from hangscope.version import VERSION
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (*diagnosing.COMMANDS, *publishing.COMMANDS, catalogue.signatures):
     app.command()(command)
+guarding.register(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,117 @@
+"""The commands that prepare for a hang: run, watch and allow-attach."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hangscope.analysis.signatures import load_signatures
+from hangscope.bundle.files import check_writable
+from hangscope.bundle.write import bundle_path
+from hangscope.capture.session import DEFAULT_WINDOW
+from hangscope.cli import options
+from hangscope.cli.doctor import doctor
+from hangscope.durations import parse_duration
+from hangscope.errors import HangscopeError
+from hangscope.guard.settings import ENDED_STATUS, Settings
+from hangscope.transports.routes import TransportChoice
+
+DEFAULT_STALL = "10m"
+# From the command's first word on, options are the command's own.
+WRAPPER_SETTINGS = {"allow_interspersed_args": False}
+
+Command = Annotated[list[str], Argument(metavar="-- CMD...", help="The command, as usual.")]
+Stall = Annotated[
+    str, Option(metavar="DURATION", help="Capture after this long with no progress; 0 for never.")
+]
+Timeout = Annotated[
+    str, Option(metavar="DURATION", help="Capture after this long in any case; 0 for never.")
+]
+Kill = Annotated[
+    bool, Option("--kill", help="Then end a hung job, or at --timeout any job, and exit with 124.")
+]
+OnHang = Annotated[
+    str | None, Option(metavar="CMD", help="A shell command that gets the report on stdin.")
+]
+
+
+def run(
+    command: Command,
+    stall: Stall = DEFAULT_STALL,
+    timeout: Timeout = "0",
+    kill: Kill = False,
+    on_hang: OnHang = None,
+    window: options.Window = f"{DEFAULT_WINDOW:g}s",
+    transport: options.Transport = TransportChoice.AUTO,
+    output: options.Output = None,
+    signatures: options.Signatures = None,
+) -> None:
+    """Run a job, and capture it when it stalls or is about to time out."""
+    from hangscope.guard.launch import run_guarded
+
+    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures)
+    run_guarded(command, settings)
+
+
+def watch(
+    job: Annotated[str, Argument(metavar="JOBID", help="A job that is queued or running.")],
+    stall: Stall = DEFAULT_STALL,
+    timeout: Timeout = "0",
+    kill: Kill = False,
+    on_hang: OnHang = None,
+    window: options.Window = f"{DEFAULT_WINDOW:g}s",
+    transport: options.Transport = TransportChoice.AUTO,
+    output: options.Output = None,
+    signatures: options.Signatures = None,
+) -> None:
+    """Guard a job as run does, from the login node, until it ends."""
+    from hangscope.guard.watch import watch_job
+
+    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures)
+    if watch_job(job, settings):
+        raise typer.Exit(ENDED_STATUS)
+
+
+def allow_attach(command: Command) -> None:
+    """Start one rank so that it can be traced where Yama forbids that."""
+    from hangscope.guard.allow_attach import exec_traceable
+
+    exec_traceable(command)
+
+
+def _settings(
+    stall: str,
+    timeout: str,
+    kill: bool,
+    on_hang: str | None,
+    window: str,
+    transport: TransportChoice,
+    output: Path | None,
+    signatures: list[Path] | None,
+) -> Settings:
+    seconds = parse_duration(window)
+    if not seconds:
+        raise HangscopeError("One sample cannot show a stall.", "Give a --window above 0.")
+    # A mistake in these is refused now, and not found out at the hang.
+    if folders := tuple(signatures or ()):
+        load_signatures(folders)
+    if output:
+        check_writable(bundle_path("job", output))
+    return Settings(
+        parse_duration(stall),
+        parse_duration(timeout),
+        kill,
+        on_hang,
+        seconds,
+        transport,
+        output,
+        folders,
+    )
+
+
+def register(app: typer.Typer) -> None:
+    app.command(context_settings=WRAPPER_SETTINGS)(run)
+    app.command()(watch)
+    app.command()(doctor)
+    app.command(context_settings=WRAPPER_SETTINGS)(allow_attach)

@@ -1,0 +1,193 @@
+"""The guard: one loop that captures at the time limit, at the timeout, and after a stall."""
+
+import math
+import threading
+import time
+from typing import Protocol
+
+from hangscope.analysis.diagnosis import Diagnosis
+from hangscope.capture.session import DEFAULT_DEADLINE, Options, capture_job
+from hangscope.errors import HangscopeError
+from hangscope.guard.notices import say
+from hangscope.guard.pulses import probe
+from hangscope.guard.reporter import Reporter
+from hangscope.guard.settings import Settings
+from hangscope.guard.stalls import Stalls, picture_of
+from hangscope.guard.time_limit import capture_time, lead_of, poll_seconds
+from hangscope.model.capture import Capture
+from hangscope.schedulers.base import Target
+
+FIRST_POLL_SECONDS = 1  # a command that ends at once asks the scheduler nothing
+MIN_STEP_SECONDS = 0.1
+MIN_DEADLINE, DEADLINE_PER_NODE = 12, 0.1
+CLEAR_SECONDS = 3  # before a capture that is due, in which no probe starts
+
+Look = tuple[Capture, Diagnosis]
+
+
+class Subject(Protocol):
+    """What is guarded: a command of ours, or a scheduler's job."""
+
+    longest_poll: float
+
+    def ask_scheduler(self) -> Target | None: ...
+
+    def target(self, allocation: Target | None) -> Target | None:
+        """What to capture now, if anything runs."""
+
+    def end(self, target: Target | None, capture: Capture | None) -> None: ...
+
+
+class Guard:
+    def __init__(self, subject: Subject, settings: Settings, allocation: Target | None) -> None:
+        self.reporter = Reporter(settings)
+        self.allocation = allocation
+        self.over = threading.Event()  # the job has ended
+        self.busy = threading.RLock()  # held through work that must outlast the job
+        self.has_ended_job = False
+        self._subject, self._settings = subject, settings
+        self._since = time.monotonic()
+        self._next_poll = self._since + (
+            poll_seconds(0, subject.longest_poll) if allocation else FIRST_POLL_SECONDS
+        )
+        self._captured_for: float | None = None  # the end time
+        self._warnings: set[str] = set()
+        self._start_clocks()
+
+    def run(self) -> None:
+        while not self.over.wait(max(MIN_STEP_SECONDS, self._next_step() - time.monotonic())):
+            try:
+                self._step()
+            except Exception as error:  # the next step may go better
+                self._warn(error)
+
+    def _start_clocks(self) -> None:
+        now, settings = time.monotonic(), self._settings
+        is_pending = self.allocation and self.allocation.phase == "pending"
+        self._timeout = now + settings.timeout if settings.timeout and not is_pending else math.inf
+        self._stalls = Stalls(settings.stall if settings.stall else math.inf, now)
+
+    def _limit(self) -> float:
+        due = self.allocation and capture_time(self.allocation, self._captured_for)
+        return time.monotonic() + due - time.time() if due else math.inf
+
+    def _next_step(self) -> float:
+        return min(self._next_poll, self._timeout, self._limit(), self._stalls.next_probe)
+
+    def _step(self) -> None:
+        now = time.monotonic()
+        # Asking once more when the limit is near finds an extension.
+        if now >= self._next_poll or self._limit() <= time.monotonic():
+            self._poll()
+        if self.over.is_set():
+            return
+        if now >= self._timeout:
+            self._timeout = math.inf
+            self._at_timeout()
+        elif self.allocation and self._limit() <= time.monotonic():
+            self._captured_for = self.allocation.end_time
+            self._at_limit(self.allocation)
+        elif now >= self._stalls.next_probe:
+            self._check_progress()
+
+    def _poll(self) -> None:
+        earlier = self.allocation
+        try:
+            self.allocation = self._subject.ask_scheduler()
+        except Exception as error:
+            self._warn(error, "the time limit may be missed")
+        phase = self.allocation.phase if self.allocation else None
+        if earlier and earlier.phase != phase:
+            self._since = time.monotonic()
+            self._start_clocks()
+        if phase == "finished":
+            self.over.set()
+        now = time.monotonic()
+        self._next_poll = now + poll_seconds(now - self._since, self._subject.longest_poll)
+
+    def _at_timeout(self) -> None:
+        with self.busy:
+            target = look = None
+            try:
+                target = self._subject.target(self.allocation)
+                if look := target and self._look(target, self._deadline(target), keep=True):
+                    self._report(f"--timeout ({self._settings.timeout:g} s) has passed.", look)
+            except Exception as error:  # the job must still be ended
+                self._warn(error)
+            if self._settings.kill:
+                self._end("--timeout has passed", target, look[0] if look else None)
+
+    def _at_limit(self, allocation: Target) -> None:
+        with self.busy:
+            if target := self._subject.target(allocation):
+                lead = lead_of(allocation)
+                deadline = max(MIN_DEADLINE, min(self._deadline(target), 0.6 * lead))
+                look = self._look(target, deadline, keep=True)
+                self._report(f"the job reaches its time limit within {lead:.0f} s.", look)
+                self._end_if_confirmed(target, look[1])
+
+    def _check_progress(self) -> None:
+        stalls, now = self._stalls, time.monotonic()
+        stalls.postpone(now)
+        room = min(self._timeout, self._limit()) - now
+        target = self._subject.target(self.allocation) if room > CLEAR_SECONDS else None
+        if not target:
+            return
+        deadline = max(MIN_DEADLINE, min(self._deadline(target), room))
+        stalls.add_probe(probe(target, self._settings.transport, deadline), time.monotonic())
+        if not stalls.wants_look(time.monotonic()):
+            return
+        stalls.begin_look(time.monotonic())
+        look = self._look(target, deadline)
+        if stalls.add_look(look[1], time.monotonic()) and not self.over.is_set():
+            with self.busy:
+                self._report(f"no progress for --stall ({self._settings.stall:g} s).", look, True)
+                self._end_if_confirmed(target, look[1])
+
+    def _deadline(self, target: Target) -> float:
+        return DEFAULT_DEADLINE + DEADLINE_PER_NODE * len(target.job.hosts)
+
+    def _look(self, target: Target, deadline: float, keep: bool = False) -> Look:
+        settings = self._settings
+        capture = capture_job(target, Options(settings.window, deadline, settings.transport))
+        try:
+            return capture, self.reporter.diagnose(capture)
+        except Exception:
+            if keep:
+                self.reporter.keep_undiagnosed(capture)
+            raise
+
+    def _report(self, why: str, look: Look, quietly: bool = False) -> None:
+        if self._stalls.is_new(look[1]):
+            self.reporter.report(why, *look)
+        elif not quietly:
+            say(f"{why} It is still {look[1].verdict}, as reported above.")
+
+    def _end_if_confirmed(self, target: Target, first: Diagnosis) -> None:
+        if not self._settings.kill or first.verdict != "hung" or self.over.is_set():
+            return
+        capture, second = self._look(target, self._deadline(target))
+        worlds = {p.world for node in capture.nodes for p in node.processes if p.role == "rank"}
+        if picture_of(second) != picture_of(first):
+            self._warn_once("the job is left to run: a second look did not show the same hang.")
+        elif len(worlds) > 1:
+            self._warn_once("the job is left to run: it has other launches beside the hung one.")
+        else:
+            self._end("a second look confirms that it is hung", target, capture)
+
+    def _end(self, why: str, target: Target | None, capture: Capture | None) -> None:
+        if self.over.is_set():
+            return
+        say(f"ending the job, because {why}.")
+        self._subject.end(target, capture)
+        self.has_ended_job = True
+        self.over.set()
+
+    def _warn(self, error: Exception, effect: str = "a check failed, and the job runs on") -> None:
+        cause = error.cause if isinstance(error, HangscopeError) else repr(error)
+        self._warn_once(f"{effect}: {cause}")
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings and not self.over.is_set():
+            self._warnings.add(text)
+            say(text)

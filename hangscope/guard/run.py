@@ -1,0 +1,111 @@
+"""Guarding a command that we started."""
+
+import contextlib
+import copy
+import getpass
+import os
+import signal
+import threading
+import time
+
+import psutil
+
+from hangscope.capture.launchers import follow_launchers, sruns_under, step_under
+from hangscope.guard.ending import end_family, end_survivors, is_alive
+from hangscope.guard.launch import Launch
+from hangscope.guard.loop import Guard
+from hangscope.guard.notices import say
+from hangscope.guard.reporter import NO_LOG, Reporter
+from hangscope.guard.settings import Settings
+from hangscope.model.capture import Capture, Job, Log
+from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode, read_log
+from hangscope.model.wire import Selector
+from hangscope.schedulers import enclosing_job
+from hangscope.schedulers.base import Target
+
+_NO_FAILURES = (0, -signal.SIGINT, -signal.SIGPIPE)
+
+
+class Command:
+    """Only its own processes: a job script may run several commands side by side."""
+
+    longest_poll = 300.0
+
+    def __init__(self, launch: Launch, root: psutil.Process, settings: Settings) -> None:
+        self._launch, self._root, self._settings = launch, root, settings
+
+    def ask_scheduler(self) -> Target | None:
+        enclosing = enclosing_job()
+        found = enclosing[0].find(enclosing[1]) if enclosing else step_under(self._root)
+        # Our command runs, so a job id that says otherwise is left over from another.
+        return found if found and found.phase == "running" else None
+
+    def target(self, allocation: Target | None) -> Target | None:
+        if not allocation and sruns_under(self._root):
+            allocation = self.ask_scheduler()
+            if not allocation:
+                return None  # srun waits in the queue
+        if allocation and allocation.paused:
+            return None
+        name = os.path.basename(self._launch.command[0])
+        job = copy.copy(allocation.job) if allocation else Job(str(self._root.pid), name)
+        job.user = getpass.getuser()
+        job.outputs = list(self._launch.logs) or job.outputs
+        selector = Selector({name: [value] for name, value in self._launch.marker.items()})
+        allocations = allocation.allocations if allocation else {}
+        if allocations:  # all that is known of a task that hides its environment
+            selector.environment["SLURM_JOB_ID"] = sorted(set(allocations.values()))
+        return follow_launchers(
+            self._root, Target(job, os.getuid(), selector, allocations=allocations)
+        )
+
+    def end(self, target: Target | None, capture: Capture | None) -> None:
+        end_family(self._root)
+        if target and capture:
+            end_survivors(target, capture, self._settings.transport)
+
+
+def guard_command(launch: Launch, settings: Settings, pid: int, news: int) -> bool:
+    """True if it ended the job."""
+    guard = None
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        guard = Guard(Command(launch, root, settings), settings, None)
+        threading.Thread(target=guard.run, daemon=True).start()
+    status = os.read(news, 16)
+    if guard:
+        # With no status, the supervisor was killed, and the job still needs its guard.
+        while not status and is_alive(root):
+            time.sleep(0.5)
+        guard.over.set()
+        guard.busy.acquire()
+        if guard.has_ended_job:
+            return True
+    if status and int(status) not in _NO_FAILURES:
+        _explain_failure(launch, settings)
+    return False
+
+
+def _explain_failure(launch: Launch, settings: Settings) -> None:
+    if not launch.logs:
+        say(NO_LOG)
+        return
+    job = Job(os.path.basename(launch.command[0]), outputs=list(launch.logs))
+    logs = []
+    for path, start in launch.logs.items():
+        with contextlib.suppress(OSError):
+            logs.append(_written_since(path, start))
+    Reporter(settings).explain_failure(Capture(job, logs=logs))
+
+
+def _written_since(path: str, start: int) -> Log:
+    """What earlier commands of the job script wrote is not this one's failure."""
+    log = read_log(path)
+    if 0 < start <= log.size:
+        log.size -= start
+        is_short = log.size <= HEAD_BYTES + TAIL_BYTES
+        with open(path, "rb") as file:
+            file.seek(start)
+            log.head = decode(file.read(log.size if is_short else HEAD_BYTES))
+        log.tail = "" if is_short else log.tail
+    return log

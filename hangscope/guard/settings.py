@@ -1,0 +1,20 @@
+"""What the user asked a guard to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hangscope.transports.routes import TransportChoice
+
+ENDED_STATUS = 124
+
+
+@dataclass(frozen=True)
+class Settings:
+    stall: float  # 0 for no probes
+    timeout: float  # 0 for none
+    kill: bool
+    on_hang: str | None
+    window: float
+    transport: TransportChoice
+    output: Path | None
+    signature_folders: tuple[Path, ...]
