@@ -27,14 +27,13 @@ MAX_SPIES = 4
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
 DENIED = (
-    "Start the ranks through `hangscope allow-attach --`, or attach as root; "
-    "`hangscope doctor` shows what forbids it."
+    "Start the ranks through `hangscope allow-attach --`; `hangscope doctor` shows what forbids it."
 )
 
 
 class Inspection:
-    def __init__(self, tables: Tables, may_stop: bool) -> None:
-        self._tables, self._may_stop = tables, may_stop
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
         self._worker = Worker()
         self._worker.start()  # it imports its libraries while the job is being listed
         self._tracks: dict[int, dict[int, Track]] = {}
@@ -46,7 +45,7 @@ class Inspection:
         self._processes = sorted(self._tables.node.processes, key=lambda p: ORDER.index(p.role))
         for process in self._processes:
             self._tracks[process.pid] = {t.tid: Track(process.pid, t) for t in process.threads}
-        self._python = python if self._may_stop else set()
+        self._python = python
         self._sample_all(seconds, first=True, last=is_last)
 
     def start_window(self) -> None:
@@ -99,7 +98,7 @@ class Inspection:
             self._fail(process, "stacks not sampled in time", MORE_TIME)
             return
         try:
-            looks = self._worker.look(self._seconds(end), process.pid, tids, self._may_stop)
+            looks = self._worker.look(self._seconds(end), process.pid, tids)
         except (ProcessLookupError, FileNotFoundError):
             return
         except PermissionError:
@@ -117,12 +116,7 @@ class Inspection:
                 self._tables.gap(f"no stack of a running thread: {look.failure}", DENIED, process)
         # A call is read once, and again only where a poller is caught in one.
         polls = any(look.call_name in POLLING for look in looks.values())
-        if (
-            process.library
-            and self._may_stop
-            and (first or polls)
-            and process.role in ("rank", "other")
-        ):
+        if process.library and (first or polls) and process.role in ("rank", "other"):
             self._read_calls(process, end)
 
     def _read_calls(self, process: Process, end: float) -> None:
@@ -141,7 +135,7 @@ class Inspection:
             self._tracks[process.pid][tid].add_reading(reading, process, self._tables)
 
     def _catch_syscalls(self, process: Process, end: float) -> None:
-        if not self._may_stop or process.pid in self._failed or time.monotonic() > end:
+        if process.pid in self._failed or time.monotonic() > end:
             return
         for track in self._tracks[process.pid].values():
             thread, counters = track.thread, track.latest
@@ -160,7 +154,7 @@ class Inspection:
         main = process.threads[0] if process.threads else None
         if not main or main.call or not process.library or process.pid in self._failed:
             return
-        if self._may_stop and (main.wakeups or main.samples_running):
+        if main.wakeups or main.samples_running:
             with contextlib.suppress(WorkerError, OSError):
                 name = find()
                 main.call = Call(name) if name else None

@@ -57,7 +57,7 @@ class Inspector:
 
         return CallReader()
 
-    def look(self, pid: int, tids: list[int], may_stop: bool) -> dict[int, Look]:
+    def look(self, pid: int, tids: list[int]) -> dict[int, Look]:
         """Raises OSError if the process's memory is closed to us."""
         if self.space:
             self.space.close()
@@ -67,7 +67,7 @@ class Inspector:
         looks = {}
         for tid in tids:
             with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
-                looks[tid] = self._look_at(space, tid, own_tids, may_stop)
+                looks[tid] = self._look_at(space, tid, own_tids)
         return looks
 
     def read_calls(self, ranks: list[int]) -> dict[int, CallReading]:
@@ -102,19 +102,15 @@ class Inspector:
             time.sleep(0.0005)
         return caught
 
-    def _look_at(
-        self, space: AddressSpace, tid: int, own_tids: dict[int, int], may_stop: bool
-    ) -> Look:
+    def _look_at(self, space: AddressSpace, tid: int, own_tids: dict[int, int]) -> Look:
         asleep = _asleep_in(space.pid, tid)
-        if not asleep and not may_stop:
-            return Look()
         try:
             snapshot = peek(asleep, space.read) if asleep else pause(tid, space.read)
         except (PermissionError, TimeoutError) as error:
             return Look(failure=error.strerror or str(error))
         frames = self.unwinder.unwind(space, snapshot)
         if asleep and not is_complete(space, frames):
-            snapshot, frames = self._finish_unwinding(space, tid, snapshot, frames, may_stop)
+            snapshot, frames = self._finish_unwinding(space, tid, snapshot, frames)
 
         groups = [_named(space, frame, depth) for depth, frame in enumerate(frames)]
         name, caller, user = _mpi_boundary(space, frames, groups)
@@ -142,14 +138,13 @@ class Inspector:
         tid: int,
         snapshot: Snapshot,
         frames: list[RawFrame],
-        may_stop: bool,
     ) -> tuple[Snapshot, list[RawFrame]]:
         """Without a stop, a sleeping thread shows only its stack pointer and program counter."""
         number = snapshot.syscall.number if snapshot.syscall else -1
         state = procfs.read(f"/proc/{space.pid}/task/{tid}/stat").rpartition(") ")[2][:1]
         harmless = state == "S" and syscall_name(ARCHITECTURE, number) in RESTARTED
         guessed = self.unwinder.unwind_without_frame_pointer(space, snapshot, frames)
-        if guessed is frames and may_stop and (harmless or state == "T"):
+        if guessed is frames and (harmless or state == "T"):
             with contextlib.suppress(PermissionError, TimeoutError):
                 stopped = pause(tid, space.read)
                 return stopped, self.unwinder.unwind(space, stopped)

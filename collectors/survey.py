@@ -36,7 +36,7 @@ class Survey:
         self.request = request
         self.node = Node(host)
         self._tables = Tables(self.node)
-        self._inspection = Inspection(self._tables, may_stop=not request.light)
+        self._inspection = Inspection(self._tables)
         candidates = find_job(request.uid, host, request.selector)
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]

@@ -23,8 +23,8 @@ class Worker:
         self._pid = 0
         self._connection: Connection
 
-    def look(self, seconds: float, pid: int, tids: list[int], may_stop: bool) -> dict[int, Look]:
-        looks: dict[int, Look] = self._ask(seconds, "look", pid, tids, may_stop)
+    def look(self, seconds: float, pid: int, tids: list[int]) -> dict[int, Look]:
+        looks: dict[int, Look] = self._ask(seconds, "look", pid, tids)
         return looks
 
     def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from hangscope.analysis.activity import HELD, WORKING, Member, Status, Strand, is_working_for_user
 from hangscope.analysis.kernel_waits import KernelWaits
-from hangscope.analysis.mpi_waits import MpiWaits, Waiter, is_startup
+from hangscope.analysis.mpi_waits import FINALIZE, MpiWaits, Waiter, is_startup
 from hangscope.analysis.traffic import mark_traffic
 from hangscope.analysis.waitgraph import Vertex, WaitGraph, Waitpoint, ranks_in
 from hangscope.analysis.world import World
@@ -70,7 +70,9 @@ class Situation:
 
     def _add_caller(self, rank: int, member: Member) -> None:
         strands = [member.lead]
-        if member.process.thread_multiple is not False and len(member.process.threads) > 1:
+        # Once a rank is in MPI_Finalize, none of its threads may call MPI.
+        is_alone = member.process.thread_multiple is False or member.lead.doing == FINALIZE
+        if not is_alone and len(member.process.threads) > 1:
             others = [s for s in member.strands() if s is not member.lead and s.site.location]
             if any(map(is_working_for_user, others)):
                 member.status = Status.COMPUTING

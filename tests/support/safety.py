@@ -46,7 +46,16 @@ def is_held(process):
 
 
 def start_attach(job, *options):
-    command = [HANGSCOPE, "attach", "--pid", str(job.pid), "--json", *options]
+    command = [
+        "env",
+        "--default-signal=INT",
+        HANGSCOPE,
+        "attach",
+        "--pid",
+        str(job.pid),
+        "--json",
+        *options,
+    ]
     return subprocess.Popen(command, cwd=job.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
