@@ -55,7 +55,8 @@ def main(shapes, sizes):
                     float, subprocess.check_output(words).split()
                 )
                 baseline = baseline or seconds / size
-                figures = f"{seconds:.1f} | {seconds / size / baseline:.2f} | {memory:.2f} | {megabytes:.1f}"
+                ratio = seconds / size / baseline
+                figures = f"{seconds:.1f} | {ratio:.2f} | {memory:.2f} | {megabytes:.1f}"
                 print(f"| {shape} | {size:,} | {figures} | {lines:.0f} |", flush=True)
 
 

@@ -76,19 +76,20 @@ def pause():
                 count = job.output().count("held")
                 rank.send_signal(signal.SIGUSR1)
                 wait_until(lambda count=count: job.output().count("held") > count, job.output)
-            return int(re.findall(r"held (-?\d+)", job.output())[-1]) / 1e6
+            return [int(word) / 1e6 for word in re.findall(r"held (.*)", job.output())[-1].split()]
 
-        def median(work):
-            return statistics.median(held_by(work) for _ in range(5))
+        def medians(work):
+            return map(statistics.median, zip(*(held_by(work) for _ in range(5)), strict=True))
 
-        gdb = median(lambda: run([*shlex.split(GDB), rank.pid]))
-        print(f"held by gdb: {gdb:.0f} ms")
+        gdb, _ = medians(lambda: run([*shlex.split(GDB), rank.pid]))
+        print(f"paused by gdb: {gdb:.0f} ms")
         for window in ("0", "2"):
             options = ("--pid", job.pid, "--window", window, "-o", job.folder)
-            ours = median(lambda options=options: hangscope("attach", *options))
+            longest, total = medians(lambda options=options: hangscope("attach", *options))
             print(
-                f"held in all by attach --window {window}: {ours:.2f} ms, {ours / gdb:.2%} of gdb's"
+                f"--window {window}: longest pause {longest:.2f} ms, {longest / gdb:.2%} of gdb's"
             )
+            print(f"--window {window}: all pauses {total:.2f} ms, {total / gdb:.2%} of gdb's")
 
 
 def peak_collector_memory(job, ranks):

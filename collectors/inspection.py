@@ -23,6 +23,7 @@ PROCESS_SECONDS = 15
 CATCH_SECONDS = 0.4  # for the whole node
 TRIPWIRE_SECONDS = 0.15
 SPIN_SHARE = 0.03  # of its CPU time in the kernel
+FEW_PROCESSES = 12  # with more, any one syscall will do for each
 MAX_SPIES = 4
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
@@ -143,7 +144,10 @@ class Inspection:
                 continue
             # In start-up there are no arguments to read, so the syscalls are all the evidence.
             starting = bool(thread.call and thread.call.name in STARTUP)
-            known = (thread.syscall and thread.syscall.fds) or (thread.call and thread.changes)
+            is_crowded = len(self._processes) > FEW_PROCESSES
+            known = (thread.syscall and (thread.syscall.fds or is_crowded)) or (
+                thread.call and thread.changes
+            )
             if starting or not known:
                 with contextlib.suppress(WorkerError, OSError):
                     seconds = CATCH_SECONDS / len(self._processes)

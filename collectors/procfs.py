@@ -1,7 +1,10 @@
 """Reading /proc, where anything can vanish or be denied."""
 
 import os
+import re
 from typing import NamedTuple
+
+_MAPPING = re.compile(r"(\w+)-(\w+) (\S+) (\w+) (\S+ \d+) *(.*)\n", re.ASCII)
 
 
 class Mapping(NamedTuple):
@@ -41,12 +44,9 @@ def numbered_entries(path: str) -> list[int]:
 
 
 def mappings(pid: int) -> list[Mapping]:
-    found = []
-    for line in read(f"/proc/{pid}/maps").split("\n")[:-1]:
-        span, permissions, offset, device, inode, *path = line.split(maxsplit=5)
-        start, _, end = span.partition("-")
-        file = f"{device}:{inode}"
-        found.append(
-            Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), file, "".join(path))
+    return [
+        Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), file, path)
+        for start, end, permissions, offset, file, path in _MAPPING.findall(
+            read(f"/proc/{pid}/maps")
         )
-    return found
+    ]

@@ -119,4 +119,4 @@ def _is_shared_memory(mapping: procfs.Mapping, devices: set[str]) -> bool:
         return False
     if mapping.path.startswith(("/SYSV", "/memfd:", "/dev/zero", "/dev/shm/")):
         return True
-    return mapping.file.rpartition(":")[0] in devices and not mapping.path.startswith("/dev/")
+    return mapping.file.partition(" ")[0] in devices and not mapping.path.startswith("/dev/")

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from hangscope.model.capture import Frame, Stack, Syscall
-from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry, mpi_function
+from hangscope.model.mpi_names import (
+    STARTUP,
+    is_binding_library,
+    is_core_library,
+    mpi_entry,
+    mpi_function,
+)
 from hangscope.model.proctext import RawSyscall, parse_syscall
 from hangscope.model.syscall_names import syscall_name
 
@@ -73,7 +79,9 @@ class Inspector:
     def read_calls(self, ranks: list[int]) -> dict[int, CallReading]:
         """For the threads that the last look found in MPI, or else for the main thread.
         `ranks` are those on this node, this process's first."""
-        if ARCHITECTURE != "x86_64" or not self.space:
+        # These have no arguments, and the library is in no state to be asked anything.
+        at_an_end = any(b.name in (*STARTUP, "MPI_Finalize") for b in self.blocked.values())
+        if ARCHITECTURE != "x86_64" or not self.space or at_an_end:
             return {}
         return {
             tid: reading

@@ -1,3 +1,16 @@
-from hangscope.cli.app import main
+import gc
 
-main()
+
+def main() -> None:
+    # Start-up and a large capture both make very many objects, and hardly any garbage.
+    gc.set_threshold(200_000)
+    from hangscope.cli.app import run_command_line
+
+    try:
+        run_command_line()
+    finally:
+        gc.freeze()  # or the interpreter's exit walks them all
+
+
+if __name__ == "__main__":
+    main()

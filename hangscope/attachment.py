@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import tempfile
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +37,7 @@ def attach_to(
     signatures = load_signatures(signature_folders)
     path = bundle_path(target.job.id, output)
     check_writable(path)
-    # networkx loads while the nodes are being sampled.
-    threading.Thread(target=importlib.import_module, args=("hangscope.analysis.diagnose",)).start()
-    capture = capture_job(target, options, on_progress)
+    capture = capture_job(target, options, on_progress, while_waiting=_load_analysis)
     try:
         diagnosis = diagnose(capture, signatures, search_logs=target.phase == "finished")
     except (Exception, KeyboardInterrupt) as error:
@@ -82,6 +79,11 @@ def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
         bundle = _write_somewhere(capture, {}, path)
     diagnosis.bundle = str(bundle)
     return bundle
+
+
+def _load_analysis() -> None:
+    for module in ("analysis.diagnose", "reports.members", "reports.html"):
+        importlib.import_module(f"hangscope.{module}")
 
 
 def _write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path:

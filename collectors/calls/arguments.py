@@ -7,6 +7,7 @@ frames, and in the caller's, which had to get it from somewhere. Those places ar
 import time
 from collections.abc import Hashable, Iterator
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from hangscope.model.mpi_names import is_binding_library
@@ -105,7 +106,7 @@ class Arguments:
 
     def get(self, position: int, size: int) -> int | None:
         """Signed. None unless all the places that should hold it agree."""
-        for source in (self._in_frames, self._in_caller, self._in_objects):
+        for source in (self._in_entry, self._in_caller, self._in_frames, self._in_objects):
             found = {
                 word & ((1 << 8 * size) - 1) for word, width in source(position) if width >= size
             }
@@ -123,8 +124,14 @@ class Arguments:
         outer = self._frames[max(0, self._caller - OUTER_FRAMES) : self._caller]
         return saved(outer) - saved(self._frames[self._caller :])
 
-    def _in_frames(self, position: int, in_objects: bool = False) -> Iterator[tuple[int, int]]:
-        for hop, passing in self._each_hop():
+    def _in_entry(self, position: int) -> Iterator[tuple[int, int]]:
+        """Deeper frames cost much more analysis, so the caller is asked before them."""
+        return self._in_frames(position, depth=1)
+
+    def _in_frames(
+        self, position: int, in_objects: bool = False, depth: int = MAX_DEPTH
+    ) -> Iterator[tuple[int, int]]:
+        for hop, passing in islice(self._each_hop(), depth):
             copies = [
                 (word - value.offset, min(width, value.width))
                 for inner, value in passing.items()
@@ -167,7 +174,7 @@ class Arguments:
 
     def _each_hop(self) -> Iterator[tuple[Hop, Passing]]:
         yield from self._hops[:]
-        for found in self._deeper:
+        while found := next(self._deeper, None):
             self._hops.append(found)
             yield found
 

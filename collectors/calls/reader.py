@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hangscope.model.capture import Call
-from hangscope.model.mpi_names import STARTUP, is_core_library, mpi_function
+from hangscope.model.mpi_names import is_core_library, mpi_function
 
 from ..address_space import AddressSpace
 from ..readings import CallReading
@@ -34,7 +34,7 @@ class CallReader:
     ) -> CallReading | None:
         """`ranks` are those on this node, this process's first."""
         binary = find_library(space)
-        if not binary or (blocked and blocked.name in STARTUP):
+        if not binary:
             return None
         self._analyses.use(space)
         name, large, arguments = self._entry(space, blocked) if blocked else (None, False, None)
@@ -45,8 +45,8 @@ class CallReader:
         if not libc:
             return reading
         library = RankLibrary(space, tid, binary, libc)
-        if name == "MPI_Finalize" or not blocked:
-            # It may be before MPI_Init or far into MPI_Finalize, where asking fails.
+        if not blocked:
+            # It may be before MPI_Init or after MPI_Finalize, where asking fails.
             size = knowledge.world_size.get(lambda: library.ask("Comm_size", library.abi.world))
             return reading._replace(world_size=size)
         communicators = knowledge.communicators.get(lambda: Communicators(library.fresh()))

@@ -58,6 +58,7 @@ class Fanout:
         self._logins = threading.Semaphore(MAX_LOGINS_AT_ONCE)
         self._links: list[Link] = []
         self._closed = False
+        self._started = threading.Event()
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
@@ -66,6 +67,11 @@ class Fanout:
             return peer.stage == "sampled" or peer.is_over
 
         self._await("Sampling the nodes", sampled, end, on_progress, self._start_attempts)
+
+    def once_started(self, work: Callable[[], None]) -> None:
+        self._started.wait()
+        if not self._closed:
+            work()
 
     def finish(self, end: float, on_progress: OnProgress) -> None:
         """A node that is late for its first sample has no window in common with the others."""
@@ -86,6 +92,7 @@ class Fanout:
     def close(self) -> None:
         with self._changed:
             self._closed = True
+            self._started.set()
             closers = [threading.Thread(target=link.close, daemon=True) for link in self._links]
         end = time.monotonic() + EXIT_SECONDS
         for closer in closers:
@@ -173,6 +180,7 @@ class Fanout:
                 peer.logged_in = True
                 if report:
                     peer.stage, peer.node, peer.pulses = report.stage, report.node, report.pulses
+                    self._started.set()
                 elif word == EXITED and peer.stage != "done":
                     self._give_up(peer, UnreachableError(error.rstrip(".") or "it was ended"))
                 self._changed.notify()

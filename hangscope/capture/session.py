@@ -1,8 +1,10 @@
 """Capturing a job."""
 
 import contextlib
+import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -29,8 +31,14 @@ class Options:
     transport: TransportChoice = TransportChoice.AUTO
 
 
-def capture_job(target: Target, options: Options, on_progress: OnProgress | None = None) -> Capture:
-    """Ctrl-C ends it early, with what has arrived."""
+def capture_job(
+    target: Target,
+    options: Options,
+    on_progress: OnProgress | None = None,
+    while_waiting: Callable[[], None] = lambda: None,
+) -> Capture:
+    """Ctrl-C ends it early, with what has arrived. `while_waiting` runs in a thread once a node
+    is at work: any sooner, it would slow the logins."""
     job = target.job
     if target.phase == "pending":
         raise HangscopeError(
@@ -50,6 +58,7 @@ def capture_job(target: Target, options: Options, on_progress: OnProgress | None
         [programs.collector(request), programs.shell_fallback(request)],
         min(start_seconds, MAX_START_SECONDS),
     )
+    threading.Thread(target=fanout.once_started, args=(while_waiting,), daemon=True).start()
     interrupted = False
     try:
         _run(fanout, options, on_progress or (lambda *_: None))

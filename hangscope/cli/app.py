@@ -40,7 +40,7 @@ def _options(
     """Name the cause of a hang in an MPI or other multi-node job."""
 
 
-def main() -> None:
+def run_command_line() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for terminals that are not UTF-8
     try:
