@@ -41,6 +41,7 @@ class Inspection:
         self._processes: list[Process] = []
         self._python: set[int] = set()
         self._failed: set[int] = set()
+        self._pollers: set[int] = set()
 
     def first_sample(self, seconds: float, python: set[int], is_last: bool) -> None:
         self._processes = sorted(self._tables.node.processes, key=lambda p: ORDER.index(p.role))
@@ -88,6 +89,8 @@ class Inspection:
                     self._add_python(process, spies[process.pid].result())
                     if last:
                         self._find_poll_loop(process, partial(self._polled_in_python, process))
+                if last:
+                    self._drop_passing_poll(process)
 
     def _sample(self, process: Process, end: float, first: bool) -> None:
         tracks = self._tracks[process.pid]
@@ -136,7 +139,8 @@ class Inspection:
             self._tracks[process.pid][tid].add_reading(reading, process, self._tables)
 
     def _catch_syscalls(self, process: Process, end: float) -> None:
-        if process.pid in self._failed or time.monotonic() > end:
+        # Only on x86-64 can a stop's race with epoll_wait be undone, so only there risk many.
+        if ARCHITECTURE != "x86_64" or process.pid in self._failed or time.monotonic() > end:
             return
         for track in self._tracks[process.pid].values():
             thread, counters = track.thread, track.latest
@@ -155,13 +159,25 @@ class Inspection:
                         track.add_syscall(syscall)
 
     def _find_poll_loop(self, process: Process, find: Callable[[], str | None]) -> None:
-        main = process.threads[0] if process.threads else None
-        if not main or main.call or not process.library or process.pid in self._failed:
+        if not process.threads or not process.library or process.pid in self._failed:
             return
-        if main.wakeups or main.samples_running:
+        main = process.threads[0]
+        may_poll = not main.call or main.call.name in POLLING
+        if may_poll and (main.wakeups or main.samples_running):
             with contextlib.suppress(WorkerError, OSError):
-                name = find()
-                main.call = Call(name) if name else None
+                if name := find():
+                    main.call = main.call or Call(name)
+                    self._pollers.add(process.pid)
+
+    def _drop_passing_poll(self, process: Process) -> None:
+        """A rank that computes, and only now and then tests a request, is not waiting for it."""
+        for track in self._tracks[process.pid].values():
+            thread = track.thread
+            is_seldom = (
+                2 * track.samples_in_call < thread.samples and process.pid not in self._pollers
+            )
+            if thread.call and thread.call.name in POLLING and is_seldom:
+                thread.call = None
 
     def _polled_in_python(self, process: Process) -> str | None:
         index = process.threads[0].python_stack
@@ -173,12 +189,9 @@ class Inspection:
         return found if isinstance(found, str) else None
 
     def _spy(self, process: Process, end: float) -> list[SpyThread] | Exception:
-        try:
-            if time.monotonic() > end:
-                raise TimeoutError("not sampled in time")
-            return python_threads(process.pid)
-        except Exception as error:
-            return error
+        if time.monotonic() > end:
+            return TimeoutError("not sampled in time")
+        return within(self._seconds(end), lambda: python_threads(process.pid))
 
     def _add_python(self, process: Process, spied: list[SpyThread] | Exception) -> None:
         if not isinstance(spied, Exception):
@@ -193,6 +206,8 @@ class Inspection:
 
     def _fail(self, process: Process, what: str, remedy: str) -> None:
         self._failed.add(process.pid)
+        for thread in process.threads:
+            thread.lost_sight = thread.stack is not None and bool(thread.cpu_ms)
         self._tables.gap(what, remedy, process)
 
     @staticmethod

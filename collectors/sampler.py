@@ -28,7 +28,7 @@ class Track:
         self.latest: Counters | None = None
         self.fingerprint: Fingerprint | None = None
         self.tripwire: Tripwire | None = None
-        self.in_call = False  # at the latest sample
+        self.samples_in_call = 0
 
     def has_run(self) -> bool:
         """Takes a light sample. A thread that has not run since the last needs no other."""
@@ -73,7 +73,7 @@ class Track:
         if self.fingerprint and look.fingerprint:
             thread.changes += look.fingerprint.differs_from(self.fingerprint)
         self.fingerprint, self.tripwire = look.fingerprint, look.tripwire
-        self.in_call = bool(look.call_name)
+        self.samples_in_call += bool(look.call_name)
         seen = tables.index(tables.node.stacks, look.stack)
         others = {*thread.other_stacks, *([] if thread.stack is None else [thread.stack]), seen}
         # A rank that polls is seldom caught inside MPI, so keep the sample in which it was.
@@ -106,11 +106,12 @@ def watch_tripwires(tracks: list[Track], seconds: float) -> None:
     """A handful of samples can find a busy thread in the same call each time. Reading the call's
     return address many thousand times, with no stop, finds it elsewhere."""
     with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
-        armed = {
-            track: (cleanup.enter_context(open(f"/proc/{track.pid}/mem", "rb", 0)).fileno(), *wire)
-            for track in tracks
-            if (wire := track.tripwire) and not track.thread.changes
-        }
+        armed = {}
+        for track in tracks:
+            if track.tripwire and not track.thread.changes:
+                with contextlib.suppress(OSError):
+                    file = cleanup.enter_context(open(f"/proc/{track.pid}/mem", "rb", 0))
+                    armed[track] = file.fileno(), *track.tripwire
         end = time.monotonic() + seconds
         while armed and time.monotonic() < end:
             for track, (memory, address, expected) in list(armed.items()):

@@ -144,13 +144,12 @@ class Survey:
         )
         opened = {os.path.basename(name) for name in paths}
         paths |= {n: p for n, p in (closed or {}).items() if os.path.basename(n) not in opened}
-        sizes = {log.path: log.size for log in self.node.logs}
         self.node.logs = []
         for name, log in each_within(READ_SECONDS, lambda n: read_log(paths[n]), paths).items():
             if isinstance(log, TimeoutError):
                 self._tables.gap(f"no log {name}: {log}", SLOW_FILESYSTEM)
             elif not isinstance(log, Exception):
-                log.path, log.grew = name, max(0, log.size - sizes.get(name, log.size))
+                log.path = name
                 self.node.logs.append(log)
 
     def _each(self, what: str, read: Callable[[Process], Result]) -> dict[int, Result]:

@@ -115,13 +115,18 @@ class Reading:
     def read(self, candidates: list[Variant]) -> Pending:
         kind = _agreed(POSTS[variant.post] for variant in candidates)
         likely = [
-            v for v in candidates if not any(self._beats(o, v, (OBJECT,)) for o in candidates)
+            variant
+            for variant in candidates
+            if not any(o.anchor != variant.anchor and self._beats(o, variant) for o in candidates)
         ]
         located = [variant for variant in likely if self._base(variant.anchor)]
         # A record that cancelling found is certainly live; the request's own fields may be stale.
         located = [variant for variant in located if variant.anchor.way == "cancel"] or located
         best = [
-            v for v in located if not any(self._beats(o, v, (OBJECT, v.anchor)) for o in located)
+            variant
+            for variant in located
+            if self._has_wildcards_of(variant)
+            and not any(o.anchor == variant.anchor and self._beats(o, variant) for o in located)
         ]
         readings = [self._read_as(variant) for variant in best]
         return Pending(
@@ -141,16 +146,39 @@ class Reading:
             else self._address
         )
 
-    def _beats(self, ours: Variant, theirs: Variant, anchors: tuple[Anchor, ...]) -> bool:
-        """Where the two differ, whether the request is more like the first."""
-        lead = 0
-        for (anchor, offset), value in ours.traits.items():
-            other = theirs.traits.get((anchor, offset), value)
-            if other != value and anchor in anchors and (base := self._base(anchor)):
-                lead += _has(self._library, base + offset, value) - _has(
-                    self._library, base + offset, other
-                )
+    def _beats(self, ours: Variant, theirs: Variant) -> bool:
+        """Where the two differ, whether the request is more like the first. Two that keep their
+        tag in one record differ only in their wildcards, which lie beside it."""
+        near = range(ours.tag[0].offset - 8, ours.tag[0].offset + 16) if ours.tag else ()
+        anchor = ours.anchor if ours.anchor == theirs.anchor else OBJECT
+        base, lead = self._base(anchor) or 0, 0
+        for (where, offset), value in ours.traits.items():
+            other = theirs.traits.get((where, offset), value)
+            if (
+                other != value
+                and where == anchor
+                and (ours.anchor != theirs.anchor or offset in near)
+            ):
+                lead += _has(self._library, base + offset, value)
+                lead -= _has(self._library, base + offset, other)
         return lead > 0
+
+    def _has_wildcards_of(self, variant: Variant) -> bool:
+        """A wildcard leaves the field that it replaces with one fixed value. Winning a comparison
+        is not enough, since the right variant may not have been learned."""
+        if not variant.tag or not (variant.any_source or variant.any_tag):
+            return True
+        tag, base = variant.tag[0], self._base(variant.anchor) or 0
+        in_tag = range(tag.shift // 8, (tag.shift + tag.bits + 7) // 8)
+        # The source's low byte is the first that is not the tag's.
+        in_source = [byte for byte in range(8) if byte not in in_tag][:1]
+        wanted = [*in_tag[:2]] * variant.any_tag + in_source * variant.any_source
+        places = ((variant.anchor, tag.offset + byte) for byte in wanted)
+        return all(
+            _has(self._library, base + p[1], variant.traits[p])
+            for p in places
+            if p in variant.traits
+        )
 
     def _read_as(self, variant: Variant) -> Pending:
         def field(fields: list[Field], anchor: Anchor = variant.anchor) -> int | None:

@@ -14,7 +14,8 @@ ENTRY_BYTES = 256  # on either side of an entry's anchor
 MAX_PEERS = 5
 MESSAGE_BYTES = 200
 HEADER_BYTES = 32
-WARM_UP_STEPS, WATCHED_STEPS = 1_000_000, 50_000
+MAX_STEPS, MAX_WRITTEN_WORDS = 1_000_000, 1000
+FIRST_POOL = 12
 WORD = (1 << 64) - 1
 
 Kind = Literal["send", "recv"]
@@ -52,7 +53,7 @@ class Trials:
     def __init__(self, library: RankLibrary, communicators: Communicators, ranks: Sequence[int]):
         """`ranks` are those on this node, the library's own first."""
         self._pristine, self._communicators = library, communicators
-        self._random = random.Random(0)
+        self._random, self._own_rank = random.Random(0), ranks[0]
         self._restart()
         # Open MPI's requests point to their communicator, so they need no marked context.
         is_mpich = library.abi.handle_size == 4
@@ -74,7 +75,7 @@ class Trials:
         for peer in [*peers, *[abi.any_source] * receives]:
             try:
                 # The first may grow a pool or open a connection, which is too much to watch.
-                self._start(post, peer, self._marked_tag(), WARM_UP_STEPS)
+                self._start(post, peer, self._marked_tag())
                 done += [self._watch(post, peer, self._marked_tag(), own) for own in (False, True)]
                 # In its real context, a wildcard could take a message that is really waiting.
                 done += [self._watch(post, peer, abi.any_tag, True) for _ in range(2 * receives)]
@@ -86,22 +87,25 @@ class Trials:
         """Its top byte is 0, which tells it from a wildcard."""
         return self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
 
-    def _start(self, post: str, peer: int, tag: int, steps: int) -> int:
+    def _start(self, post: str, peer: int, tag: int) -> int:
         library = self._library
         start = self._buffer + self._random.randrange(MESSAGE_BYTES)
         size = MESSAGE_BYTES + self._random.randrange(2 * MESSAGE_BYTES)
         message = (start, size, library.abi.byte, peer, tag, library.abi.world)
-        library.call(post, *message, library.out, steps=steps)
+        library.call(post, *message, library.out, steps=MAX_STEPS)
         handle = int.from_bytes(
             library.emulator.read(library.out, library.abi.handle_size), "little"
         )
         if post.endswith("_init"):
-            library.call("Start", library.out, steps=steps)
+            library.call("Start", library.out, steps=MAX_STEPS)
         return handle
 
     def _restart(self) -> None:
         self._library = self._pristine.fresh()
         self._buffer = self._library.emulator.allocate(4 * MESSAGE_BYTES)
+        # MPICH's first pool holds a few requests, and the next takes long to set up while watched.
+        for _ in range(FIRST_POOL):
+            self._start("Irecv", self._own_rank, (1 << 15) - 1)
         (self.world,) = self._library.objects([self._library.abi.world], "Comm_size")
 
     def _watch(self, post: str, peer: int, tag: int, as_self: bool) -> Trial:
@@ -113,12 +117,16 @@ class Trials:
         masks: dict[int, int] = {}
 
         def on_write(address: int, size: int) -> None:
+            if len(masks) > MAX_WRITTEN_WORDS:
+                return
             bits = ((1 << 8 * size) - 1) << 8 * (address & 7)
             for word in range(address & ~7, address + size, 8):
                 masks[word], bits = masks.get(word, 0) | bits & WORD, bits >> 64
 
         with emulator.watching(on_write, writes=True):
-            handle = self._start(post, peer, tag, WATCHED_STEPS)
+            handle = self._start(post, peer, tag)
+        if len(masks) > MAX_WRITTEN_WORDS:  # a pool grew, and the next has room
+            return self._watch(post, peer, tag, as_self)
         (address,) = library.objects([handle], "Request_get_status")
         if not address:
             raise EmulationError("the request was not found")

@@ -102,6 +102,9 @@ def judge_process(node: Node, process: Process, rank: int | None) -> Member:
         at_rest = lead.status not in WORKING or _IDLE_WORKER.match(lead.site.names)
         if at_rest:
             lead = next(communicating, None) or next(working, None) or lead
+    does_io = process.io_bytes or (lead.thread.state == "D" and lead.thread.wakeups)
+    if lead.doing.startswith("MPI_File_") and does_io:
+        return Member(node, process, rank, lead, Status.COMPUTING)
     return Member(node, process, rank, lead, lead.status)
 
 
@@ -134,6 +137,8 @@ def _status(
         return Status.ENDED
     if thread.state in ("T", "t") and not thread.samples_running:
         return Status.STOPPED
+    if thread.lost_sight:
+        return Status.UNKNOWN
     watched = node.window > 0
     moved = thread.changes > 0 or thread.earlier_python_stack is not None
     running = thread.samples_running * 2 > thread.samples

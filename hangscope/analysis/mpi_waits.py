@@ -9,12 +9,33 @@ from hangscope.analysis.activity import Member, Strand
 from hangscope.analysis.waitgraph import Vertex, WaitGraph, Waitpoint
 from hangscope.analysis.world import World
 from hangscope.model.capture import Call, Communicator, Operation
-from hangscope.model.mpi_names import COLLECTIVE, EXCHANGES, RECEIVES, ROOTED, SENDS, STARTUP
+from hangscope.model.mpi_names import (
+    COLLECTIVE,
+    EXCHANGES,
+    POLLING,
+    RECEIVES,
+    ROOTED,
+    SENDS,
+    STARTUP,
+    WAITS,
+)
 from hangscope.model.ranksets import unfold
 
 FINALIZE = "MPI_Finalize"
+ONE_SIDED = ("MPI_Win_lock", "MPI_Win_unlock", "MPI_Win_flush", "MPI_Put", "MPI_Get", "MPI_Acc")
 EAGER_BYTES = 1024  # every library sends this much without waiting for the receiver
 _ANY_REQUEST = ("MPI_Waitany", "MPI_Waitsome", "MPI_Testany", "MPI_Testsome")
+_NEED_A_PEER = (
+    *SENDS,
+    *RECEIVES,
+    *EXCHANGES,
+    *WAITS,
+    *POLLING,
+    *ONE_SIDED,
+    "MPI_Win_",
+    "dist.",
+    torch.WORK_WAIT,
+)
 _SYNCHRONISING = ("Barrier", "Allreduce", "Allgather", "Alltoall", "Finalize", "Comm_split")
 
 
@@ -67,6 +88,8 @@ class MpiWaits:
                 self.messages[waiter.vertex] = waiter
                 self._by_rank[waiter.member.rank].append(waiter)
         self._sends_to: dict[int | None, list[tuple[Waiter, Operation]]] | None = None
+        self._kinds = {op.kind for waiter in self.messages.values() for op in waiter.operations()}
+        self.unsure: set[Vertex] = set()
         self._add_collectives()
         for waiter in self.messages.values():
             self._add_messages(waiter)
@@ -147,9 +170,16 @@ class MpiWaits:
             exact = operation.peer is not None and operation.tag is not None
             target = self._target(waiter, operation)
             self._graph.wait(waiter.vertex, [target], one_will_do, inferred=not exact)
-        # The library has no part in these, so they may end with no help from another rank.
-        if name == torch.DEVICE_WAIT or name.startswith("MPI_File_"):
-            self._graph.may_give_up.add(waiter.vertex)
+        if not name.startswith(_NEED_A_PEER):
+            self._graph.may_give_up.add(waiter.vertex)  # as for a device, a file or a client
+        elif not known and any(self._may_be_faced(operation) for operation in unmatched):
+            self.unsure.add(waiter.vertex)
+
+    def _may_be_faced(self, operation: Operation) -> bool:
+        """For an operation whose peer was not read: receives alone can never match each other."""
+        return len(self.messages) > 1 and (
+            operation.kind is None or self._kinds != {operation.kind}
+        )
 
     def _target(self, waiter: Waiter, operation: Operation) -> Vertex:
         if isinstance(operation.peer, int):

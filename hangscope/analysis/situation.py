@@ -55,7 +55,7 @@ class Situation:
     def _build(self) -> None:
         self.graph = WaitGraph()
         self.kernel = KernelWaits(self.world, self.graph)
-        self.unsure: set[Vertex] = set()  # pollers, and ranks whose other threads may yet send
+        self.unsure: set[Vertex] = set()  # of whom it cannot be proved that they wait for ever
         self._waiters: list[Waiter] = []
         self.graph.gone.update(self.world.gone)
         for rank, member in self.world.ranks.items():
@@ -64,6 +64,7 @@ class Situation:
             elif member.status in (Status.WAITING, Status.POLLING):
                 self._add_caller(rank, member)
         self.mpi = MpiWaits(self.world, self.graph, self._waiters)
+        self.unsure |= self.mpi.unsure
         self.graph.may_give_up |= self.unsure
         self.stuck = self.graph.stuck()
         self.stuck_if_patient = self.graph.stuck(self.unsure) if self.unsure else self.stuck

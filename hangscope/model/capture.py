@@ -81,6 +81,7 @@ class Thread(Record):
     earlier_python_stack: Index | None = None  # only where it differs
     holds_gil: bool = False
     call: Call | None = None
+    lost_sight: bool = False  # it ran on after the last sample of its stack
     samples: int = 0
     samples_running: int = 0
     changes: int = 0  # between samples, in the frames and registers of the code that called MPI
@@ -191,7 +192,6 @@ class Log(Record):
     head: str = ""
     middle: str = ""  # excerpts
     tail: str = ""  # empty where the head is the whole file
-    grew: int = 0  # bytes, during the window
 
 
 class Gap(Value, frozen=True):

@@ -1,5 +1,6 @@
 """Verdicts on simulated captures, against a model of MPI's matching rules."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,15 +45,19 @@ calls = st.one_of(
 )
 
 
-def diagnose(calls, window=2.0):
+def diagnose(calls, window=2.0, packets=0, io_bytes=0):
     """A rank with no call computes."""
-    node = Node("node1", window, stacks=[(Frame("main", "a.c", 1, "/home/a"),)])
+    node = Node(
+        "node1", window, fabric_packets=packets, stacks=[(Frame("main", "a.c", 1, "/home/a"),)]
+    )
     node.communicators = [Communicator(f"0-{len(calls) - 1}", 0)]
     for rank, call in enumerate(calls):
         thread = Thread(
             rank, state="R", stack=0, call=call, samples=4, samples_running=4, cpu_ms=900
         )
-        node.processes.append(Process(rank, role="rank", rank=rank, threads=[thread]))
+        node.processes.append(
+            Process(rank, role="rank", rank=rank, threads=[thread], io_bytes=io_bytes)
+        )
     return diagnose_capture(
         Capture(Job("1", hosts=["node1"]), window=window, nodes=[node]), SIGNATURES
     )
@@ -121,3 +126,31 @@ def test_unread_arguments_give_inferred_edges():
 def test_one_sample_proves_nothing():
     diagnosis = diagnose([recv(1), recv(0)], window=0.0)
     assert (diagnosis.verdict, diagnosis.findings[0].confidence) == ("unknown", "low")
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [Call("MPI_Waitall"), Call("MPI_Waitall")],
+        [Call("MPI_Send"), Call("MPI_Recv")],
+        [Call("MPI_Comm_accept"), Call("MPI_Barrier", 0)],
+    ],
+)
+def test_what_might_yet_complete_is_not_hung(calls):
+    assert diagnose(calls).verdict == "stalled"
+
+
+def test_a_wildcard_blames_the_rank_that_left():
+    (finding, *_) = diagnose([recv("any"), recv(0), Call("MPI_Finalize")]).findings
+    assert (finding.signature, finding.culprits) == ("message-never-sent", "0,2")
+
+
+@pytest.mark.parametrize(("packets", "verdict"), [(0, "hung"), (5_000_000, "stalled")])
+def test_rdma_traffic_may_be_the_awaited_message(packets, verdict):
+    assert diagnose([recv(1), Call("MPI_Barrier", 0)], packets=packets).verdict == verdict
+
+
+@pytest.mark.parametrize(("written", "verdict"), [(0, "hung"), (1 << 30, "stalled")])
+def test_slow_collective_io_is_no_deadlock(written, verdict):
+    calls = [Call("MPI_File_write_all"), Call("MPI_Barrier", 0)]
+    assert diagnose(calls, io_bytes=written).verdict == verdict

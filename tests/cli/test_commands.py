@@ -127,7 +127,10 @@ def test_the_demo_runs_from_a_git_url_with_only_python(tmp_path):
     assert run(["sh", "-c", git], cwd=source).returncode == 0
     assert run([sys.executable, "-m", "venv", tmp_path / "venv"]).returncode == 0
     programs = tmp_path / "venv/bin"
-    done = run([programs / "pip", "install", f"hangscope[demo] @ git+file://{source}"], timeout=500)
+    done = run(
+        [programs / "pip", "install", f"hangscope[demo] @ git+file://localhost{source}"],
+        timeout=500,
+    )
     assert done.returncode == 0, done.stderr
 
     def demo(*arguments):

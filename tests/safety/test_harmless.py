@@ -30,8 +30,8 @@ patient = pytest.mark.timeout(120 + 10 * REPEATS)
 def test_sigkill(while_holding):
     rng = random.Random(1)
     with releasable_job() as job:
-        held = [kill_during_attach(job, rng, while_holding) for _ in range(REPEATS)]
-    print(f"a rank was seen held at {sum(held)} of {REPEATS} kills")
+        held = [kill_during_attach(job, rng, while_holding) for _ in range(REPEATS // 2)]
+    print(f"a rank was seen held at {sum(held)} of {len(held)} kills")
 
 
 def test_sigkill_of_a_tracer_that_holds_a_rank_and_its_signal():

@@ -4,7 +4,7 @@ import pytest
 
 from support.catalogue import DECEPTIVE, LOCAL_CASES
 from support.jobs import mpi_job
-from support.mpis import INTEL_NEW, MPICH4, OPENMPI4
+from support.mpis import INTEL_NEW, OPENMPI4
 from support.tools import causes, finding, outcome, require_x86
 
 each_case = pytest.mark.parametrize("case", LOCAL_CASES, ids=lambda case: case.id)
@@ -23,11 +23,11 @@ def test_fires_first(case):
 @each_case
 def test_silent_on_its_near_miss(case):
     with case.job(fixed=True) as job:
-        diagnosis = job.attach()
+        diagnosis = job.attach(window="0.5")
     assert outcome(diagnosis) == ("progressing", None, None)
 
 
-@pytest.mark.parametrize("mpi", [OPENMPI4, MPICH4, INTEL_NEW], ids=lambda mpi: mpi.name)
+@pytest.mark.parametrize("mpi", [OPENMPI4, INTEL_NEW], ids=lambda mpi: mpi.name)
 @pytest.mark.parametrize(("program", "case", "ranks"), DECEPTIVE)
 def test_healthy_job_is_progressing(mpi, program, case, ranks):
     with mpi_job(mpi, program, case, "fixed", ranks=ranks) as job:

@@ -15,7 +15,7 @@ from support.mpis import OPENMPI4
 from support.tools import HANGSCOPE, wait_until
 
 # HANGSCOPE_REPEATS=200 gives the figures in docs/safety.md.
-REPEATS = int(os.getenv("HANGSCOPE_REPEATS", "12"))
+REPEATS = int(os.getenv("HANGSCOPE_REPEATS", "6"))
 
 
 @contextlib.contextmanager

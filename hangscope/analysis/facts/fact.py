@@ -57,9 +57,9 @@ def deadlock_fact(
     if any(member.near_traffic for member in members):
         doubts.append("inferred: the shared-memory traffic on their node is other ranks'")
     if any(m.node.fabric_packets > FABRIC_NOISE_PACKETS * m.node.window for m in members):
-        doubts.append("inferred: the fabric traffic on their nodes is not theirs")
-    proven = core <= situation.stuck
-    if not proven:
-        doubts.append("not proved: a rank polls, or has another thread that may still call MPI")
+        doubts.append("not proved: the fabric carries traffic on their nodes, which may be theirs")
+    if not core <= situation.stuck:
+        doubts.append("not proved: a rank polls, has a second thread, or has an unread request")
+    proven = not any(doubt.startswith("not proved") for doubt in doubts)
     confidence: Confidence = "medium" if doubts else "high"
     return Fact(kind, members, culprits, evidence + doubts, values, (), proven, confidence)

@@ -38,7 +38,9 @@ def failure_facts(situation: Situation) -> Iterator[Fact]:
             f"the log says: {line.text}" for line in world.lines if _OOM.search(line.text)
         ][-1:]
         waiting = members_of(situation, situation.held)
-        proven = any(rank in situation.stuck for rank in situation.held)
+        # A rank may leave a slow MPI_Finalize before the others do.
+        is_shutdown = all(member.lead.doing == FINALIZE for member in waiting)
+        proven = not is_shutdown and any(rank in situation.stuck for rank in situation.held)
         yield Fact("rank-gone", waiting, missed, evidence + whereabouts(waiting), proven=proven)
 
     stopped = [m for m in (*world.ranks.values(), *world.launchers) if m.status == Status.STOPPED]

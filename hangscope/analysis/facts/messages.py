@@ -5,7 +5,7 @@ from itertools import islice
 
 from hangscope.analysis.activity import Status
 from hangscope.analysis.facts.fact import Fact, deadlock_fact, members_of, ranks_of
-from hangscope.analysis.mpi_waits import Waiter, communicators_match, tags_match
+from hangscope.analysis.mpi_waits import ONE_SIDED, Waiter, communicators_match, tags_match
 from hangscope.analysis.sites import place
 from hangscope.analysis.situation import Situation
 from hangscope.analysis.waitgraph import Vertex, Waitpoint, ranks_in
@@ -20,8 +20,6 @@ from hangscope.analysis.wording import (
     whereabouts,
 )
 from hangscope.model.mpi_names import WAITS
-
-_ONE_SIDED = ("MPI_Win_lock", "MPI_Win_unlock", "MPI_Win_flush", "MPI_Put", "MPI_Get", "MPI_Acc")
 
 
 def message_facts(situation: Situation, core: set[Vertex]) -> Iterator[Fact]:
@@ -58,7 +56,7 @@ def _polling(situation: Situation, core: set[Vertex], waiters: list[Waiter]) -> 
 
 
 def _windows(situation: Situation, core: set[Vertex], waiters: list[Waiter]) -> Iterator[Fact]:
-    lockers = ranks_of(w.member for w in waiters if w.call.name.startswith(_ONE_SIDED))
+    lockers = ranks_of(w.member for w in waiters if w.call.name.startswith(ONE_SIDED))
     candidates = members_of(situation, ranks_in(core) - lockers)
     if not lockers or not candidates:
         return
@@ -113,8 +111,11 @@ def _cycles(situation: Situation, core: set[Vertex], waiters: list[Waiter]) -> I
     }
     for cycle in [core] if within >= core else graph.cycles(within):
         ranks = ranks_in(cycle)
-        # A lone wildcard reaches itself, but that is no cycle.
-        if len(ranks) == 1 and len(cycle) > 1 and ranks != ranks_in(core):
+        # A wildcard that a rank outside could have answered is that rank's fault, and no cycle.
+        wildcards = (
+            vertex for vertex in cycle if isinstance(vertex, Waitpoint) and vertex.kind == "anyone"
+        )
+        if any(target not in within for point in wildcards for target in graph.targets(point)):
             continue
         inside = [waiter for waiter in waiters if waiter.vertex in cycle]
         kinds = {"wait" if w.call.name in WAITS else _kind(situation, w) for w in inside}
