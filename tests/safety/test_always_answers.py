@@ -59,8 +59,9 @@ def job(lab):
 
 
 def our_processes(lab):
+    """For each node, the pids whose command names the collector."""
     nodes = ("node1", "node2", "node3")
-    return "".join(lab.root(node, "pgrep", "-f", "hangscope.collectors").stdout for node in nodes)
+    return [lab.root(node, "pgrep", "-f", "hangscope.collectors").stdout.split() for node in nodes]
 
 
 def assert_answers_without_node1(lab, job, *phrases):
@@ -107,9 +108,12 @@ def test_a_dropped_connection_leaves_nothing_behind(lab, job):
     before = files()
     command = lab.command(HANGSCOPE, "attach", job, "--window=600", "--transport=ssh")
     with subprocess.Popen(command, env=lab.environment) as attach:
-        wait_until(lambda: our_processes(lab).count("\n") == 6, "three collectors and workers")
+        wait_until(
+            lambda: all(len(pids) > 2 for pids in our_processes(lab)),
+            "shells, collectors and workers",
+        )
         for process in psutil.Process(attach.pid).children(recursive=True):
             process.kill()
-    wait_until(lambda: not our_processes(lab), "the collectors to end")
+    wait_until(lambda: not any(our_processes(lab)), "the collectors to end")
     assert files() == before
     assert outcome(lab.attach(job)) == ("hung", "recv-cycle", "1-2")

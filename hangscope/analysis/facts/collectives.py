@@ -124,12 +124,16 @@ def _placement(situation: Situation) -> list[str]:
     if len(set(counts.values())) > 1:
         return [f"ranks are placed unevenly: {listed(f'{n} on {h}' for h, n in counts.items())}"]
     partial = [
-        f"{counts[node.host]} ranks on the {node.machine.cpus} CPUs of {node.host}"
+        f"{counts[node.host]} of {node.machine.cpus} CPUs on {node.host}"
         for node in world.capture.nodes
         if node.machine and 0 < counts[node.host] < node.machine.cpus
     ]
     shared = world.capture.job.exclusive is False
-    return [f"nodes are only partly reserved: {listed(partial)}"] if partial and shared else []
+    return (
+        [f"nodes are only partly reserved, with ranks on {listed(partial)}"]
+        if partial and shared
+        else []
+    )
 
 
 def _any_deadlock(situation: Situation, core: set[Vertex]) -> Iterator[Fact]:
