@@ -47,7 +47,7 @@ class Requests:
             if not address or not self._is_complete(library, address)
         ]
         if not self._knows_persistent and any(
-            a and not self._posts(library, a) for _, a in incomplete
+            a and not self._candidates(library, a) for _, a in incomplete
         ):
             self._knows_persistent = True
             self._learn(library, ranks, "Recv_init", "Ssend_init")
@@ -76,6 +76,7 @@ class Requests:
         for post in posts:
             # Each in a fresh copy, or the sends would meet the receives.
             trials = Trials(library, self._communicators, ranks)
+            self._done = self._done or trials.unstarted()
             done = trials.run(post)
             self._variants += learn_variants(library, trials, done, size)
             self._done += done

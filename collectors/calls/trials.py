@@ -83,6 +83,19 @@ class Trials:
                 self._restart()
         return done
 
+    def unstarted(self) -> list[Trial]:
+        """A persistent request of each kind. Making one needs no network, so it works where a
+        send does not, and the two differ in nothing but their kind."""
+        library, made = self._library, []
+        for post in ("Recv_init", "Ssend_init"):
+            message = (self._buffer, 1, library.abi.byte, self._own_rank, 1, library.abi.world)
+            (address,) = library.objects([library.ask_handle(post, *message)], "Request_get_status")
+            if not address:
+                raise EmulationError("the request was not found")
+            header = library.emulator.read(address, HEADER_BYTES)
+            made.append(Trial(post, self._own_rank, 1, 0, address, header, {}, {}))
+        return made
+
     def _marked_tag(self) -> int:
         """Its top byte is 0, which tells it from a wildcard."""
         return self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
