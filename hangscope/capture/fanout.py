@@ -157,7 +157,7 @@ class Fanout:
             failure = UnreachableError(f"{type(error).__name__}: {error}")
         with self._changed:
             for peer in peers:
-                if peer.attempt is attempt and peer.stage != "done":
+                if peer.attempt is attempt and peer.stage != "done" and not self._closed:
                     self._give_up(peer, failure)
             self._changed.notify()
 
