@@ -15,13 +15,13 @@ from .deadline import within
 from .pause import ARCHITECTURE
 from .python_loops import polled_in_loop
 from .python_stacks import SpyThread, python_threads
-from .sampler import Track, add_python_stacks, watch_tripwires
+from .sampler import Track, add_python_stacks
 from .tables import Tables
+from .tripwires import Tripwires
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS = 15
 CATCH_SECONDS = 0.4  # for the whole node
-TRIPWIRE_SECONDS = 0.15
 SPIN_SHARE = 0.03  # of its CPU time in the kernel
 FEW_PROCESSES = 12  # with more, any one syscall will do for each
 MAX_SPIES = 4
@@ -51,20 +51,21 @@ class Inspection:
         self._sample_all(seconds, first=True, last=is_last)
 
     def start_window(self) -> None:
-        for tracks in self._tracks.values():
-            for track in tracks.values():
-                track.start_window()
+        tracks = [track for found in self._tracks.values() for track in found.values()]
+        for track in tracks:
+            track.start_window()
+        self._tripwires = Tripwires(tracks)
 
     def sample(self, seconds: float, finish: threading.Event) -> None:
         end = time.monotonic() + seconds
         for process in self._processes:
             if not finish.is_set():
                 self._sample(process, end, first=False)
-        tracks = [track for found in self._tracks.values() for track in found.values()]
-        within(1, lambda: watch_tripwires(tracks, TRIPWIRE_SECONDS))
+        within(1, self._tripwires.poll)
 
     def last_sample(self, seconds: float) -> None:
         self._sample_all(seconds, first=False, last=True)
+        self._tripwires.close()
 
     def close(self) -> None:
         self._worker.stop()

@@ -1,9 +1,6 @@
 """Following the threads of one process through the samples of a window."""
 
-import contextlib
 import math
-import os
-import time
 
 from msgspec.structs import replace
 
@@ -15,7 +12,6 @@ from .readings import CallReading, Fingerprint, Look, Tripwire
 from .tables import Tables
 
 MAX_OTHER_STACKS = 6
-TRIPWIRE_READS = 50
 STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
 
 
@@ -100,24 +96,6 @@ class Track:
         process.library_size = reading.world_size or process.library_size
         if reading.thread_multiple is not None:
             process.thread_multiple = reading.thread_multiple
-
-
-def watch_tripwires(tracks: list[Track], seconds: float) -> None:
-    """A handful of samples can find a busy thread in the same call each time. Reading the call's
-    return address many thousand times, with no stop, finds it elsewhere."""
-    with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
-        armed = {}
-        for track in tracks:
-            if track.tripwire and not track.thread.changes:
-                with contextlib.suppress(OSError):
-                    file = cleanup.enter_context(open(f"/proc/{track.pid}/mem", "rb", 0))
-                    armed[track] = file.fileno(), *track.tripwire
-        end = time.monotonic() + seconds
-        while armed and time.monotonic() < end:
-            for track, (memory, address, expected) in list(armed.items()):
-                if any(os.pread(memory, 8, address) != expected for _ in range(TRIPWIRE_READS)):
-                    track.thread.changes += 1
-                    del armed[track]
 
 
 def add_python_stacks(process: Process, spied: list[SpyThread], tables: Tables) -> None:

@@ -8,7 +8,7 @@ from hangscope.analysis import torch
 from hangscope.analysis.sites import Site, site_of
 from hangscope.model.capture import Call, File, Node, Process, Syscall, Thread
 from hangscope.model.mpi_names import POLLING, STARTUP
-from hangscope.model.syscall_names import SLEEPS
+from hangscope.model.syscall_names import COPIES_BETWEEN_PROCESSES, SLEEPS
 
 BUSY_SHARE = 0.1  # of one CPU
 WANTS_GIL = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
@@ -147,6 +147,9 @@ def _status(
             return Status.POLLING
         # Rendezvous retries in a loop, which is no progress.
         if moved and (call.name != torch.RENDEZVOUS or thread.earlier_python_stack is not None):
+            return Status.COMMUNICATING
+        # A large message that the kernel copies passes through no shared page.
+        if syscall and syscall.name in COPIES_BETWEEN_PROCESSES:
             return Status.COMMUNICATING
         # A rank that got no CPU has had no chance to move.
         has_run = thread.cpu_ms or thread.wakeups > thread.samples

@@ -85,6 +85,7 @@ class Thread(Record):
     samples: int = 0
     samples_running: int = 0
     changes: int = 0  # between samples, in the frames and registers of the code that called MPI
+    stayed_in_call: bool = False  # proved: its MPI call did not end during the window
     cpu_ms: int = 0  # during the window, as is the next
     wakeups: int = 0
 

@@ -29,6 +29,7 @@ WRITES = {"write", "writev", "pwrite64", "pwritev", "sendto", "sendmsg", "sendfi
 EPOLLS = {"epoll_wait", "epoll_pwait", "epoll_pwait2"}
 POLLS = {"poll", "ppoll", "select", "pselect6"}
 SLEEPS = {"nanosleep", "clock_nanosleep"}
+COPIES_BETWEEN_PROCESSES = {"process_vm_readv", "process_vm_writev"}
 CHILD_WAITS = {"wait4", "waitid"}
 FD_FIRST = (
     READS

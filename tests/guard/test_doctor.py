@@ -4,7 +4,7 @@ import pytest
 
 from hangscope.guard.doctor import ptrace_outcome
 from hangscope.model.capture import Machine, Node, Process, Thread
-from support.mpis import build
+from support.mpis import without_syscall
 from support.tools import HANGSCOPE, diagnosis_of, run
 
 NO_SCHEDULER = os.environ | {"PATH": "/nowhere"}
@@ -20,7 +20,7 @@ def test_a_machine_with_no_scheduler():
 
 
 def test_a_denial_of_ptrace_is_found_by_trying():
-    done = run([build("without_ptrace.c", "gcc"), HANGSCOPE, "doctor", "--check"], env=NO_SCHEDULER)
+    done = run([*without_syscall("ptrace"), HANGSCOPE, "doctor", "--check"], env=NO_SCHEDULER)
     assert done.returncode == 1
     assert "seccomp" in done.stdout
 

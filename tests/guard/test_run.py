@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from support.jobs import local_job
-from support.mpis import MPICH4, OPENMPI4, build
+from support.mpis import MPICH4, OPENMPI4, without_syscall
 from support.tools import HANGSCOPE, diagnosis_of, hangscope, outcome, wait_until
 
 EAGER = ("--stall=1s", "--window=0.5", "--kill")
@@ -89,6 +89,6 @@ def test_a_failed_commands_own_output_is_matched(before, script, status, named):
 
 
 def test_without_ptrace_a_job_is_never_ended_on_a_guess():
-    with guarded(EAGER, "compute", 5, prefix=[build("without_ptrace.c", "gcc")]) as job:
+    with guarded(EAGER, "compute", 5, prefix=without_syscall("ptrace")) as job:
         assert job.process.wait(90) == 0
         assert not bundles(job)

@@ -287,6 +287,11 @@ static void bare_ping_pong(void) {
     }
 }
 
+/* Only rank 1 visibly moves, and it uses all the shared pages that the others do. */
+static void halo_with_one_counter(void) {
+    for (volatile long step = 0;; step += rank == 1) wait_cycle();
+}
+
 static void wildcard_master(void) {
     if (rank == 0) MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, IGNORE);
     for (volatile long step = 0; rank > 0 && step < 2000000000; step++) continue;
@@ -342,7 +347,7 @@ static const struct {
     CASE(heartbeat), CASE(bare_barrier), CASE(bare_ping_pong), CASE(wildcard_master),
     CASE(large_messages), CASE(allreduce), CASE(large_allreduce),
     CASE(directory_then_mismatch), CASE(talk_without_barrier), CASE(wait_for_anyone),
-    CASE(deaf_library), CASE(halo_with_a_bad_rank),
+    CASE(deaf_library), CASE(halo_with_a_bad_rank), CASE(halo_with_one_counter),
 };
 
 int main(int argc, char **argv) {

@@ -4,8 +4,17 @@ import pytest
 
 from support.catalogue import DECEPTIVE, LOCAL_CASES
 from support.jobs import mpi_job
-from support.mpis import INTEL_NEW, OPENMPI4
-from support.tools import causes, finding, outcome, require_x86
+from support.mpis import INTEL_NEW, OPENMPI4, without_syscall
+from support.tools import (
+    HANGSCOPE,
+    causes,
+    diagnosis_of,
+    finding,
+    outcome,
+    require_write_counters,
+    require_x86,
+    run,
+)
 
 each_case = pytest.mark.parametrize("case", LOCAL_CASES, ids=lambda case: case.id)
 
@@ -13,6 +22,8 @@ each_case = pytest.mark.parametrize("case", LOCAL_CASES, ids=lambda case: case.i
 @each_case
 def test_fires_first(case):
     require_x86()
+    if case.name == "stuck_beside_workers":
+        require_write_counters()
     with case.job() as job:
         diagnosis = job.attach()
     assert outcome(diagnosis) == (case.verdict, case.signature, case.culprits)
@@ -33,3 +44,17 @@ def test_healthy_job_is_progressing(mpi, program, case, ranks):
     with mpi_job(mpi, program, case, "fixed", ranks=ranks) as job:
         diagnosis = job.attach()
     assert outcome(diagnosis) == ("progressing", None, None)
+
+
+@pytest.mark.parametrize(
+    ("case", "verdicts"),
+    [("recv_cycle", ["hung"]), ("halo_with_one_counter", ["progressing", "stalled"])],
+)
+def test_where_the_kernel_gives_no_write_counters(case, verdicts):
+    require_x86()
+    with mpi_job(OPENMPI4, "faults.c", case, *["fixed"] * ("hung" not in verdicts)) as job:
+        attach = [HANGSCOPE, "attach", "--pid", job.pid, "--json", "--window=1"]
+        diagnosis = diagnosis_of(
+            run([*without_syscall("perf_event_open"), *attach], cwd=job.folder)
+        )
+    assert diagnosis["verdict"] in verdicts

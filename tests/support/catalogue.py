@@ -74,6 +74,7 @@ LOCAL_CASES = (
 DECEPTIVE = (
     ("faults.c", "bare_barrier", 3),
     ("faults.c", "bare_ping_pong", 3),
+    ("faults.c", "halo_with_one_counter", 3),
     ("faults.c", "wildcard_master", 3),
     ("faults.c", "large_messages", 3),
     ("faults.c", "allreduce", 6),

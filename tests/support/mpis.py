@@ -63,6 +63,11 @@ class Mpi:
         return [str(build(source, compiler, *(flags or ["-g"]), *linking))]
 
 
+def without_syscall(name):
+    """A prefix for a command."""
+    return [build("without_syscall.c", "gcc"), name]
+
+
 def published(source):
     """A copy that the lab's user can read, wherever the checkout is."""
     folder = BUILD / hashlib.sha1(source.read_bytes()).hexdigest()[:12]

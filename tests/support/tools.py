@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from hangscope.collectors.tripwires import count_write
+
 TESTS = Path(__file__).parent.parent
 REPOSITORY = TESTS.parent
 PROGRAMS = TESTS / "programs"
@@ -38,6 +40,14 @@ def require_root():
 def require_x86():
     if platform.machine() != "x86_64":
         pytest.skip("needs x86-64")
+
+
+def require_write_counters():
+    require_x86()
+    try:
+        os.close(count_write(os.getpid(), 4096))
+    except OSError:
+        require(False, "hardware breakpoints from perf_event_open")
 
 
 def wait_until(condition, what, seconds=90):
