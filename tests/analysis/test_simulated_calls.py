@@ -12,9 +12,11 @@ from hangscope.model.capture import (
     Communicator,
     Frame,
     Job,
+    Log,
     Node,
     Operation,
     Process,
+    Syscall,
     Thread,
 )
 from hangscope.model.ranksets import unfold
@@ -45,21 +47,35 @@ calls = st.one_of(
 )
 
 
-def diagnose(calls, window=2.0, packets=0, io_bytes=0):
+def diagnose(calls, window=2.0, packets=0, io_bytes=0, shared=None, log="", **of_threads):
     """A rank with no call computes."""
     node = Node(
-        "node1", window, fabric_packets=packets, stacks=[(Frame("main", "a.c", 1, "/home/a"),)]
+        "node1",
+        window,
+        fabric_packets=packets,
+        stacks=[(Frame("main", "a.c", 1, "/home/a"), Frame("Py_RunMain"))],
     )
+    node.shared_activity = shared
     node.communicators = [Communicator(f"0-{len(calls) - 1}", 0)]
     for rank, call in enumerate(calls):
         thread = Thread(
-            rank, state="R", stack=0, call=call, samples=4, samples_running=4, cpu_ms=900
+            rank,
+            state="R",
+            stack=0,
+            call=call,
+            samples=4,
+            samples_running=4,
+            cpu_ms=900,
+            **of_threads,
         )
         node.processes.append(
             Process(rank, role="rank", rank=rank, threads=[thread], io_bytes=io_bytes)
         )
     return diagnose_capture(
-        Capture(Job("1", hosts=["node1"]), window=window, nodes=[node]), SIGNATURES
+        Capture(
+            Job("1", hosts=["node1"]), window=window, nodes=[node], logs=[Log("out", head=log)]
+        ),
+        SIGNATURES,
     )
 
 
@@ -154,3 +170,24 @@ def test_rdma_traffic_may_be_the_awaited_message(packets, verdict):
 def test_slow_collective_io_is_no_deadlock(written, verdict):
     calls = [Call("MPI_File_write_all"), Call("MPI_Barrier", 0)]
     assert diagnose(calls, io_bytes=written).verdict == verdict
+
+
+@pytest.mark.parametrize(("stayed", "verdict"), [(True, "hung"), (False, "stalled")])
+def test_a_cycle_beside_traffic_needs_proof_that_its_calls_never_ended(stayed, verdict):
+    calls = [recv(1), recv(0), None]
+    assert diagnose(calls, shared=[(0, 1, 2)], stayed_in_call=stayed).verdict == verdict
+
+
+def test_a_copy_between_ranks_is_progress():
+    copying = Syscall("process_vm_readv", spinning=True)
+    assert diagnose([recv(1), recv(0)], syscall=copying).verdict == "progressing"
+
+
+@pytest.mark.parametrize(
+    "exception", ["ValueError: no mesh", "app.io.Corrupt: no mesh", "MemoryError"]
+)
+def test_other_output_inside_a_traceback_is_not_its_exception(exception):
+    lines = ["Traceback (most recent call last):", '  File "a.py", line 3, in read', "ready"]
+    log = "\n".join([*lines, "step: 4", '  File "b.py", line 9, in parse', exception, "done"])
+    (finding, *_) = diagnose([Call("MPI_Finalize"), Call("MPI_Barrier", 0)], log=log).findings
+    assert finding.evidence[-2:] == ['log: File "b.py", line 9, in parse', f"log: {exception}"]

@@ -169,7 +169,7 @@ static void crash_handler_stuck(void) {
 
 static void error_then_finalize(void) {
     if (broken && rank == 1) {
-        usleep(100000); /* so that its line is the last */
+        while (system("test $(grep -c ready job.log) = 3")) continue; /* its line is the last */
         fputs("Error: cannot open mesh.dat\n", stderr);
         leave();
     }

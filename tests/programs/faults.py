@@ -4,6 +4,7 @@ import ctypes
 import sys
 import threading
 import time
+from pathlib import Path
 
 from mpi4py import MPI
 
@@ -13,6 +14,8 @@ rank, broken = world.rank, len(sys.argv) < 3
 
 def error_then_finalize():
     if broken and rank == 1:
+        while Path("job.log").read_text().count("ready") < world.size:
+            pass  # or the others' output could land inside the exception's line
         raise ValueError("negative density")
     world.Barrier()
 

@@ -21,6 +21,10 @@ _ERROR_FRAME = re.compile(
     r"\b(\w*(_|::))?(die|fatal|fail|error|abort|panic|bail)(_\w+)? \((?!lib)", re.IGNORECASE
 )
 _PYTHON_EXIT = re.compile(r"Py_Finalize|Py_Exit|Py_RunMain")
+_EXCEPTIONS = (
+    re.compile(r"[\w.]*(Error|Exception|Exit|Interrupt|Iteration)(: |$)"),
+    re.compile(r"([\w.]+\.)?[A-Z]\w*: "),
+)
 RECENT_LINES = 5
 
 
@@ -110,6 +114,8 @@ def _last_traceback(lines: list[Line]) -> list[Line]:
     if not starts:
         return []
     rest = [line for line in lines[starts[-1] + 1 :] if line.rank == lines[starts[-1]].rank]
-    end = next((at for at, line in enumerate(rest) if re.match(r"[\w.]+(: |$)", line.text)), None)
+    # Other ranks' output lands among these lines, so a name that says what it is comes first.
+    ends = (at for form in _EXCEPTIONS for at, line in enumerate(rest) if form.match(line.text))
+    end = next(ends, None)
     frames = [line for line in rest[:end] if line.text.lstrip().startswith("File ")]
     return [lines[starts[-1]], *frames[-1:], *([] if end is None else [rest[end]])]
