@@ -27,6 +27,7 @@ FEW_PROCESSES = 12  # with more, any one syscall will do for each
 MAX_SPIES = 4
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
+INFLATE = "Build without -gz, or give the offsets in the bundle to `addr2line`."
 DENIED = (
     "Start the ranks through `hangscope allow-attach --`; `hangscope doctor` shows what forbids it."
 )
@@ -114,6 +115,10 @@ class Inspection:
             return
         for tid, look in looks.items():
             tracks[tid].add_look(look, self._tables)
+            for path in look.without_lines:
+                name = os.path.basename(path)
+                what = f"no source lines in {name}: its compressed debug info is too large"
+                self._tables.gap(what, INFLATE, process)
             if look.failure and process.tracer:
                 what = f"no stack of a running thread: {process.tracer} is tracing it"
                 self._tables.gap(what, "Detach the debugger and attach again.", process)

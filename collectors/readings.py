@@ -31,6 +31,7 @@ class Look(NamedTuple):
     fingerprint: Fingerprint | None = None
     tripwire: Tripwire | None = None
     failure: str | None = None
+    without_lines: frozenset[str] = frozenset()  # files whose debug info is too large
 
 
 class CallReading(NamedTuple):

@@ -130,14 +130,18 @@ class Inspector:
         if len(stack) > INNER_FRAMES + OUTER_FRAMES:
             stack = (*stack[:INNER_FRAMES], Frame("..."), *stack[-OUTER_FRAMES:])
         raw = asleep or snapshot.syscall
-        syscall = raw and decode_syscall(raw, space.read, own_tids, spinning=not asleep)
+        syscall = raw and decode_syscall(
+            raw, ARCHITECTURE, space.read, own_tids, spinning=not asleep
+        )
         tripwire = _tripwire(space, frames[caller]) if caller else None
+        binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return Look(
             stack,
             syscall,
             name,
             _fingerprint(space, frames[user:]) if caller else _place_only(frames),
             tripwire,
+            without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
 
     def _finish_unwinding(

@@ -18,10 +18,10 @@ from . import files, logs, machine, processes, procfs, sockets
 from .deadline import each_within, within
 from .discovery import find_job
 from .inspection import Inspection
-from .library import find_library
 from .python_stacks import runs_python
 from .shared_memory import SharedMemory
 from .tables import Tables
+from .vendors import find_library
 
 Result = TypeVar("Result")
 

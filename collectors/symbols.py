@@ -11,9 +11,12 @@ import drgn
 from hangscope.model.capture import Frame
 
 from .address_space import SLOT_BITS, AddressSpace, Image
+from .elf import sections_of
 
 # Their separate debug info is slow to load, and renames functions that signatures look for.
 _RUNTIME = re.compile(r"(ld-|lib(c|m|pthread|gfortran|stdc\+\+|gcc_s)[.-]|\[vdso)")
+# Compressed debug info is inflated whole, in memory that may count against the job's own limit.
+MAX_INFLATED_BYTES = 100_000_000
 _DRGN_ERRORS = (LookupError, OSError, ValueError, drgn.BadDataError, drgn.FaultError)
 
 
@@ -29,7 +32,10 @@ class Binary:
         if module.loaded_file_path and not self.is_runtime:
             with contextlib.suppress(*_DRGN_ERRORS):
                 self._program.load_module_debug_info(module)
-        self._has_lines = module.debug_file_path is not None
+        self.inflated_bytes = _inflated_bytes(module, space, image)
+        inflated = sum(other.inflated_bytes for other in _binaries.values() if other._has_lines)
+        self.is_too_large = inflated + self.inflated_bytes > MAX_INFLATED_BYTES
+        self._has_lines: bool = module.debug_file_path is not None and not self.is_too_large
         self._frames: dict[tuple[int, bool], tuple[Frame, ...]] = {}
         self.symbols_named = cache(self._symbols_named)
         self.symbol_at = cache(self._symbol_at)
@@ -91,6 +97,18 @@ def add_module(
     with contextlib.suppress(*_DRGN_ERRORS):
         module.try_file(image.path, fd=space.open_file(image), force=True)
     return module
+
+
+def _inflated_bytes(module: drgn.Module, space: AddressSpace, image: Image) -> int:
+    path = module.debug_file_path
+    if path is None:
+        return 0
+    with (
+        contextlib.suppress(OSError),
+        open(space.open_file(image) if path == module.loaded_file_path else path, "rb") as file,
+    ):
+        return sum(section.inflated_size for section in sections_of(file.fileno()))
+    return 0
 
 
 def readable_name(symbol: str) -> str:

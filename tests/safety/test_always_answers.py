@@ -35,6 +35,22 @@ def test_deleted_executable(tmp_path):
     assert diagnosis["ranks"][0]["location"]["file"] == "releasable.c"
 
 
+@pytest.mark.parametrize(("padding", "file"), [(0, "releasable.c"), (200_000_000, None)])
+def test_compressed_debug_info_is_read_only_within_a_budget(tmp_path, padding, file):
+    program, zeros = tmp_path / "padded", tmp_path / "zeros"
+    with zeros.open("wb") as sparse:
+        sparse.truncate(padding)
+    built = OPENMPI4.command("releasable.c")[0]
+    subprocess.check_call(["objcopy", f"--add-section=.debug_macro={zeros}", built, program])
+    subprocess.check_call(["objcopy", "--compress-debug-sections=zlib", program])
+    with local_job([OPENMPI4.mpiexec, "-n", 2, program], OPENMPI4.environment, ready=2) as job:
+        diagnosis = job.attach()
+    assert outcome(diagnosis) == STRAGGLER
+    location = diagnosis["ranks"][0]["location"]
+    assert (location["function"], location["file"]) == ("await_release", file)
+    assert ("debug info is too large" in str(diagnosis["gaps"])) == bool(padding)
+
+
 def test_a_crash_of_the_reader_costs_one_process():
     with releasable_job() as job:
         attach = start_attach(job, "--window=2")

@@ -3,13 +3,13 @@
 import mmap
 import os
 import re
-import struct
 from collections.abc import Sequence
 
 from hangscope.model.capture import Library
 from hangscope.model.mpi_names import is_core_library
 
 from . import procfs
+from .elf import sections_of
 from .procfs import Mapping
 
 # Derived libraries keep their ancestor's strings, so they come first.
@@ -48,14 +48,15 @@ def _identify(path: str, file_id: str) -> tuple[str, str | None] | None:
         try:
             with open(path, "rb") as file:
                 _by_file[file_id] = _vendor_and_version(file.fileno())
-        except (OSError, ValueError, IndexError, struct.error):
+        except (OSError, ValueError):
             return None
     return _by_file[file_id]
 
 
 def _vendor_and_version(fd: int) -> tuple[str, str | None] | None:
+    constants = [(s.start, s.end) for s in sections_of(fd) if s.name == b".rodata"]
     with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as image:
-        for start, end in _constant_data(image):
+        for start, end in constants:
             for vendor, marker, pattern in VENDORS:
                 if image.find(marker, start, end) >= 0:
                     versions = set(re.compile(pattern).findall(image, start, end))
@@ -63,19 +64,6 @@ def _vendor_and_version(fd: int) -> tuple[str, str | None] | None:
                     versions = exact or versions
                     return vendor, versions.pop().decode() if len(versions) == 1 else None
     return None
-
-
-def _constant_data(image: mmap.mmap) -> list[tuple[int, int]]:
-    """The file offsets of .rodata, which spares a search through code and debug info."""
-    table = int.from_bytes(image[40:48], "little")
-    count, names_index = (int.from_bytes(image[at : at + 2], "little") for at in (60, 62))
-    headers = [struct.unpack_from("<I20xQQ", image, table + 64 * n) for n in range(count)]
-    names = headers[names_index][1] if headers else 0
-    return [
-        (offset, offset + size)
-        for name, offset, size in headers
-        if image[names + name : names + name + 8] == b".rodata\0"
-    ]
 
 
 def _torch_version(pid: int, library: Mapping) -> str | None:
