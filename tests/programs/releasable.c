@@ -33,10 +33,11 @@ static double now(void) {
 }
 
 static void await_release(void) {
-    puts("ready"), fflush(stdout);
+    static volatile long rounds;
+    printf("ready, spins on %p\n", &rounds), fflush(stdout);
     int set = epoll_create1(0);
     struct epoll_event event;
-    while (!released()) {
+    for (; !released(); rounds++) {
         if (is("epoll")) { /* in and out of the kernel, so that a stop can catch it entering */
             for (double start = now(); now() - start < 2e-4;) continue;
             if (epoll_wait(set, &event, 1, 1) < 0) perror("epoll_wait"), abort();
@@ -76,6 +77,17 @@ static void corrupt(void) {
     frame[0] = kept[0], frame[1] = kept[1];
 }
 
+/* Healthy: every message is checked. */
+static void talk(int rank) {
+    puts("ready"), fflush(stdout);
+    for (long step = 0, done = 0; !done; step++) {
+        long ours[2] = {step + rank, released()}, sums[2];
+        MPI_Allreduce(ours, sums, 2, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+        if (sums[0] != 2 * step + 1) abort();
+        done = sums[1];
+    }
+}
+
 int main(int argc, char **argv) {
     int rank, sum = 0;
     pthread_t thread;
@@ -84,7 +96,9 @@ int main(int argc, char **argv) {
     signal(SIGRTMIN, count_signal);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (rank == 0) {
+    if (is("talk")) {
+        talk(rank);
+    } else if (rank == 0) {
         for (int n = 0; is("threads") && n < 1000; n++) pthread_create(&thread, NULL, idle, NULL);
         if (is("fds") && setrlimit(RLIMIT_NOFILE, &files)) {
             getrlimit(RLIMIT_NOFILE, &files);

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -12,26 +13,34 @@ import psutil
 import pytest
 
 from hangscope.collectors.pause import pause
+from hangscope.collectors.tripwires import count_write
 from support.safety import (
     REPEATS,
-    kill_during_attach,
+    kill_at_random,
+    kill_while_holding,
     ranks_of,
     releasable_job,
     start_attach,
     status,
 )
-from support.tools import outcome, require_tools, wait_until
+from support.tools import outcome, require_tools, require_write_counters, wait_until
 
 patient = pytest.mark.timeout(120 + 10 * REPEATS)
 
 
 @patient
-@pytest.mark.parametrize("while_holding", [False, True])
-def test_sigkill(while_holding):
+def test_sigkill_at_random_moments():
     rng = random.Random(1)
     with releasable_job() as job:
-        held = [kill_during_attach(job, rng, while_holding) for _ in range(REPEATS // 2)]
-    print(f"a rank was seen held at {sum(held)} of {len(held)} kills")
+        for _ in range(REPEATS):
+            kill_at_random(job, rng)
+
+
+@patient
+def test_sigkill_while_a_rank_is_held():
+    with releasable_job() as job:
+        for count in range(REPEATS):
+            kill_while_holding(job, victim=count % 3)
 
 
 def test_sigkill_of_a_tracer_that_holds_a_rank_and_its_signal():
@@ -46,6 +55,24 @@ def test_sigkill_of_a_tracer_that_holds_a_rank_and_its_signal():
             assert status(rank.pid)["State"].startswith("t")
             rank.send_signal(signal.SIGRTMIN)
             tracer.kill()
+
+
+@patient
+def test_repeated_attaches_to_ranks_that_check_their_messages():
+    with releasable_job("talk") as job:
+        for _ in range(REPEATS):
+            assert job.attach(window="0.2")["verdict"] == "progressing"
+
+
+def test_write_counters_that_come_and_go():
+    """Each is set on a word that the rank writes all the time."""
+    require_write_counters()
+    with releasable_job("spin") as job:
+        pid, fired = ranks_of(job)[0].pid, 0
+        slot = int(re.search(r"spins on (\w+)", job.output())[1], 16)
+        while fired < 300:
+            with open(count_write(pid, slot), "rb", 0) as counter:
+                fired += any(counter.read(8))
 
 
 @patient

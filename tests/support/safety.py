@@ -15,7 +15,7 @@ from support.mpis import OPENMPI4
 from support.tools import HANGSCOPE, wait_until
 
 # HANGSCOPE_REPEATS=200 gives the figures in docs/safety.md.
-REPEATS = int(os.getenv("HANGSCOPE_REPEATS", "6"))
+REPEATS = int(os.getenv("HANGSCOPE_REPEATS", "3"))
 
 
 @contextlib.contextmanager
@@ -59,25 +59,57 @@ def start_attach(job, *options):
     return subprocess.Popen(command, cwd=job.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
-def kill_during_attach(job, rng: random.Random, while_holding):
-    """Kills hangscope, its collector or its worker. Returns whether a rank was held just then."""
-    rank = ranks_of(job)[1]
-    attach = start_attach(job, "--window=0.3")
-    ours, held = [psutil.Process(attach.pid)], False
-    with contextlib.suppress(psutil.Error, OSError):
-        wait_until(
-            lambda: len(ours[0].children(recursive=True)) > 1 or attach.poll() is not None,
-            "a worker",
-        )
-        ours += ours[0].children(recursive=True)
-        end = time.monotonic() + (5 if while_holding else rng.uniform(0, 0.7))
-        with open(f"/proc/{rank.pid}/stat", "rb", buffering=0) as stat:
-            while time.monotonic() < end and not held and attach.poll() is None:
-                held = while_holding and b") t " in os.pread(stat.fileno(), 100, 0)
-        os.kill((ours[-1] if while_holding else rng.choice(ours)).pid, signal.SIGKILL)
+def kill_at_random(job, rng: random.Random):
+    """Kills hangscope or any process under it."""
+    with _attaching(job, "0.3") as ours:
+        time.sleep(rng.uniform(0, 0.7))
+        with contextlib.suppress(psutil.NoSuchProcess):
+            rng.choice(ours).kill()
+
+
+def kill_while_holding(job, victim):
+    """A stop lasts microseconds, so the tracer is frozen in one. `victim` counts up from the
+    worker: 0 is the worker, 1 its collector and 2 hangscope."""
+    rank = ranks_of(job)[1].pid
+    has_killed = False
+    while not has_killed:
+        with _attaching(job, "0.3") as ours:
+            hangscope, worker = ours[0], ours[-1]
+            victims = (worker, worker.parent(), hangscope)
+            if has_killed := _freeze_in_a_stop(worker, rank):
+                victims[victim].kill()
+
+
+def _freeze_in_a_stop(worker, rank):
+    with open(f"/proc/{rank}/stat", "rb", 0) as stat, contextlib.suppress(psutil.Error, OSError):
+        while _is_alive(worker):
+            if not any(b") t " in os.pread(stat.fileno(), 100, 0) for _ in range(2000)):
+                continue
+            os.kill(worker.pid, signal.SIGSTOP)
+            while any(status(thread.id)["State"][0] in "RS" for thread in worker.threads()):
+                continue
+            if status(rank)["State"].startswith("t"):
+                return True
+            worker.resume()
+    return False
+
+
+@contextlib.contextmanager
+def _attaching(job, window):
+    """Yields our processes, the worker last. On leaving, all of them must end."""
+    attach = start_attach(job, f"--window={window}")
+    root = psutil.Process(attach.pid)
+
+    def with_worker():
+        with contextlib.suppress(psutil.Error):
+            ours = root.children(recursive=True)
+            pythons = [process for process in ours if process.name().startswith("python")]
+            return len(pythons) > 1 and [root, *(p for p in ours if p not in pythons), *pythons]
+
+    ours = wait_until(with_worker, "a worker")
+    yield ours
     attach.communicate(timeout=60)
     wait_until(lambda: not any(map(_is_alive, ours)), "our processes to end")
-    return held
 
 
 def _is_alive(process):
