@@ -10,9 +10,10 @@ import socket
 from collections.abc import Collection
 
 import psutil
+from msgspec.structs import replace
 
 from hangscope.model.capture import Interface, Machine, Mount
-from hangscope.model.proctext import parse_fields
+from hangscope.model.proctext import mounts_holding, parse_fields
 
 from . import procfs
 from .deadline import each_within
@@ -47,28 +48,19 @@ def fabric_packets() -> int:
     return sum(_number(path) or 0 for path in counters)
 
 
-def mounts_holding(pid: int, paths: Collection[str]) -> list[Mount]:
+def mounts_in_use(pid: int, paths: Collection[str]) -> list[Mount]:
     """With the free space of the local ones. Asking a remote one could hang."""
-    table = {}
-    for line in procfs.read(f"/proc/{pid}/mounts").split("\n")[:-1]:
-        source, point, filesystem = (_unescape(word) for word in line.split(" ")[:3])
-        table[point] = Mount(point, filesystem, source)
-    used = set()
-    for path in {os.path.dirname(path) for path in paths}:
-        while path not in table and path != os.path.dirname(path):
-            path = os.path.dirname(path)
-        used.add(path)
-    local = [p for p in used if p in table and table[p].filesystem in LOCAL_FILESYSTEMS]
-    usages = each_within(1, lambda point: os.statvfs(f"/proc/{pid}/root{point}"), local)
-    for point, usage in usages.items():
-        if not isinstance(usage, Exception) and not usage.f_flag & os.ST_RDONLY:
-            free, total = usage.f_bavail * usage.f_frsize, usage.f_blocks * usage.f_frsize
-            table[point] = Mount(point, table[point].filesystem, table[point].source, free, total)
-    return [table[point] for point in sorted(used) if point in table]
 
+    def with_space(mount: Mount) -> Mount:
+        usage = os.statvfs(f"/proc/{pid}/root{mount.point}")
+        if usage.f_flag & os.ST_RDONLY:
+            return mount
+        free, total = usage.f_bavail * usage.f_frsize, usage.f_blocks * usage.f_frsize
+        return replace(mount, free_bytes=free, total_bytes=total)
 
-def _unescape(word: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), word)
+    mounts = mounts_holding(procfs.read(f"/proc/{pid}/mounts"), paths)
+    local = each_within(1, with_space, (m for m in mounts if m.filesystem in LOCAL_FILESYSTEMS))
+    return [found if isinstance(found := local.get(m), Mount) else m for m in mounts]
 
 
 def _number(path: str) -> int | None:

@@ -10,11 +10,19 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from hangscope.model.proctext import RawSyscall
-from hangscope.model.syscall_names import EPOLLS, READS, WRITES, syscall_name
+from hangscope.model.syscall_names import (
+    CHILD_WAITS,
+    EPOLLS,
+    POLLS,
+    READS,
+    SLEEPS,
+    WRITES,
+    syscall_name,
+)
+from hangscope.model.syscalls import UNKNOWN, Read
 
 POKEUSER, DETACH, GETREGSET, SEIZE, INTERRUPT = 6, 17, 0x4204, 0x4206, 0x4207
 NT_PRSTATUS, EVENT_STOP, WALL, ERESTARTNOHAND = 1, 128, 0x40000000, 514
@@ -24,7 +32,8 @@ WORD = (1 << 64) - 1
 # From signal(7), "Interruption of system calls and library functions by stop signals".
 FAIL_WHEN_STOPPED = {*EPOLLS, *READS, *WRITES, "accept", "accept4", "connect", "io_getevents"}
 FAIL_WHEN_STOPPED |= {"io_uring_enter", "rt_sigtimedwait", "semop", "semtimedop"}
-UNKNOWN = 0xDEAD_0000_DEAD_0001  # a register that was not read
+# A stop interrupts these too, but the kernel restarts them and the program cannot tell.
+RESTARTED = {*SLEEPS, *POLLS, *CHILD_WAITS, "futex", "pause", "restart_syscall", "rt_sigsuspend"}
 
 ARCHITECTURE = platform.machine()
 if ARCHITECTURE == "x86_64":
@@ -66,8 +75,6 @@ SVC = b"\x01\x00\x00\xd4"
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
 _libc.ptrace.restype = ctypes.c_long
-
-Read = Callable[[int, int], bytes]
 
 
 class Snapshot(NamedTuple):

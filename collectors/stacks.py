@@ -20,13 +20,13 @@ from hangscope.model.mpi_names import (
 )
 from hangscope.model.proctext import RawSyscall, parse_syscall
 from hangscope.model.syscall_names import syscall_name
+from hangscope.model.syscalls import decode_syscall
 
 from . import procfs
 from .address_space import AddressSpace
-from .pause import ARCHITECTURE, SP, Snapshot, pause, peek
+from .pause import ARCHITECTURE, RESTARTED, SP, Snapshot, pause, peek
 from .readings import CallReading, Fingerprint, Look, Tripwire
 from .symbols import binary_of
-from .syscalls import RESTARTED, decode_syscall
 from .unwind import RawFrame, Unwinder, called_address, is_complete
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Inspector:
             if not self.space or time.monotonic() > end or _asleep_in(self.space.pid, tid):
                 break
             raw = pause(tid, lambda _address, _size: b"").syscall
-            if syscall := raw and decode_syscall(raw, self.space.read, {}, spinning=True):
+            if syscall := raw and decode_syscall(raw, ARCHITECTURE, self.space.read, spinning=True):
                 caught.append(syscall)
                 if syscall.fds and not thorough:
                     break

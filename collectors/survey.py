@@ -134,7 +134,7 @@ class Survey:
             paths |= {call.path for call in calls if call.path and call.path.startswith("/")}
         self.node.lock_waits = files.lock_waits(set(self._environments))
         if self.node.machine:
-            self.node.machine.mounts = machine.mounts_holding(self._any_pid, paths)
+            self.node.machine.mounts = machine.mounts_in_use(self._any_pid, paths)
 
     def _read_logs(self) -> None:
         paths = logs.log_paths(self.request.outputs, self.node.processes, self._environments)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import drgn
 
+from hangscope.model.syscalls import UNKNOWN
+
 from .address_space import AddressSpace, Image
-from .pause import FP, PC, REGISTERS, SP, UNKNOWN, Snapshot
+from .pause import FP, PC, REGISTERS, SP, Snapshot
 from .symbols import add_module, binary_of
 
 MAX_GUESSES = 64

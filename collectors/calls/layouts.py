@@ -10,7 +10,18 @@ from typing import NamedTuple
 
 from .emulator import EmulationError
 from .library import RankLibrary
-from .trials import HEADER_BYTES, OBJECT, POSTS, WORD, Anchor, Trial, Trials, anchors_of, reach_of
+from .trials import (
+    HEADER_BYTES,
+    OBJECT,
+    POSTS,
+    WORD,
+    Anchor,
+    Header,
+    Trial,
+    Trials,
+    anchors_of,
+    reach_of,
+)
 
 PEER_BITS = CONTEXT_BITS = 16
 NEIGHBOURHOOD = (0, -8, 8)  # the peer and the context lie beside the tag
@@ -50,9 +61,7 @@ class Completion(NamedTuple):
     offset: int
     size: int
     value: int  # once complete
-    pointer: (
-        int | None
-    )  # the offset of a pointer to that word, which a persistent request redirects
+    pointer: int | None  # to that word, as an offset; a persistent request redirects it
 
 
 def learn_completion(library: RankLibrary) -> Completion:
@@ -124,18 +133,16 @@ def learn_variants(
     return variants
 
 
-def learn_kind(library: RankLibrary, done: Sequence[Trial]) -> Kinds | None:
+def learn_kind(library: RankLibrary, headers: Sequence[Header]) -> Kinds | None:
     """The first word that is fixed for each way of posting, and tells sends from receives: a type
     code, or a pointer to a class. A request of a kind that was not tried has another value."""
     for size in (8, 4):
         for offset in range(0, HEADER_BYTES, size):
-            words = (
-                (int.from_bytes(t.header[offset : offset + size], "little"), t.post) for t in done
-            )
             posts: dict[int, set[str]] = defaultdict(set)
-            for word, post in words:
+            for post, data in headers:
+                word = int.from_bytes(data[offset : offset + size], "little")
                 posts[library.space.common(word) if size == 8 else word].add(post)
-            is_fixed = sum(map(len, posts.values())) == len({trial.post for trial in done})
+            is_fixed = sum(map(len, posts.values())) == len({header.post for header in headers})
             is_telling = len(posts) > 1 and all(
                 len({POSTS[p] for p in ps}) == 1 for ps in posts.values()
             )

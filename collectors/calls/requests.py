@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeVar
 from .communicators import Communicators
 from .layouts import Field, Variant, learn_completion, learn_kind, learn_variants
 from .library import RankLibrary
-from .trials import OBJECT, POSTS, Anchor, Kind, Trial, Trials, entry_found_by_cancel
+from .trials import OBJECT, POSTS, Anchor, Header, Kind, Trials, entry_found_by_cancel
 
 MAX_REQUESTS = 512
 MPICH_KIND_BITS = 0x3C000000
@@ -30,7 +30,7 @@ class Requests:
         self._communicators = communicators
         self._completion = learn_completion(library.fresh())
         self._variants: list[Variant] = []
-        self._done: list[Trial] = []
+        self._headers: list[Header] = []
         self._learn(library, ranks, "Irecv", "Issend")
         self._knows_persistent = False
 
@@ -76,11 +76,11 @@ class Requests:
         for post in posts:
             # Each in a fresh copy, or the sends would meet the receives.
             trials = Trials(library, self._communicators, ranks)
-            self._done = self._done or trials.unstarted()
+            self._headers = self._headers or trials.unstarted()
             done = trials.run(post)
             self._variants += learn_variants(library, trials, done, size)
-            self._done += done
-        self._kinds = learn_kind(library, self._done)
+            self._headers += [trial.header for trial in done]
+        self._kinds = learn_kind(library, self._headers)
 
     def _is_complete(self, library: RankLibrary, address: int) -> bool:
         offset, size, value, pointer = self._completion

@@ -38,13 +38,20 @@ class Anchor(NamedTuple):
 OBJECT = Anchor("object")
 
 
+class Header(NamedTuple):
+    """The first bytes of a request, which tell its kind."""
+
+    post: str
+    data: bytes
+
+
 class Trial(NamedTuple):
     post: str
     peer: int
     tag: int
     context: int
     address: int
-    header: bytes
+    header: Header
     words: dict[int, int]  # what was written, by aligned address
     masks: dict[int, int]  # and which bits of each
 
@@ -83,7 +90,7 @@ class Trials:
                 self._restart()
         return done
 
-    def unstarted(self) -> list[Trial]:
+    def unstarted(self) -> list[Header]:
         """A persistent request of each kind. Making one needs no network, so it works where a
         send does not, and the two differ in nothing but their kind."""
         library, made = self._library, []
@@ -92,8 +99,7 @@ class Trials:
             (address,) = library.objects([library.ask_handle(post, *message)], "Request_get_status")
             if not address:
                 raise EmulationError("the request was not found")
-            header = library.emulator.read(address, HEADER_BYTES)
-            made.append(Trial(post, self._own_rank, 1, 0, address, header, {}, {}))
+            made.append(Header(post, library.emulator.read(address, HEADER_BYTES)))
         return made
 
     def _marked_tag(self) -> int:
@@ -144,9 +150,8 @@ class Trials:
         if not address:
             raise EmulationError("the request was not found")
         words = {at: int.from_bytes(emulator.read(at, 8), "little") for at in masks}
-        return Trial(
-            post, peer, tag, context, address, emulator.read(address, HEADER_BYTES), words, masks
-        )
+        header = Header(post, emulator.read(address, HEADER_BYTES))
+        return Trial(post, peer, tag, context, address, header, words, masks)
 
 
 def anchors_of(trial: Trial) -> dict[Anchor, int]:

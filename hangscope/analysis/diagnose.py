@@ -7,6 +7,7 @@ from hangscope.analysis.activity import Status
 from hangscope.analysis.diagnosis import Diagnosis, Finding, JobSummary, Verdict
 from hangscope.analysis.differences import differences
 from hangscope.analysis.groups import Grouping
+from hangscope.analysis.launches import worlds_of
 from hangscope.analysis.logtext import lines_of
 from hangscope.analysis.matcher import find_causes
 from hangscope.analysis.rank_summaries import summarise_rank
@@ -14,7 +15,7 @@ from hangscope.analysis.signatures import Signature
 from hangscope.analysis.situation import Situation
 from hangscope.analysis.waitgraph import ranks_in
 from hangscope.analysis.wording import library_text, listed, name_ranks, short_set
-from hangscope.analysis.world import World, worlds_of
+from hangscope.analysis.world import World
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Gap
 from hangscope.model.ranksets import unfold

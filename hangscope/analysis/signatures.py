@@ -117,7 +117,7 @@ def _check(signature: Signature) -> None:
             raise ValueError(f"there is no fact {rule.fact!r}; choose from {', '.join(FACT_KINDS)}")
         if rule.fact == "log" and not rule.log:
             raise ValueError("the fact 'log' needs phrases in `log`")
-        known = {*COMMON_VALUES, *FACT_KINDS[rule.fact].values}
+        known = {*COMMON_VALUES, *FACT_KINDS[rule.fact]}
         used = PLACEHOLDER.findall(" ".join([rule.title or signature.title, *shared]))
         for name in (*used, *rule.values):
             if name not in known:

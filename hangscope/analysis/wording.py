@@ -7,10 +7,10 @@ from hangscope.analysis.activity import Member, Strand
 from hangscope.analysis.kernel_waits import awaited_files
 from hangscope.analysis.sites import place
 from hangscope.analysis.world import World
-from hangscope.model.capture import File, Library, Operation, Syscall
-from hangscope.model.ranksets import fold
+from hangscope.model.capture import File, Gap, Library, Operation, Syscall
+from hangscope.model.ranksets import fold, shortened
 
-MAX_SET_LENGTH = 40
+MAX_SET_LENGTH = 36
 MAX_LISTED = 4
 
 
@@ -19,10 +19,7 @@ class Whereabouts(str):
 
 
 def short_set(ranks: Collection[int]) -> str:
-    folded = fold(ranks)
-    if len(folded) <= MAX_SET_LENGTH:
-        return folded
-    return f"{folded[: MAX_SET_LENGTH - 14].rpartition(',')[0]},... ({len(ranks)})"
+    return shortened(fold(ranks), len(ranks), MAX_SET_LENGTH)
 
 
 def name_ranks(ranks: Collection[int]) -> str:
@@ -111,6 +108,10 @@ def _file_text(world: World, member: Member, file: File) -> str:
         return f"listening on {file.tcp.local}"
     peer = world.peer_of(member, file.tcp)
     return f"TCP {file.tcp.state} to {peer.name if peer else file.tcp.remote}"
+
+
+def gap_text(gap: Gap) -> str:
+    return f"{gap.hosts}: {gap.what}" if gap.hosts else gap.what
 
 
 def library_text(library: Library | None) -> str:

@@ -1,16 +1,12 @@
 """The ranks of one launch, and the processes around them."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hangscope.analysis.activity import Member, Status, judge_process
+from hangscope.analysis.activity import Member
 from hangscope.analysis.logtext import Line
-from hangscope.model.capture import MAX_RANKS, Call, Capture, Frame, Node, Process, Socket, Thread
-from hangscope.model.roles import WRAPPERS
-
-_DEATH = re.compile(r"srun: error|slurmstepd.*error|oom[-_]kill|Traceback \(most|Signal:")
+from hangscope.model.capture import MAX_RANKS, Capture, Socket
 
 
 @dataclass
@@ -20,8 +16,7 @@ class World:
     ranks: dict[int, Member] = field(default_factory=dict)
     duplicates: list[Member] = field(default_factory=list)
     others: list[Member] = field(default_factory=list)  # launchers, wrappers and children
-
-    finalised: frozenset[int] = frozenset()
+    finalised: frozenset[int] = frozenset()  # left through MPI_Finalize; see launches.py
 
     @cached_property
     def members(self) -> list[Member]:
@@ -51,25 +46,8 @@ class World:
     @cached_property
     def gone(self) -> frozenset[int]:
         """The unseen ranks, if we looked everywhere that they could be."""
-        return self.unseen if self.unseen and self._looked_everywhere() else frozenset()
-
-    def recall_finalised_ranks(self) -> None:
-        """Under `srun --mpi=pmix`, Open MPI's ranks can leave MPI_Finalize before others enter it.
-        Where srun reports no death, those that are gone stand in it for the analysis."""
-        first = next(iter(self.ranks.values()), None)
-        if not first or not self.gone or not (first.process.world or "").startswith("slurm.pmix"):
-            return
-        died = any(_DEATH.search(line.text) for line in self.lines)
-        if died or not self.capture.logs or any(m.process.state == "Z" for m in self.others):
-            return
-        self.finalised, self.gone = self.gone, frozenset()
-        if all(member.status == Status.WAITING for member in self.ranks.values()):
-            node = Node("", self.capture.window, stacks=[(Frame("(exited)", module="exited"),)])
-            process = Process(
-                0, role="rank", threads=[Thread(0, stack=0, call=Call("MPI_Finalize"))]
-            )
-            self.ranks |= {rank: judge_process(node, process, rank) for rank in self.finalised}
-            self.unseen = frozenset()
+        missing = self.unseen - self.finalised
+        return missing if missing and self._looked_everywhere() else frozenset()
 
     @cached_property
     def launchers(self) -> list[Member]:
@@ -77,7 +55,7 @@ class World:
 
     @property
     def step(self) -> str | None:
-        steps = {member.process.step for member in self.ranks.values() if member.process.pid}
+        steps = {m.process.step for rank, m in self.ranks.items() if rank not in self.finalised}
         return steps.pop() if len(steps) == 1 else None
 
     def member_with_pid(self, host: str, pid: int) -> Member | None:
@@ -123,48 +101,8 @@ class World:
         return with_launcher.issuperset(placed) and sum(placed.values()) == self.size
 
 
-def worlds_of(capture: Capture, lines: list[Line]) -> list[World]:
-    """Always at least one, which may have no ranks."""
-    worlds: dict[str | None, World] = {}
-    others = []
-    stand_in = _stand_in_rank(capture)
-    for node in capture.nodes:
-        for process in node.processes:
-            rank = 0 if process is stand_in else process.rank if process.role == "rank" else None
-            member = judge_process(node, process, rank)
-            if rank is None:
-                others.append(member)
-                continue
-            world = worlds.get(process.world) or worlds.setdefault(
-                process.world, World(capture, lines)
-            )
-            if world.ranks.setdefault(rank, member) is not member:
-                world.duplicates.append(member)
-    for key, world in worlds.items():
-        world.ranks = dict(sorted(world.ranks.items()))
-        world.others = [member for member in others if member.process.world in (None, key)]
-        world.recall_finalised_ranks()
-    return list(worlds.values()) or [World(capture, lines, others=others)]
-
-
 def _claimed_size(member: Member) -> int | None:
     library, stated = member.process.library, member.environment().get("WORLD_SIZE", "")
     if library and library.vendor == "PyTorch" and stated.isdecimal() and len(stated) < 8:
         return min(int(stated), MAX_RANKS)
     return member.process.world_size or member.process.library_size
-
-
-def _stand_in_rank(capture: Capture) -> Process | None:
-    """A lone program with no launcher is rank 0 of 1."""
-    if len(capture.nodes) != 1 or len(capture.job.hosts) > 1:
-        return None
-    node: Node = capture.nodes[0]
-    if any(process.role != "other" for process in node.processes):
-        return None
-    programs = {p.pid: p for p in node.processes if p.library} or {
-        p.pid: p
-        for p in node.processes
-        if not WRAPPERS.fullmatch(p.name) and not capture.job.scheduler
-    }
-    topmost = [process for process in programs.values() if process.parent not in programs]
-    return topmost[0] if len(topmost) == 1 else None

@@ -5,7 +5,7 @@ import errno
 import itertools
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -27,14 +27,19 @@ def write_new(path: Path, write: Callable[[IO[bytes]], object]) -> Path:
             write(draft)
             draft.flush()
             os.fsync(draft.fileno())
-            for number in itertools.count():
-                name = path.with_stem(f"{path.stem}-{number}") if number else path
+            for name in names_for(path):
                 with contextlib.suppress(FileExistsError):
                     _publish(draft.name, name)
                     break
     except OSError as error:
         raise _unwritable(path, error) from None
     return name
+
+
+def names_for(path: Path) -> Iterator[Path]:
+    yield path
+    for number in itertools.count(1):
+        yield path.with_stem(f"{path.stem}-{number}")
 
 
 def _publish(draft: str, name: Path) -> None:

@@ -1,8 +1,5 @@
 """From the text of /proc, read once or twice, to processes and threads."""
 
-import contextlib
-import ctypes
-import os
 import re
 from collections import defaultdict
 
@@ -12,7 +9,6 @@ from hangscope.model.capture import (
     File,
     Library,
     Machine,
-    Mount,
     Node,
     Process,
     Socket,
@@ -20,16 +16,20 @@ from hangscope.model.capture import (
     Thread,
 )
 from hangscope.model.mpi_names import is_core_library
-from hangscope.model.proctext import parse_fields, parse_file, parse_stat, parse_syscall, parse_tcp
+from hangscope.model.proctext import (
+    mounts_holding,
+    parse_fields,
+    parse_file,
+    parse_stat,
+    parse_syscall,
+    parse_tcp,
+)
 from hangscope.model.roles import assign_roles
 from hangscope.model.selection import Candidate, select
-from hangscope.model.syscall_names import FD_FIRST, SLEEPS, syscall_name
+from hangscope.model.syscalls import decode_syscall
 from hangscope.model.wire import Request
 
 TICKS_PER_SECOND = 100
-_MILLISECONDS_ARGUMENT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}  # negative for no timeout
-_TIMESPEC_ARGUMENT = {"ppoll": 2, "futex": 3, "epoll_pwait2": 3, "select": 4, "pselect6": 4}
-_LOCK_WAITS = (7, 38)  # F_SETLKW and F_OFD_SETLKW
 
 
 class Sample:
@@ -71,10 +71,11 @@ def node_from(host: str, request: Request, first: Sample, last: Sample) -> Node:
     environments = {candidate.pid: candidate.environment for candidate in candidates}
     assign_roles(node.processes, environments, lambda process: process.library is not None)
     _add_sockets(node, first, last)
+    opened = {f.target for process in node.processes for f in process.files if f.kind == "file"}
     node.machine = Machine(
         last.text("architecture").strip(),
         kernel=last.text("sys/kernel/osrelease").strip(),
-        mounts=_mounts(node, last),
+        mounts=mounts_holding(last.text("mounts"), opened),
     )
     return node
 
@@ -155,19 +156,7 @@ def _thread(task: str, tid: int, first: Sample, last: Sample) -> Thread:
 def _syscall(text: str, architecture: str) -> Syscall | None:
     """Without the process's memory, only what the registers say."""
     raw = parse_syscall(text)
-    if not raw or not raw.arguments:
-        return None
-    name = syscall_name(architecture, raw.number)
-    integers = [ctypes.c_int(argument).value for argument in raw.arguments]
-    fds = (integers[0],) if name in FD_FIRST else ()
-    timed = name in SLEEPS or name == "restart_syscall"
-    if name in _MILLISECONDS_ARGUMENT:
-        timed = integers[_MILLISECONDS_ARGUMENT[name]] >= 0
-    elif name in _TIMESPEC_ARGUMENT:
-        timed = raw.arguments[_TIMESPEC_ARGUMENT[name]] != 0
-    elif name == "fcntl" and integers[1] in _LOCK_WAITS:
-        name = "fcntl(F_SETLKW)"
-    return Syscall(name, fds, timed)
+    return raw and decode_syscall(raw, architecture, lambda _address, _size: b"")
 
 
 def _sockets(sample: Sample) -> dict[str, Socket]:
@@ -181,18 +170,3 @@ def _add_sockets(node: Node, first: Sample, last: Sample) -> None:
             if socket := after.get(file.target):
                 earlier = before.get(file.target) if first is not last else None
                 file.tcp = replace(socket, lasting=bool(earlier and earlier.state == socket.state))
-
-
-def _mounts(node: Node, sample: Sample) -> list[Mount]:
-    """Those that hold the job's open files."""
-    table = {}
-    for line in sample.lines("mounts"):
-        with contextlib.suppress(ValueError):
-            source, point, filesystem = (word.replace(r"\040", " ") for word in line.split()[:3])
-            table[point] = Mount(point, filesystem, source)
-    used = set()
-    for path in {f.target for process in node.processes for f in process.files if f.kind == "file"}:
-        while path not in table and path != os.path.dirname(path):
-            path = os.path.dirname(path)
-        used.add(path)
-    return [table[point] for point in sorted(used) if point in table]

@@ -7,7 +7,11 @@ from typing import Annotated
 
 import typer
 
-from hangscope.cli import catalogue, diagnosing, guarding, publishing
+from hangscope.cli.catalogue import signatures
+from hangscope.cli.diagnosing import analyze, attach, demo
+from hangscope.cli.doctor import doctor
+from hangscope.cli.guarding import allow_attach, run, watch
+from hangscope.cli.publishing import report, share
 from hangscope.errors import HangscopeError
 from hangscope.reports.text import printable
 from hangscope.version import VERSION
@@ -20,9 +24,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (*diagnosing.COMMANDS, *publishing.COMMANDS, catalogue.signatures):
-    app.command()(command)
-guarding.register(app)
+for command in (attach, analyze, run, watch, report, share, demo, signatures, doctor, allow_attach):
+    # From the first word of a command that is wrapped, options are that command's own.
+    wraps = command in (run, allow_attach)
+    app.command(context_settings={"allow_interspersed_args": not wraps})(command)
 
 
 def _print_version(asked: bool) -> None:

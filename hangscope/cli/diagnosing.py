@@ -78,6 +78,3 @@ def demo(
         with progress_bar() as on_progress:
             attachment = attach_to(target, settings, output, signatures or (), on_progress)
     show(attachment, json, stacks, check)
-
-
-COMMANDS = (attach, analyze, demo)

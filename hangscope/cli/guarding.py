@@ -11,15 +11,12 @@ from hangscope.bundle.files import check_writable
 from hangscope.bundle.write import bundle_path
 from hangscope.capture.session import DEFAULT_WINDOW
 from hangscope.cli import options
-from hangscope.cli.doctor import doctor
 from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
 from hangscope.guard.settings import ENDED_STATUS, Settings
 from hangscope.transports.routes import TransportChoice
 
 DEFAULT_STALL = "10m"
-# From the command's first word on, options are the command's own.
-WRAPPER_SETTINGS = {"allow_interspersed_args": False}
 
 Command = Annotated[list[str], Argument(metavar="-- CMD...", help="The command, as usual.")]
 Stall = Annotated[
@@ -108,10 +105,3 @@ def _settings(
         output,
         folders,
     )
-
-
-def register(app: typer.Typer) -> None:
-    app.command(context_settings=WRAPPER_SETTINGS)(run)
-    app.command()(watch)
-    app.command()(doctor)
-    app.command(context_settings=WRAPPER_SETTINGS)(allow_attach)

@@ -14,9 +14,7 @@ from hangscope.capture.fanout import OnProgress
 from hangscope.reports.text import one_line
 
 
-def show(
-    attachment: Attachment, json: bool = False, stacks: bool = False, check: bool = False
-) -> None:
+def show(attachment: Attachment, json: bool, stacks: bool, check: bool) -> None:
     diagnosis = attachment.diagnosis
     if json:
         document = (
@@ -27,15 +25,15 @@ def show(
         sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
         sys.stdout.flush()
     else:
-        print_report(attachment, stacks=stacks)
+        _print_report(attachment, stacks)
     if check and diagnosis.verdict in ("hung", "stalled"):
         raise typer.Exit(1)
 
 
-def print_report(attachment: Attachment, stacks: bool = False, stderr: bool = False) -> None:
+def _print_report(attachment: Attachment, stacks: bool) -> None:
     from hangscope.reports.terminal import render
 
-    console = Console(stderr=stderr, highlight=False)
+    console = Console(highlight=False)
     if stacks:
         console.print(Text(_stacks(attachment)), soft_wrap=True)
     console.print(render(attachment.diagnosis))

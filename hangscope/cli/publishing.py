@@ -114,6 +114,3 @@ def share(
 
 def _row(heading: str, text: str) -> None:
     print(f"{heading:13}{one_line(text, 4096)}")
-
-
-COMMANDS = (report, share)

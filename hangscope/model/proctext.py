@@ -1,10 +1,12 @@
 """Parsers for the text of /proc. They skip what they cannot read."""
 
 import ipaddress
+import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from hangscope.model.capture import File, FileKind, Socket
+from hangscope.model.capture import File, FileKind, Mount, Socket
 
 TCP_STATES = [
     "UNKNOWN",
@@ -109,3 +111,19 @@ def _file_kind(target: str) -> FileKind:
     if target.startswith("socket:"):
         return "socket"
     return "epoll" if "eventpoll" in target else "other"
+
+
+def mounts_holding(text: str, paths: Iterable[str]) -> list[Mount]:
+    """Of those that /proc/PID/mounts lists, the ones on which these files lie."""
+    rows = (map(_unescaped, row) for row in re.findall(r"(?m)^(\S+) (\S+) (\S+) ", text))
+    table = {point: Mount(point, filesystem, source) for source, point, filesystem in rows}
+    used = set()
+    for path in {os.path.dirname(path) for path in paths}:
+        while path not in table and path != os.path.dirname(path):
+            path = os.path.dirname(path)
+        used.add(path)
+    return [table[point] for point in sorted(used) if point in table]
+
+
+def _unescaped(word: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), word)

@@ -36,3 +36,11 @@ def runs_of(folded: str) -> list[range]:
 @lru_cache(maxsize=64)
 def unfold(folded: str) -> frozenset[int]:
     return frozenset(rank for run in runs_of(folded) for rank in run)
+
+
+def shortened(folded: str, count: int, limit: int) -> str:
+    """About `limit` characters at most, as in 0,2,4,... (500)."""
+    if len(folded) <= limit:
+        return folded
+    start = folded[: limit - 4 - len(str(count))].rpartition(",")[0]
+    return f"{start},... ({count})".lstrip(",")

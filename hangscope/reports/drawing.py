@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from hangscope.analysis.diagnosis import Diagnosis, Edge, Group
+from hangscope.model.ranksets import shortened
 from hangscope.reports.text import one_line
 
 MAX_BOXES = 20
@@ -46,9 +47,7 @@ def drawing_of(diagnosis: Diagnosis) -> Drawing:
 
 
 def ranks_label(folded: str, count: int, limit: int = 24) -> str:
-    if len(folded) > limit:
-        return f"ranks {folded[: limit - 8].rpartition(',')[0]},... ({count})".replace(" ,", " ")
-    return f"rank{'s' * (count != 1)} {folded}"
+    return f"rank{'s' * (count != 1)} {shortened(folded, count, limit)}"
 
 
 def _nearest_to_the_cause(groups: list[Group], edges: list[Edge]) -> set[int]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hangscope.analysis.diagnosis import Diagnosis, Finding
+from hangscope.analysis.wording import gap_text
 from hangscope.model.capture import Capture
 from hangscope.reports.drawing import drawing_of, ranks_label
 from hangscope.reports.inventory import Facts, launch_commands, settings, system_facts
@@ -39,7 +40,7 @@ def markdown_report(capture: Capture, diagnosis: Diagnosis, public: bool = False
         parts += ["### MPI and fabric settings", _block(lines, SETTINGS)]
     if diagnosis.differences:
         parts += ["### What differs between nodes", _block(diagnosis.differences, NOTES)]
-    if gaps := [f"{gap.hosts}{': ' * bool(gap.hosts)}{gap.what}" for gap in diagnosis.gaps]:
+    if gaps := list(map(gap_text, diagnosis.gaps)):
         parts += ["### Not captured", _block(gaps, NOTES)]
     for log in [log for log in capture.logs if log.head or log.tail][:MAX_LOGS]:
         end = list(_within(reversed(log_end(log, LOG_LINES)), LOG - 10))[::-1]

@@ -11,6 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from hangscope.analysis.diagnosis import Diagnosis, Finding, Group
+from hangscope.analysis.wording import gap_text
+from hangscope.model.ranksets import shortened
 from hangscope.reports.text import one_line
 
 MAX_ROWS = 6
@@ -86,7 +88,7 @@ def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
         rows.append(("To tell apart", [first.experiment] if first.experiment else []))
     for finding in [f for f in diagnosis.findings if f is not first][: most(MAX_OTHER_FINDINGS)]:
         rows.append(("Note" if finding.note else "Also", _brief(finding, complete)))
-    gaps = [f"{g.hosts}{': ' * bool(g.hosts)}{g.what}. {g.remedy}" for g in diagnosis.gaps]
+    gaps = [f"{gap_text(gap)}. {gap.remedy}" for gap in diagnosis.gaps]
     rows.append(("Missing", _first(gaps, most(MAX_GAPS))))
     if any(lines for _, lines in rows):
         yield _indented(_labelled(rows))
@@ -116,7 +118,8 @@ def _groups_table(groups: list[Group], limit: int) -> Table:
     shown = {id(group) for group in kept[: limit if len(groups) <= limit else limit - 1]}
     for group in groups:
         if id(group) in shown:
-            cells = (_short(group), group.doing, one_line(group.where, 40), group.waiting_for)
+            ranks = shortened(group.ranks, group.count, MAX_SET_LENGTH)
+            cells = (ranks, group.doing, one_line(group.where, 40), group.waiting_for)
             table.add_row(
                 *(Text(one_line(cell, 120)) for cell in cells), style="bold" * group.culprit
             )
@@ -126,12 +129,6 @@ def _groups_table(groups: list[Group], limit: int) -> Table:
             "...", f"{count} more ranks", f"in {len(rest)} groups", "see --stacks", style="dim"
         )
     return table
-
-
-def _short(group: Group) -> str:
-    if len(group.ranks) <= MAX_SET_LENGTH:
-        return group.ranks
-    return f"{group.ranks[: MAX_SET_LENGTH - 4].rpartition(',')[0]},... ({group.count})".lstrip(",")
 
 
 def _labelled(rows: list[tuple[str, list[str]]]) -> Table:

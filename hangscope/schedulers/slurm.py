@@ -126,8 +126,7 @@ def parse_details(text: str) -> dict[str, str]:
 
 def _squeue(*options: str) -> list[Row]:
     # A user's SQUEUE_* defaults would filter the answer.
-    environment = {name: "" for name in os.environ if name.startswith("SQUEUE_")}
-    command = ["env", *(f"-u{name}" for name in environment), "squeue"]
+    command = ["env", *(f"-u{name}" for name in os.environ if name.startswith("SQUEUE_")), "squeue"]
     done = ask([*command, "-h", "--all", "-o", _FORMAT, *options], {"SLURM_TIME_FORMAT": "%s"})
     if done.returncode and "Invalid job id" not in done.stderr:
         raise unanswered("squeue", done.stderr)

@@ -1,13 +1,12 @@
 """Writing the public bundle and the bug report: both, or neither."""
 
-import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope.analysis.diagnose import diagnose_capture
 from hangscope.analysis.signatures import BUILT_IN, load_folders
-from hangscope.bundle.files import check_writable, write_new
+from hangscope.bundle.files import check_writable, names_for, write_new
 from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.model.capture import Capture
 from hangscope.reports.markdown import markdown_report
@@ -49,9 +48,8 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
 def _free_pair(path: Path) -> Path:
     """A name that is free both as it is and with .md."""
     path = path.with_suffix(".zip") if path.suffix == ".md" else path
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
     return next(
         name
-        for name in itertools.chain([path], numbered)
+        for name in names_for(path)
         if not os.path.lexists(name) and not os.path.lexists(name.with_suffix(".md"))
     )

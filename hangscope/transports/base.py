@@ -34,7 +34,6 @@ class Link(Protocol):
 
 
 class Transport(Protocol):
-    name: str
     reaches_many: bool  # with one link
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:

@@ -6,7 +6,6 @@ from hangscope.transports.base import Link, ProcessLink
 
 
 class Local:
-    name = "local"
     reaches_many = False
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:

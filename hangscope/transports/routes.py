@@ -25,7 +25,6 @@ class TransportChoice(StrEnum):
 
 
 class Paramiko:
-    name = "paramiko"
     reaches_many = False
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:

@@ -9,7 +9,6 @@ _KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class Srun:
-    name = "srun"
     reaches_many = True
 
     def __init__(self, job: str) -> None:

@@ -23,7 +23,6 @@ OPTIONS = (
 
 
 class SystemSsh:
-    name = "ssh"
     reaches_many = False
 
     def __init__(self, as_uid: int | None = None) -> None:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 
 import pytest
 
+from hangscope.analysis.fact_kinds import COMMON_VALUES, FACT_KINDS
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
 from support.tools import (
@@ -147,3 +149,10 @@ def test_the_demo_runs_from_a_git_url_with_only_python(tmp_path):
     assert outcome(cycle) == ("hung", "recv-cycle", "0-3")
     assert [rank["call"]["peer"] for rank in cycle["ranks"]] == [3, 0, 1, 2]
     assert cycle["job"]["library"].startswith("MPICH")
+
+
+def test_the_manual_lists_every_fact_with_its_values():
+    page = (REPOSITORY / "docs/writing-a-signature.md").read_text().partition("## Facts")[2]
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \|.*\|(.*)\|$", page)
+    assert {fact: tuple(re.findall(r"\w+", values)) for fact, values in rows} == FACT_KINDS
+    assert all(f"`{value}`" in page for value in COMMON_VALUES)

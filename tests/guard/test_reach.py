@@ -41,12 +41,14 @@ def test_the_destination_of_ssh(options):
     assert ssh_destination(f"ssh {options} node1 orted -x".split()) == "node1"
 
 
-@pytest.mark.parametrize(("nodes", "first"), [(4, "paramiko"), (500, "srun")])
+@pytest.mark.parametrize(("nodes", "first"), [(4, "Paramiko"), (500, "Srun")])
 def test_a_large_job_is_reached_through_srun_first(nodes, first):
     hosts = [f"node{number}" for number in range(nodes)]
     target = Target(Job("1", hosts=hosts), 0, Selector(), allocations=dict.fromkeys(hosts, "1"))
     routes = routes_to(target, TransportChoice.AUTO)
-    assert [transport.name for transport in {route[0] for route in routes.values()}] == [first]
+    assert [type(transport).__name__ for transport in {route[0] for route in routes.values()}] == [
+        first
+    ]
 
 
 @pytest.mark.parametrize("shell", ["dash", "bash", "busybox"])

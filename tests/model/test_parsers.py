@@ -14,12 +14,13 @@ from hangscope.hosts import fold_hosts, unfold_hosts
 from hangscope.model import proctext
 from hangscope.model.capture import Node
 from hangscope.model.mpi_names import mpi_function
-from hangscope.model.ranksets import fold, unfold
+from hangscope.model.ranksets import fold, shortened, unfold
 from hangscope.model.wire import Report, ReportReader, encode_report
 from hangscope.schedulers.slurm import parse_details, parse_rows
 
 REAL = [
-    Path(f"/proc/self/{name}").read_text() for name in ("stat", "syscall", "net/tcp", "fdinfo/0")
+    Path(f"/proc/self/{name}").read_text()
+    for name in ("stat", "syscall", "net/tcp", "fdinfo/0", "mounts")
 ]
 REAL += ["12_3|14|RUNNING|4242|ada|phys|node[1-2]|1700000000|OK|a|b\n   StdOut=/a b\n"]
 
@@ -37,6 +38,7 @@ def test_damaged_text_gives_a_value_or_nothing(text):
     assert isinstance(proctext.parse_syscall(text), proctext.RawSyscall | None)
     assert all(name.startswith("socket:") for name in proctext.parse_tcp(text))
     assert proctext.parse_file(3, "/a", text).fd == 3
+    assert all(m.point in ("/", "/proc") for m in proctext.mounts_holding(text, ["/proc/a"]))
     assert all(int(row.uid) >= 0 for row in parse_rows(text))
     assert set(parse_details(text)) <= {"StdOut", "StdErr", "Command", "BatchFlag", "AllocNode"}
 
@@ -56,6 +58,19 @@ def test_a_real_socket():
 @given(st.frozensets(st.integers(0, 40)))
 def test_rank_sets_survive_folding(ranks):
     assert unfold(fold(ranks)) == ranks
+
+
+@given(st.frozensets(st.integers(0, 2000)))
+def test_a_shortened_set_fits_and_says_so(ranks):
+    folded = fold(ranks)
+    short = shortened(folded, len(ranks), 16)
+    assert short == folded or (len(short) < 20 and short.endswith(f"... ({len(ranks)})"))
+
+
+def test_a_mount_point_with_a_space():
+    table = "/dev/a / ext4 rw 0 0\nserver:/x /my\\040data nfs rw 0 0\n"
+    (mount,) = proctext.mounts_holding(table, ["/my data/run/out.h5"])
+    assert (mount.point, mount.filesystem) == ("/my data", "nfs")
 
 
 @given(st.lists(st.binary(max_size=40)))

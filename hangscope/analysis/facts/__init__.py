@@ -1,4 +1,4 @@
-"""The facts that signatures match. docs/signatures-format.md lists them."""
+"""The facts that signatures match. docs/writing-a-signature.md lists them."""
 
 from collections.abc import Iterator
 

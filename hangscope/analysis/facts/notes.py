@@ -1,5 +1,6 @@
 """Things worth knowing beside any cause."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from hangscope.analysis.activity import Member, Status
@@ -47,12 +48,7 @@ def _spins(thread: Thread) -> bool:
 
 
 def _crowding(ranks: list[Member]) -> str | None:
-    spinning = [m for m in ranks if _spins(m.lead.thread)]
-    by_affinity: dict[str, int] = {}
-    for member in spinning:
-        by_affinity[member.process.affinity or ""] = (
-            by_affinity.get(member.process.affinity or "", 0) + 1
-        )
+    by_affinity = Counter(m.process.affinity or "" for m in ranks if _spins(m.lead.thread))
     try:
         cpus = {
             mask: {cpu for run in runs_of(mask) for cpu in run}

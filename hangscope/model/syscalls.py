@@ -1,32 +1,35 @@
 """What a syscall waits on, from its arguments."""
 
 import ctypes
-import fcntl
 import struct
+from collections.abc import Callable, Mapping
 
 from hangscope.model.capture import Syscall
 from hangscope.model.proctext import RawSyscall
 from hangscope.model.syscall_names import EPOLLS, FD_FIRST, SLEEPS, syscall_name
 
-from .pause import ARCHITECTURE, UNKNOWN, Read
-
+UNKNOWN = 0xDEAD_0000_DEAD_0001  # a register that was not read
+LOCK_WAITS = (7, 38)  # F_SETLKW and F_OFD_SETLKW
 MAX_FDS = 256
 FUTEX_WAITS, FUTEX_LOCK_PI, FUTEX_COMMAND = (0, 9), 6, 0x7F
 CONTENDED, OWNER_OFFSET, TID_MASK = 2, 8, 0x3FFFFFFF  # glibc's pthread_mutex_t
 PATH_ARGUMENT = dict.fromkeys(("open", "stat", "lstat", "access", "statfs", "mkdir", "unlink"), 0)
 PATH_ARGUMENT |= dict.fromkeys(("openat", "newfstatat", "statx", "mkdirat", "unlinkat"), 1)
-# A stop interrupts these too, but the kernel restarts them and the program cannot tell.
-RESTARTED = {*SLEEPS, "futex", "poll", "ppoll", "select", "pselect6", "pause", "restart_syscall"}
-RESTARTED |= {"wait4", "waitid", "rt_sigsuspend"}
+
+Read = Callable[[int, int], bytes]  # of a process's memory, from an address and a size
 
 
 def decode_syscall(
-    raw: RawSyscall, read: Read, tids: dict[int, int], spinning: bool
+    raw: RawSyscall,
+    architecture: str,
+    read: Read,
+    tids: Mapping[int, int] | None = None,
+    spinning: bool = False,
 ) -> Syscall | None:
     """`tids` gives our number for each thread that the process knows by its own."""
     if raw.number < 0 or not raw.arguments:
         return None
-    name, arguments = syscall_name(ARCHITECTURE, raw.number), raw.arguments
+    name, arguments = syscall_name(architecture, raw.number), raw.arguments
     first = None if arguments[0] == UNKNOWN else _int(arguments[0])
     fds: tuple[int, ...] = (first,) if name in FD_FIRST and first is not None else ()
     timed, owner, child, path = name in SLEEPS or name == "restart_syscall", None, None, None
@@ -44,8 +47,8 @@ def decode_syscall(
         fds = tuple(fd for fd in range(count) if any(bits >> fd & 1 for bits in sets))
         timed = arguments[4] != 0
     elif name == "futex":
-        timed, owner = arguments[3] != 0, tids.get(_futex_owner(arguments, read))
-    elif name == "fcntl" and _int(arguments[1]) in (fcntl.F_SETLKW, fcntl.F_OFD_SETLKW):
+        timed, owner = arguments[3] != 0, (tids or {}).get(_futex_owner(arguments, read))
+    elif name == "fcntl" and _int(arguments[1]) in LOCK_WAITS:
         name = "fcntl(F_SETLKW)"
     elif name in ("wait4", "waitid"):
         awaited = first if name == "wait4" else _int(arguments[1]) * (first == 1)
