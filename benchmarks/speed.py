@@ -130,7 +130,8 @@ def memory():
     rank = shlex.join([sys.executable, str(published(PROGRAMS / "idle_torch.py"))])
     # One after another: importing torch 128 times at once takes no less time, and much more memory.
     ranks = f"for n in $(seq 0 127); do RANK=$n WORLD_SIZE=128 {rank} & sleep 0.6; done; wait"
-    with local_job(["sh", "-c", ranks]) as job:
+    store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29517", "GLOO_SOCKET_IFNAME": "lo"}
+    with local_job(["sh", "-c", ranks], store) as job:
         wait_until(lambda: job.output().count("ready") == 128, job.output, seconds=900)
         print(f"collector, 128 PyTorch processes: {peak_collector_memory(job, 128):.0f} MB")
 
