@@ -18,16 +18,15 @@ from hangscope.model.mpi_names import (
     mpi_entry,
     mpi_function,
 )
-from hangscope.model.proctext import RawSyscall, parse_syscall
-from hangscope.model.syscall_names import syscall_name
 from hangscope.model.syscalls import decode_syscall
 
 from . import procfs
 from .address_space import AddressSpace
-from .pause import ARCHITECTURE, RESTARTED, SP, Snapshot, pause, peek
+from .pause import ARCHITECTURE, SP, Snapshot, pause
 from .readings import CallReading, Fingerprint, Look, Tripwire
+from .snapshots import asleep_in, sample_thread
 from .symbols import binary_of
-from .unwind import RawFrame, Unwinder, called_address, is_complete
+from .unwind import RawFrame, Unwinder, called_address
 
 if TYPE_CHECKING:
     from .calls.reader import CallReader
@@ -100,7 +99,7 @@ class Inspector:
         end = time.monotonic() + seconds
         caught: list[Syscall] = []
         for _ in range(CATCH_ATTEMPTS * (5 if thorough else 1)):
-            if not self.space or time.monotonic() > end or _asleep_in(self.space.pid, tid):
+            if not self.space or time.monotonic() > end or asleep_in(self.space.pid, tid):
                 break
             raw = pause(tid, lambda _address, _size: b"").syscall
             if syscall := raw and decode_syscall(raw, ARCHITECTURE, self.space.read, spinning=True):
@@ -111,15 +110,10 @@ class Inspector:
         return caught
 
     def _look_at(self, space: AddressSpace, tid: int, own_tids: dict[int, int]) -> Look:
-        asleep = _asleep_in(space.pid, tid)
         try:
-            snapshot = peek(asleep, space.read) if asleep else pause(tid, space.read)
+            asleep, snapshot, frames = sample_thread(self.unwinder, space, tid)
         except (PermissionError, TimeoutError) as error:
             return Look(failure=error.strerror or str(error))
-        frames = self.unwinder.unwind(space, snapshot)
-        if asleep and not is_complete(space, frames):
-            snapshot, frames = self._finish_unwinding(space, tid, snapshot, frames)
-
         groups = [_named(space, frame, depth) for depth, frame in enumerate(frames)]
         name, caller, user = _mpi_boundary(space, frames, groups)
         if tid == space.pid:
@@ -143,29 +137,6 @@ class Inspector:
             tripwire,
             without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
-
-    def _finish_unwinding(
-        self,
-        space: AddressSpace,
-        tid: int,
-        snapshot: Snapshot,
-        frames: list[RawFrame],
-    ) -> tuple[Snapshot, list[RawFrame]]:
-        """Without a stop, a sleeping thread shows only its stack pointer and program counter."""
-        number = snapshot.syscall.number if snapshot.syscall else -1
-        state = procfs.read(f"/proc/{space.pid}/task/{tid}/stat").rpartition(") ")[2][:1]
-        harmless = state == "S" and syscall_name(ARCHITECTURE, number) in RESTARTED
-        guessed = self.unwinder.unwind_without_frame_pointer(space, snapshot, frames)
-        if guessed is frames and (harmless or state == "T"):
-            with contextlib.suppress(PermissionError, TimeoutError):
-                stopped = pause(tid, space.read)
-                return stopped, self.unwinder.unwind(space, stopped)
-        return snapshot, guessed
-
-
-def _asleep_in(pid: int, tid: int) -> RawSyscall | None:
-    with open(f"/proc/{pid}/task/{tid}/syscall") as file:
-        return parse_syscall(file.read())
 
 
 def _own_tids(pid: int) -> dict[int, int]:
