@@ -22,6 +22,7 @@ from support.mpis import OPENMPI4, published
 from support.tools import HANGSCOPE, PROGRAMS, causes, diagnosis_of, hangscope, run, wait_until
 
 GDB = "gdb -nx -batch -ex 'thread apply all bt' -p"
+PDSH = ("pdsh", "-R", "ssh", "-f", "64", "-w")
 YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
 FAN_OUT = """
 import sys, time
@@ -38,19 +39,14 @@ assert all(peer.logged_in for peer in fanout.peers.values())
 """
 
 
-def seconds(work, repeats=3):
-    """The median."""
+def seconds(lab, *command, repeats=5):
+    """The median, as the user's shell on the login node times it."""
     times = []
     for _ in range(repeats):
-        start = time.monotonic()
-        done = work()
-        times.append(time.monotonic() - start)
+        done = lab.user("bash", "-c", 'TIMEFORMAT=%R; time "$@"', "-", *command, timeout=600)
         assert done.returncode == 0, done.stderr
+        times.append(float(done.stderr.split()[-1]))
     return statistics.median(times)
-
-
-def pdsh(lab, nodes, command):
-    return lab.user("pdsh", "-R", "ssh", "-f", "64", "-w", nodes, command, timeout=600)
 
 
 def attach():
@@ -58,11 +54,11 @@ def attach():
     settings = OPENMPI4.environment | YIELDING | {"OMPI_MCA_rmaps_base_mapping_policy": "node"}
     with running_lab(4) as lab, lab.job(script, "-N4", environment=settings, ready=64) as job:
         assert causes(lab.attach(job, window="0")) == ["root-stuck-in-gather"]
-        ours = seconds(lambda: lab.hangscope("attach", job, "--window=0"))
+        ours = seconds(lab, HANGSCOPE, "attach", job, "--window=0")
         print(f"attach --window 0, 64 ranks on 4 nodes: {ours:.2f} s")
-        for name, tool, repeats in (("eu-stack -s", "eu-stack -s -p", 3), ("gdb -batch", GDB, 1)):
+        for name, tool, repeats in (("eu-stack -s", "eu-stack -s -p", 5), ("gdb -batch", GDB, 3)):
             each = f"for pid in $(pgrep -x extra_gather); do {tool} $pid; done; true"
-            theirs = seconds(lambda each=each: pdsh(lab, "node[1-4]", each), repeats)
+            theirs = seconds(lab, *PDSH, "node[1-4]", each, repeats=repeats)
             print(f"pdsh with {name}: {theirs:.2f} s, {theirs / ours:.1f} times as long")
 
 
@@ -138,11 +134,11 @@ def memory():
 
 def fan_out():
     with running_lab(64, MC_SLURM="0") as lab:
-        ours = seconds(lambda: lab.user(sys.executable, "-c", FAN_OUT, "node[1-64]"))
+        ours = seconds(lab, sys.executable, "-c", FAN_OUT, "node[1-64]")
         print(f"running `true` on 64 nodes, with Python's start-up: {ours:.2f} s")
         for label, config in (("default", ""), ("curve25519", "KexAlgorithms curve25519-sha256\n")):
             lab.write(".ssh/config", config, 0o600)
-            theirs = seconds(lambda: pdsh(lab, "node[1-64]", "true"))
+            theirs = seconds(lab, *PDSH, "node[1-64]", "true")
             print(f"pdsh, {label} key exchange: {theirs:.2f} s; ours is {ours / theirs:.2f} of it")
 
 

@@ -6,7 +6,11 @@ unwind tables, symbols and code analysis be loaded once a node and serve every r
 
 import bisect
 import os
+import re
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 from . import procfs
 from .pause import ARCHITECTURE
@@ -14,6 +18,8 @@ from .pause import ARCHITECTURE
 COMMON_START, SLOT_BITS = 1 << 53, 36  # above every user address
 # aarch64 signs return addresses in their top bits.
 ADDRESS_MASK = (1 << 48) - 1 if ARCHITECTURE == "aarch64" else (1 << 64) - 1
+
+_PRIVATE_FILE = re.compile(r"\n(\w+)-(\w+) ..(.)p (\w+) (\S+ \d+) +(/.*|\[vdso\])", re.ASCII)
 
 _common_starts: dict[str, int] = {}
 
@@ -32,10 +38,14 @@ class AddressSpace:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._memory = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115
-        self.mappings = procfs.mappings(pid)
-        self.images = _images(self.mappings)
+        self._maps = procfs.read(f"/proc/{pid}/maps")
+        self.images = _images(self._maps)
         self._starts = [image.start for image in self.images]
         self._by_slot = {image.common >> SLOT_BITS: image for image in self.images}
+
+    @cached_property
+    def _mappings(self) -> list[procfs.Mapping]:
+        return procfs.parse_mappings(self._maps)
 
     def close(self) -> None:
         self._memory.close()
@@ -52,9 +62,9 @@ class AddressSpace:
         return int.from_bytes(data, "little") if len(data) == size else None
 
     def mappings_between(self, start: int, end: int) -> list[procfs.Mapping]:
-        first = bisect.bisect(self.mappings, start, key=lambda mapping: mapping.end)
-        last = bisect.bisect_left(self.mappings, end, key=lambda mapping: mapping.start)
-        return self.mappings[first:last]
+        first = bisect.bisect(self._mappings, start, key=lambda mapping: mapping.end)
+        last = bisect.bisect_left(self._mappings, end, key=lambda mapping: mapping.start)
+        return self._mappings[first:last]
 
     def image_at(self, common: int) -> Image | None:
         return self._by_slot.get(common >> SLOT_BITS)
@@ -82,19 +92,13 @@ class AddressSpace:
         return os.open(inside if os.path.exists(inside) else image.path, os.O_RDONLY)
 
 
-def _images(mappings: list[procfs.Mapping]) -> list[Image]:
-    runs: list[list[procfs.Mapping]] = []
-    for mapping in mappings:
-        if not mapping.path.startswith(("/", "[vdso]")) or "s" in mapping.permissions:
-            continue
-        if runs and runs[-1][-1].path == mapping.path:
-            runs[-1].append(mapping)
-        else:
-            runs.append([mapping])
+def _images(maps: str) -> list[Image]:
+    """From the text itself: most ranks need no more of it, and each has hundreds of lines."""
     images = []
-    for first, *rest in runs:
-        if first.offset == 0 and any("x" in m.permissions for m in (first, *rest)):
+    for path, run in groupby(_PRIVATE_FILE.findall(f"\n{maps}"), key=itemgetter(-1)):
+        starts, ends, executable, offsets, files, _ = zip(*run, strict=True)
+        if "x" in executable and not int(offsets[0], 16):
             fresh = COMMON_START + (len(_common_starts) << SLOT_BITS)
-            common = _common_starts.setdefault(f"{first.file} {first.path}", fresh)
-            images.append(Image(first.path, first.start, (first, *rest)[-1].end, common))
+            common = _common_starts.setdefault(f"{files[0]} {path}", fresh)
+            images.append(Image(path, int(starts[0], 16), int(ends[-1], 16), common))
     return images

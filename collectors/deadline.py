@@ -1,7 +1,9 @@
 """Running reads that may never return, as on a dead filesystem."""
 
+import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
@@ -15,24 +17,33 @@ def each_within(
     seconds: float, read: Callable[[Item], Result], items: Iterable[Item]
 ) -> dict[Item, Result | Exception]:
     """Each item's result, or why there is none. A read that blocks does not hold up the next."""
+    items = list(items)
+    pending = deque(items)
     results: dict[Item, Result | Exception] = {}
 
-    def attempt(item: Item) -> None:
-        try:
-            results[item] = read(item)
-        except Exception as error:
-            results[item] = error
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                item = pending.popleft()
+                try:
+                    results[item] = read(item)
+                except Exception as error:
+                    results[item] = error
 
     end = time.monotonic() + seconds
-    threads = {item: threading.Thread(target=attempt, args=(item,), daemon=True) for item in items}
-    for thread in threads.values():
-        thread.start()
-        thread.join(max(0, min(STUCK_AFTER_SECONDS, end - time.monotonic())))
+    threads: list[threading.Thread] = []
+    while pending:
+        threads.append(threading.Thread(target=work, daemon=True))
+        threads[-1].start()
+        left = len(items) + 1
+        while threads[-1].is_alive() and len(pending) < left:
+            left = len(pending)
+            threads[-1].join(max(0, min(STUCK_AFTER_SECONDS, end - time.monotonic())))
     end = max(end, time.monotonic() + 1)
-    for thread in threads.values():
+    for thread in threads:
         thread.join(max(0, end - time.monotonic()))
     late = TimeoutError(f"no answer in {seconds:.0f} s")
-    return {item: results.get(item, late) for item in threads}
+    return {item: results.get(item, late) for item in items}
 
 
 def within(seconds: float, read: Callable[[], Result]) -> Result | Exception:

@@ -4,8 +4,6 @@ import os
 import re
 from typing import NamedTuple
 
-_MAPPING = re.compile(r"(\w+)-(\w+) (\S+) (\w+) (\S+ \d+) *(.*)\n", re.ASCII)
-
 
 class Mapping(NamedTuple):
     start: int
@@ -43,10 +41,13 @@ def numbered_entries(path: str) -> list[int]:
         return []
 
 
-def mappings(pid: int) -> list[Mapping]:
+def code_and_shared_mappings(pid: int) -> list[Mapping]:
+    return parse_mappings(read(f"/proc/{pid}/maps"), permissions="..x.|...s")
+
+
+def parse_mappings(text: str, permissions: str = "....") -> list[Mapping]:
+    row = rf"\n(\w+)-(\w+) ({permissions}) (\w+) (\S+ \d+) *(.*)"
     return [
-        Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), file, path)
-        for start, end, permissions, offset, file, path in _MAPPING.findall(
-            read(f"/proc/{pid}/maps")
-        )
+        Mapping(int(start, 16), int(end, 16), mode, int(offset, 16), file, path)
+        for start, end, mode, offset, file, path in re.findall(row, f"\n{text}", re.ASCII)
     ]

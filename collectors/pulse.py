@@ -18,7 +18,9 @@ def take_pulses(host: str, request: Request) -> list[Pulse]:
     processes = [
         Process(c.pid, c.stat.parent, c.stat.name, command=tuple(c.command)) for c in candidates
     ]
-    read = each_within(request.seconds, procfs.mappings, [process.pid for process in processes])
+    read = each_within(
+        request.seconds, procfs.code_and_shared_mappings, [process.pid for process in processes]
+    )
     mappings = {pid: [] if isinstance(found, Exception) else found for pid, found in read.items()}
     assign_roles(
         processes,

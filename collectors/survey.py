@@ -42,7 +42,7 @@ class Survey:
         self.node.processes = [processes.describe(candidate) for candidate in candidates]
         self.node.complete = not any(c.blocked or c.hidden for c in candidates)
 
-        self._mappings = self._each("memory map", lambda p: procfs.mappings(p.pid))
+        self._mappings = self._each("memory map", lambda p: procfs.code_and_shared_mappings(p.pid))
         libraries = self._each(
             "MPI library", lambda p: find_library(p.pid, self._mappings.get(p.pid, []))
         )

@@ -2,16 +2,13 @@
 
 from typing import Annotated
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 from typer import Argument, Option
 
 from hangscope.analysis.signatures import load_signatures
 from hangscope.cli import options
+from hangscope.cli.output import print_grid
 from hangscope.errors import HangscopeError
 from hangscope.reports.catalogue import catalogue_page, explanation
-from hangscope.reports.text import one_line
 
 
 def signatures(
@@ -36,9 +33,4 @@ def signatures(
         raise HangscopeError(
             f"There is no signature {signature_id!r}.", "`hangscope signatures` lists them."
         )
-    table = Table.grid(padding=(0, 2, 0, 0))
-    table.add_column(style="cyan", no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, text in rows:
-        table.add_row(label, Text(one_line(text, 2000)))
-    Console(highlight=False).print(table)
+    print_grid([[(label, "cyan"), (text, "")] for label, text in rows])

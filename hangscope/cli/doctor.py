@@ -4,13 +4,10 @@ from typing import Annotated
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 from typer import Argument, Option
 
 from hangscope.cli import options
-from hangscope.reports.text import one_line
+from hangscope.cli.output import print_grid
 
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 
@@ -30,14 +27,13 @@ def doctor(
     if json:
         print(msgspec.json.encode({"checks": checks}).decode())
     else:
-        table = Table.grid(padding=(0, 2, 0, 0))
-        for _ in range(3):
-            table.add_column(overflow="fold")
+        rows = []
         for found in checks:
-            status = Text(found.status, _STYLES[found.status])
-            table.add_row(status, found.topic, Text(one_line(found.what)))
+            rows.append(
+                [(found.status, _STYLES[found.status]), (found.topic, ""), (found.what, "")]
+            )
             if found.remedy:
-                table.add_row("", "", Text(one_line(found.remedy), "cyan"))
-        Console(highlight=False).print(table)
+                rows.append([("", ""), ("", ""), (found.remedy, "cyan")])
+        print_grid(rows)
     if check and any(found.status == "problem" for found in checks):
         raise typer.Exit(1)

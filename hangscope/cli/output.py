@@ -1,13 +1,11 @@
-"""Showing a diagnosis, and the progress towards one."""
+"""What the commands print. rich is loaded late, so that logins start sooner."""
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.text import Text
 
 from hangscope.attachment import Attachment
 from hangscope.capture.fanout import OnProgress
@@ -31,6 +29,9 @@ def show(attachment: Attachment, json: bool, stacks: bool, check: bool) -> None:
 
 
 def _print_report(attachment: Attachment, stacks: bool) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
     from hangscope.reports.terminal import render
 
     console = Console(highlight=False)
@@ -46,11 +47,27 @@ def _print_report(attachment: Attachment, stacks: bool) -> None:
         console.print(Text("        for a bug report: hangscope share <bundle>", "dim"))
 
 
+def print_grid(rows: Sequence[Sequence[tuple[str, str]]]) -> None:
+    """Each cell is a text and its style. Only the last column wraps."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 2, 0, 0))
+    for _ in rows[0][1:]:
+        table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(one_line(text, 2000), style) for text, style in row))
+    Console(highlight=False).print(table)
+
+
 @contextlib.contextmanager
 def progress_bar() -> Iterator[OnProgress | None]:
     if not sys.stderr.isatty():
         yield None
         return
+    from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
