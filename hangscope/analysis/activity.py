@@ -113,6 +113,13 @@ def is_working_for_user(strand: Strand) -> bool:
     return strand.status in WORKING and strand.site.location is not None and not idle
 
 
+def may_act_for_user(strand: Strand) -> bool:
+    """Without the help of a thread that is itself waiting."""
+    syscall = strand.syscall
+    is_parked = syscall and syscall.name == "futex" and not syscall.timed
+    return strand.site.has_user_code and not strand.call and not is_parked
+
+
 def judge_thread(node: Node, thread: Thread) -> Strand:
     site = _site(node, thread)
     call = thread.call or (Call(site.torch_call) if site.torch_call else None)

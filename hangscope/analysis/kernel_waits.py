@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from hangscope.analysis.activity import WANTS_GIL, Member, Status, Strand
+from hangscope.analysis.activity import WANTS_GIL, Member, Status, Strand, may_act_for_user
 from hangscope.analysis.waitgraph import Vertex, WaitGraph, Waitpoint
 from hangscope.analysis.world import World
 from hangscope.model.capture import File, Syscall
@@ -91,6 +91,10 @@ class KernelWaits:
         self._graph.wait(vertex, [point], any_of=True)
         targets = [self.vertex_of(holder) for holder in holders]
         self._graph.wait(point, targets, any_of=kind != "lock", inferred=inferred)
+        # Locks and descriptors belong to a process, so a thread that never calls MPI may serve.
+        others = (s for h in holders for s in h.strands() if s is not h.lead and s is not strand)
+        if any(map(may_act_for_user, others)):
+            self._graph.may_give_up.add(point)
 
     def _add_disk(self, vertex: Vertex, member: Member, strand: Strand, syscall: Syscall) -> None:
         file = member.file(syscall.fds[0]) if syscall.fds else None

@@ -2,7 +2,14 @@
 
 from functools import cached_property
 
-from hangscope.analysis.activity import HELD, WORKING, Member, Status, Strand, is_working_for_user
+from hangscope.analysis.activity import (
+    HELD,
+    WORKING,
+    Member,
+    Status,
+    is_working_for_user,
+    may_act_for_user,
+)
 from hangscope.analysis.kernel_waits import KernelWaits
 from hangscope.analysis.mpi_waits import FINALIZE, MpiWaits, Waiter, is_startup
 from hangscope.analysis.traffic import mark_traffic
@@ -79,7 +86,7 @@ class Situation:
                 member.status = Status.COMPUTING
                 return
             strands += [other for other in others if other.call and other.thread.call]
-            if any(s.site.has_user_code and not s.call and _may_wake(s) for s in others):
+            if any(map(may_act_for_user, others)):
                 self.unsure.add(rank)
         if any(strand.status == Status.POLLING for strand in strands):
             self.unsure.add(rank)
@@ -93,12 +100,6 @@ class Situation:
         for vertex, strand in zip(vertices, strands, strict=True):
             if strand.call:
                 self._waiters.append(Waiter(vertex, member, strand, strand.call))
-
-
-def _may_wake(strand: Strand) -> bool:
-    """Without the help of a thread that is itself waiting."""
-    syscall = strand.syscall
-    return not (syscall and syscall.name == "futex" and not syscall.timed)
 
 
 def _is_on_disk(member: Member) -> bool:

@@ -70,6 +70,18 @@ static void recv_cycle(void) {
     barrier();
 }
 
+/* The same cycle, between two groups: rank 1 alone, and ranks 0 and 2. */
+static void intercommunicator(void) {
+    MPI_Comm side, across;
+    MPI_Comm_split(WORLD, rank == 1, 0, &side);
+    MPI_Intercomm_create(side, 0, WORLD, rank != 1, 5, &across);
+    if (rank == 1 && !broken) MPI_Send(&value, 1, MPI_INT, 1, 7, across);
+    if (rank > 0) MPI_Recv(&value, 1, MPI_INT, rank == 1, 7, across, IGNORE);
+    if (rank == 2) MPI_Send(&value, 1, MPI_INT, 0, 7, across);
+    barrier();
+    MPI_Comm_free(&across), MPI_Comm_free(&side);
+}
+
 static void send_cycle(void) {
     MPI_Send(values, broken ? LARGE : 1, MPI_INT, right, 7, WORLD);
     MPI_Recv(others, LARGE, MPI_INT, left, 7, WORLD, IGNORE);
@@ -216,6 +228,42 @@ static void file_lock(void) {
     close(fd);
 }
 
+static void *write_slowly(void *fd) {
+    while (broken) usleep(10000);
+    flock(*(int *)fd, LOCK_UN);
+    return NULL;
+}
+
+/* No deadlock: a thread of rank 1 will give up the lock when it has written. */
+static void lock_held_by_a_thread(void) {
+    pthread_t writer;
+    int fd = open("restart.h5", O_CREAT | O_RDWR, 0600);
+    if (rank == 1) flock(fd, LOCK_EX), pthread_create(&writer, NULL, write_slowly, &fd);
+    barrier();
+    if (rank == 2) flock(fd, LOCK_SH), flock(fd, LOCK_UN);
+    barrier();
+    if (rank == 1) pthread_join(writer, NULL);
+    close(fd);
+}
+
+/* Rank 0 reads from a connection of the program's own, and rank 2 never writes to it. */
+static void silent_connection(void) {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t length = sizeof address;
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (rank == 0 && (bind(fd, &address, length) || listen(fd, 1))) abort();
+    if (rank == 0) getsockname(fd, &address, &length);
+    MPI_Bcast(&address, sizeof address, MPI_BYTE, 0, WORLD);
+    if (rank == 2 && connect(fd, &address, length)) abort();
+    if (rank == 0 && read(accept(fd, NULL, NULL), &value, 1) < 0) abort();
+    barrier();
+}
+
+static void frozen_filesystem(void) {
+    if (rank == 1 && open("frozen/restart.h5", O_CREAT | O_WRONLY, 0600) < 0) abort();
+    barrier();
+}
+
 static void *lock_in_reverse(void *unused) {
     pthread_mutex_lock(&second);
     pthread_barrier_wait(&both_locked);
@@ -348,6 +396,8 @@ static const struct {
     CASE(large_messages), CASE(allreduce), CASE(large_allreduce),
     CASE(directory_then_mismatch), CASE(talk_without_barrier), CASE(wait_for_anyone),
     CASE(deaf_library), CASE(halo_with_a_bad_rank), CASE(halo_with_one_counter),
+    CASE(intercommunicator), CASE(silent_connection), CASE(frozen_filesystem),
+    CASE(lock_held_by_a_thread),
 };
 
 int main(int argc, char **argv) {
