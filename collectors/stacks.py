@@ -1,6 +1,7 @@
 """One look at the threads of a process: stack, syscall and MPI call."""
 
 import contextlib
+import os
 import time
 import zlib
 from dataclasses import dataclass, field
@@ -127,6 +128,9 @@ class Inspector:
         syscall = raw and decode_syscall(
             raw, ARCHITECTURE, space.read, own_tids, spinning=not asleep
         )
+        if syscall and syscall.path:
+            folder = procfs.link(f"/proc/{space.pid}/cwd") or ""
+            syscall = replace(syscall, path=os.path.join(folder, syscall.path))
         tripwire = _tripwire(space, frames[caller]) if caller else None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return Look(

@@ -17,9 +17,7 @@ def open_windows(library: RankLibrary) -> list[int]:
     found = []
     with contextlib.suppress(EmulationError):
         for handle in range(_MPICH_FIRST_WINDOW, _MPICH_FIRST_WINDOW + MAX_WINDOWS):
-            (address,) = library.objects([handle], "Win_get_group")
-            if not address or not library.space.word(address + 4, 4):
-                break
+            library.ask_handle("Win_get_group", handle)  # which fails for one that was never made
             found.append(handle)
     return found
 

@@ -54,9 +54,10 @@ def decode_syscall(
         awaited = first if name == "wait4" else _int(arguments[1]) * (first == 1)
         child = awaited if awaited and awaited > 0 else None
     elif name in PATH_ARGUMENT:
-        path = (
-            read(arguments[PATH_ARGUMENT[name]], 1024).partition(b"\0")[0].decode(errors="replace")
-        )
+        at = PATH_ARGUMENT[name]
+        path = read(arguments[at], 1024).partition(b"\0")[0].decode(errors="replace")
+        if at and first is not None and first >= 0 and not path.startswith("/"):
+            fds, path = (first,), None  # relative to that descriptor, which tells the mount
     return Syscall(name, fds, timed, owner, child, None if spinning else path or None, spinning)
 
 
