@@ -47,7 +47,11 @@ calls = st.one_of(
 )
 
 
-def diagnose(calls, window=2.0, packets=0, io_bytes=0, shared=None, log="", **of_threads):
+def diagnose(calls, **options):
+    return diagnose_capture(simulated(calls, **options), SIGNATURES)
+
+
+def simulated(calls, window=2.0, packets=0, io_bytes=0, shared=None, log="", **of_threads):
     """A rank with no call computes."""
     node = Node(
         "node1",
@@ -71,11 +75,8 @@ def diagnose(calls, window=2.0, packets=0, io_bytes=0, shared=None, log="", **of
         node.processes.append(
             Process(rank, role="rank", rank=rank, threads=[thread], io_bytes=io_bytes)
         )
-    return diagnose_capture(
-        Capture(
-            Job("1", hosts=["node1"]), window=window, nodes=[node], logs=[Log("out", head=log)]
-        ),
-        SIGNATURES,
+    return Capture(
+        Job("1", hosts=["node1"]), window=window, nodes=[node], logs=[Log("out", head=log)]
     )
 
 
@@ -176,6 +177,15 @@ def test_slow_collective_io_is_no_deadlock(written, verdict):
 def test_a_cycle_beside_traffic_needs_proof_that_its_calls_never_ended(stayed, verdict):
     calls = [recv(1), recv(0), None]
     assert diagnose(calls, shared=[(0, 1, 2)], stayed_in_call=stayed).verdict == verdict
+
+
+def test_a_rank_that_moves_within_the_rendezvous_is_not_absent():
+    capture = simulated([Call("dist.init_process_group")] * 2)
+    for process in capture.nodes[0].processes:
+        process.world_size = 3
+    capture.nodes[0].processes[1].threads[0].earlier_python_stack = 0
+    (finding, *_) = diagnose_capture(capture, SIGNATURES).findings
+    assert (finding.signature, finding.culprits) == ("rendezvous-incomplete", "2")
 
 
 def test_a_copy_between_ranks_is_progress():

@@ -34,8 +34,11 @@ def startup_facts(situation: Situation) -> Iterator[Fact]:
             values={"ranks": name_ranks(ranks_of(starting))},
         )
 
-    everybody = [*waiting, *world.duplicates]
-    if meeting := [member for member in everybody if member.lead.doing == torch.RENDEZVOUS]:
+    # One that is still finding its way to the store is not absent.
+    meeting = [
+        m for m in (*world.ranks.values(), *world.duplicates) if m.lead.doing == torch.RENDEZVOUS
+    ]
+    if any(member.status == Status.WAITING for member in meeting):
         absent = world.everyone - ranks_of(meeting)
         evidence = [f"{len(ranks_of(meeting))} of {world.size} ranks wait on the store"]
         evidence += whereabouts(world.ranks.values())
