@@ -30,6 +30,7 @@ class Look(NamedTuple):
     call_name: str | None = None
     fingerprint: Fingerprint | None = None
     tripwire: Tripwire | None = None
+    woke_it: bool = False  # it was asleep, and had to be stopped
     failure: str | None = None
     without_lines: frozenset[str] = frozenset()  # files whose debug info is too large
 

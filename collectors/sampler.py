@@ -25,6 +25,7 @@ class Track:
         self.fingerprint: Fingerprint | None = None
         self.tripwire: Tripwire | None = None
         self.samples_in_call = 0
+        self._was_woken = False
 
     def has_run(self) -> bool:
         """Takes a light sample. A thread that has not run since the last needs no other."""
@@ -45,8 +46,10 @@ class Track:
         return True
 
     def start_window(self) -> None:
-        """Our own first look may have woken the thread, which is no sign of life."""
-        self.baseline = self.latest = counters(self.pid, self.thread.tid)
+        self.baseline = counters(self.pid, self.thread.tid)
+        # Our own first look is no sign of life. Any other run since then outdates that look.
+        if self._was_woken:
+            self.latest = self.baseline
 
     def add_syscall(self, syscall: Syscall) -> None:
         """The one that it sleeps in comes first, then one that names a descriptor."""
@@ -59,7 +62,7 @@ class Track:
         thread.other_syscalls = tuple(others.values())[:MAX_OTHER_STACKS]
 
     def add_look(self, look: Look, tables: Tables) -> None:
-        thread = self.thread
+        thread, self._was_woken = self.thread, look.woke_it
         if look.syscall:
             self.add_syscall(look.syscall)
         elif look.stack and thread.syscall:

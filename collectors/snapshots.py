@@ -18,6 +18,7 @@ class Unwound(NamedTuple):
     asleep: RawSyscall | None
     snapshot: Snapshot
     frames: list[RawFrame]
+    woke_it: bool = False
 
 
 def sample_thread(unwinder: Unwinder, space: AddressSpace, tid: int) -> Unwound:
@@ -63,5 +64,5 @@ def _finished(unwinder: Unwinder, space: AddressSpace, tid: int, partial: Unwoun
     if guessed is partial.frames and may_stop:
         with contextlib.suppress(PermissionError, TimeoutError):
             stopped = pause(tid, space.read)
-            return Unwound(partial.asleep, stopped, unwinder.unwind(space, stopped))
+            return Unwound(partial.asleep, stopped, unwinder.unwind(space, stopped), woke_it=True)
     return partial._replace(frames=guessed)

@@ -112,7 +112,7 @@ class Inspector:
 
     def _look_at(self, space: AddressSpace, tid: int, own_tids: dict[int, int]) -> Look:
         try:
-            asleep, snapshot, frames = sample_thread(self.unwinder, space, tid)
+            asleep, snapshot, frames, woke_it = sample_thread(self.unwinder, space, tid)
         except (PermissionError, TimeoutError) as error:
             return Look(failure=error.strerror or str(error))
         groups = [_named(space, frame, depth) for depth, frame in enumerate(frames)]
@@ -139,6 +139,7 @@ class Inspector:
             name,
             _fingerprint(space, frames[user:]) if caller else _place_only(frames),
             tripwire,
+            woke_it,
             without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
 

@@ -1,0 +1,29 @@
+"""Following a real thread from one sample to the next."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from hangscope.collectors.sampler import Track
+from hangscope.model.capture import Thread
+from support.tools import wait_until
+
+
+def test_a_move_between_the_first_sample_and_the_window_is_seen():
+    program = [sys.executable, "-c", "import signal; input(); signal.pause()"]
+    with subprocess.Popen(program, stdin=subprocess.PIPE) as process:
+
+        def sleeps_in(function):
+            return function in Path(f"/proc/{process.pid}/wchan").read_text()
+
+        try:
+            wait_until(lambda: sleeps_in("pipe"), "the read")
+            track = Track(process.pid, Thread(process.pid))
+            assert (track.has_run(), track.has_run()) == (True, False)
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+            wait_until(lambda: sleeps_in("pause"), "the pause")
+            track.start_window()
+            assert (track.has_run(), track.has_run()) == (True, False)
+        finally:
+            process.kill()
