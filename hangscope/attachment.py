@@ -83,7 +83,8 @@ def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
 
 def _load_analysis() -> None:
     for module in ("analysis.diagnose", "reports.members", "reports.html"):
-        importlib.import_module(f"hangscope.{module}")
+        with contextlib.suppress(ImportError):  # it is reported where the module is needed
+            importlib.import_module(f"hangscope.{module}")
 
 
 def _write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path:
