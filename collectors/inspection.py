@@ -31,6 +31,7 @@ INFLATE = "Build without -gz, or give the offsets in the bundle to `addr2line`."
 DENIED = (
     "Start the ranks through `hangscope allow-attach --`; `hangscope doctor` shows what forbids it."
 )
+DENIED_LAUNCHER = "If no rank starts, run the launcher through `hangscope allow-attach --` too."
 
 
 class Inspection:
@@ -108,7 +109,8 @@ class Inspection:
         except (ProcessLookupError, FileNotFoundError):
             return
         except PermissionError:
-            self._fail(process, "no stacks or syscalls: ptrace is denied", DENIED)
+            remedy = DENIED_LAUNCHER if process.role == "launcher" else DENIED
+            self._fail(process, "no stacks or syscalls: ptrace is denied", remedy)
             return
         except WorkerError as error:
             self._fail(process, f"no stacks: {error}", "Attach again; if it recurs, report it.")

@@ -140,6 +140,12 @@ def test_unread_arguments_give_inferred_edges():
     assert all(edge.inferred for edge in diagnosis.edges)
 
 
+def test_unread_peers_blame_no_rank_that_may_be_a_victim():
+    (finding, *_) = diagnose([Call("MPI_Barrier"), Call("MPI_Recv"), Call("MPI_Recv")]).findings
+    assert (finding.culprits, finding.confidence) == ("1-2", "low")
+    assert "waiting for each other" in finding.evidence[-1]
+
+
 def test_one_sample_proves_nothing():
     diagnosis = diagnose([recv(1), recv(0)], window=0.0)
     assert (diagnosis.verdict, diagnosis.findings[0].confidence) == ("unknown", "low")

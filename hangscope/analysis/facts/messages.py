@@ -160,11 +160,17 @@ def _never_sent(situation: Situation, core: set[Vertex], waiters: list[Waiter]) 
         return
     absent = members_of(situation, candidates)
     # Of several possible senders, none is more to blame than another.
-    blamed = ranks_in(candidates) if peers or len(candidates) == 1 else frozenset()
+    may_be_cycle = len(left) > 1 and all(op.peer is None for w in left for op in w.operations())
+    is_named = peers or (len(candidates) == 1 and not may_be_cycle)
+    blamed = ranks_in(candidates) if is_named else frozenset()
     values = {"waiters": name_ranks(ranks_of(waiter.member for waiter in left))}
     values |= {"peers": name_ranks(ranks_in(candidates)), "call": left[0].call.name}
     values["location"] = place(left[0].strand.site.location)
     values["other_call"] = listed(member.lead.doing for member in absent)
     culprits = ranks_of(waiter.member for waiter in left) | blamed
     evidence = _describe(situation, left) + whereabouts(absent)
-    yield deadlock_fact(situation, "peer-in-collective", core, culprits, evidence, **values)
+    fact = deadlock_fact(situation, "peer-in-collective", core, culprits, evidence, **values)
+    if may_be_cycle:
+        fact.evidence.append(f"{values['waiters']} may instead be waiting for each other")
+        fact.confidence = "low"
+    yield fact
