@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
 from hangscope.capture.programs import EXITED, LOGGED_IN, Program
 from hangscope.model.capture import Node
@@ -58,7 +59,7 @@ class Fanout:
         self._logins = threading.Semaphore(MAX_LOGINS_AT_ONCE)
         self._links: list[Link] = []
         self._closed = False
-        self._started = threading.Event()
+        self._reached = {stage: threading.Event() for stage in get_args(Stage)}
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
@@ -68,8 +69,9 @@ class Fanout:
 
         self._await("Sampling the nodes", sampled, end, on_progress, self._start_attempts)
 
-    def once_started(self, work: Callable[[], None]) -> None:
-        self._started.wait()
+    def once_at(self, stage: Stage, work: Callable[[], None]) -> None:
+        """Blocks until any node reports that stage."""
+        self._reached[stage].wait()
         if not self._closed:
             work()
 
@@ -92,7 +94,8 @@ class Fanout:
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._started.set()
+            for event in self._reached.values():
+                event.set()
             closers = [threading.Thread(target=link.close, daemon=True) for link in self._links]
         end = time.monotonic() + EXIT_SECONDS
         for closer in closers:
@@ -180,7 +183,7 @@ class Fanout:
                 peer.logged_in = True
                 if report:
                     peer.stage, peer.node, peer.pulses = report.stage, report.node, report.pulses
-                    self._started.set()
+                    self._reached[report.stage].set()
                 elif word == EXITED and peer.stage != "done":
                     self._give_up(peer, UnreachableError(error.rstrip(".") or "it was ended"))
                 self._changed.notify()

@@ -12,7 +12,7 @@ from hangscope.capture import programs
 from hangscope.capture.fanout import Fanout, OnProgress, Peer
 from hangscope.capture.logs import capture_finished_job
 from hangscope.errors import HangscopeError
-from hangscope.hosts import fold_hosts
+from hangscope.hosts import fold_hosts, is_this_host
 from hangscope.model.capture import Capture, Gap, Log, Node
 from hangscope.model.wire import Request
 from hangscope.schedulers.base import Target
@@ -37,8 +37,8 @@ def capture_job(
     on_progress: OnProgress | None = None,
     while_waiting: Callable[[], None] = lambda: None,
 ) -> Capture:
-    """Ctrl-C ends it early, with what has arrived. `while_waiting` runs in a thread once a node
-    is at work: any sooner, it would slow the logins."""
+    """Ctrl-C ends it early, with what has arrived. `while_waiting` runs in a thread as late as
+    it can: it would slow the logins, and keep a rank on this machine from its CPU after a stop."""
     job = target.job
     if target.phase == "pending":
         raise HangscopeError(
@@ -58,7 +58,8 @@ def capture_job(
         [programs.collector(request), programs.shell_fallback(request)],
         min(start_seconds, MAX_START_SECONDS),
     )
-    threading.Thread(target=fanout.once_started, args=(while_waiting,), daemon=True).start()
+    idle = "sampled" if options.window or any(map(is_this_host, job.hosts)) else "started"
+    threading.Thread(target=fanout.once_at, args=(idle, while_waiting), daemon=True).start()
     interrupted = False
     try:
         _run(fanout, options, on_progress or (lambda *_: None))
