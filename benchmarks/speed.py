@@ -75,7 +75,7 @@ def pause():
             return [int(word) / 1e6 for word in re.findall(r"held (.*)", job.output())[-1].split()]
 
         def medians(work):
-            return map(statistics.median, zip(*(held_by(work) for _ in range(5)), strict=True))
+            return map(statistics.median, zip(*(held_by(work) for _ in range(9)), strict=True))
 
         gdb, _ = medians(lambda: run([*shlex.split(GDB), rank.pid]))
         print(f"paused by gdb: {gdb:.0f} ms")

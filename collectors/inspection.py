@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -60,14 +60,15 @@ class Inspection:
 
     def sample(self, seconds: float, finish: threading.Event) -> None:
         end = time.monotonic() + seconds
+        untouched = self._tripwires.untouched()
         for process in self._processes:
             if not finish.is_set():
-                self._sample(process, end, first=False)
+                self._sample(process, end, first=False, spared=untouched)
         within(1, self._tripwires.poll)
 
     def last_sample(self, seconds: float) -> None:
-        self._sample_all(seconds, first=False, last=True)
         self._tripwires.close()
+        self._sample_all(seconds, first=False, last=True)
 
     def close(self) -> None:
         self._worker.stop()
@@ -95,9 +96,11 @@ class Inspection:
                 if last:
                     self._drop_passing_poll(process)
 
-    def _sample(self, process: Process, end: float, first: bool) -> None:
+    def _sample(
+        self, process: Process, end: float, first: bool, spared: Container[int] = ()
+    ) -> None:
         tracks = self._tracks[process.pid]
-        tids = [tid for tid, track in tracks.items() if track.has_run()]
+        tids = [tid for tid, track in tracks.items() if track.has_run() and tid not in spared]
         process.state = process.threads[0].state if process.threads else "X"
         if not tids or process.pid in self._failed or process.state in "ZX":
             return

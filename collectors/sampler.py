@@ -25,10 +25,10 @@ class Track:
         self.fingerprint: Fingerprint | None = None
         self.tripwire: Tripwire | None = None
         self.samples_in_call = 0
-        self._was_woken = False
+        self._has_run = self._was_woken = False
 
     def has_run(self) -> bool:
-        """Takes a light sample. A thread that has not run since the last needs no other."""
+        """Takes a light sample. A thread that has not run since the last look needs no other."""
         previous, self.latest = self.latest, counters(self.pid, self.thread.tid)
         if not self.latest:
             self.thread.state = "X"
@@ -40,10 +40,10 @@ class Track:
         self.thread.wakeups = self.latest.sleeps - self.baseline.sleeps
         used = 1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds)
         self.thread.cpu_ms = max(0, math.ceil(used - STOP_MS * self.thread.samples))
-        if self.latest == previous and self.latest.state != "R":
-            return False
-        self.thread.wchan = wait_channel(self.pid, self.thread.tid)
-        return True
+        if self.latest != previous or self.latest.state == "R":
+            self.thread.wchan = wait_channel(self.pid, self.thread.tid)
+            self._has_run = True
+        return self._has_run
 
     def start_window(self) -> None:
         self.baseline = counters(self.pid, self.thread.tid)
@@ -62,7 +62,8 @@ class Track:
         thread.other_syscalls = tuple(others.values())[:MAX_OTHER_STACKS]
 
     def add_look(self, look: Look, tables: Tables) -> None:
-        thread, self._was_woken = self.thread, look.woke_it
+        thread = self.thread
+        self._has_run, self._was_woken = False, look.woke_it
         if look.syscall:
             self.add_syscall(look.syscall)
         elif look.stack and thread.syscall:

@@ -45,13 +45,19 @@ class Tripwires:
                         track.thread.changes += 1
                         del armed[track]
 
+    def untouched(self) -> set[int]:
+        """The threads that are certainly in their call still, and so need no stop."""
+        return {
+            t.thread.tid for t, counter in self._counters.items() if not any(os.read(counter, 8))
+        }
+
     def close(self) -> None:
         """Records what the counters saw."""
+        untouched = self.untouched()
         for track, counter in self._counters.items():
-            with open(counter, "rb", 0) as count:
-                was_written = any(count.read(8))
-            track.thread.changes += was_written
-            track.thread.stayed_in_call = not was_written
+            track.thread.stayed_in_call = track.thread.tid in untouched
+            track.thread.changes += not track.thread.stayed_in_call
+            os.close(counter)
 
 
 def count_write(tid: int, address: int) -> int:

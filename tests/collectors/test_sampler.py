@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hangscope.collectors.readings import Look
 from hangscope.collectors.sampler import Track
-from hangscope.model.capture import Thread
+from hangscope.collectors.tables import Tables
+from hangscope.model.capture import Node, Thread
 from support.tools import wait_until
 
 
@@ -19,11 +21,13 @@ def test_a_move_between_the_first_sample_and_the_window_is_seen():
         try:
             wait_until(lambda: sleeps_in("pipe"), "the read")
             track = Track(process.pid, Thread(process.pid))
-            assert (track.has_run(), track.has_run()) == (True, False)
+            assert track.has_run()
+            track.add_look(Look(), Tables(Node("node1")))
+            assert not track.has_run()
             process.stdin.write(b"\n")
             process.stdin.flush()
             wait_until(lambda: sleeps_in("pause"), "the pause")
             track.start_window()
-            assert (track.has_run(), track.has_run()) == (True, False)
+            assert track.has_run()
         finally:
             process.kill()
