@@ -108,11 +108,8 @@ def test_signals_during_stops_are_delivered():
 
 
 def test_ctrl_c_saves_what_was_captured():
-    with releasable_job() as job:
-        before = int(status(ranks_of(job)[1].pid)["voluntary_ctxt_switches"])
-        attach = start_attach(job, "--window=10")
-        # Its second stop of the spinning rank comes only once the first sample has been sent.
-        wait_until(lambda: _has_sampled(job, before), "a first sample")
+    with releasable_job("spin") as job:
+        attach = _attach_until_the_window(job, "10")
         attach.send_signal(signal.SIGINT)
         diagnosis = json.loads(attach.communicate(timeout=30)[0])
         assert "interrupted" in diagnosis["gaps"][0]["what"]
@@ -121,8 +118,16 @@ def test_ctrl_c_saves_what_was_captured():
         assert "stacks.txt" in zipfile.ZipFile(job.folder / diagnosis["bundle"]).namelist()
 
 
-def _has_sampled(job, before):
-    return int(status(ranks_of(job)[1].pid)["voluntary_ctxt_switches"]) >= before + 2
+def _attach_until_the_window(job, window):
+    """The second stop of a rank that computes comes only once the first sample has been sent."""
+
+    def stops():
+        return int(status(ranks_of(job)[0].pid)["voluntary_ctxt_switches"])
+
+    before = stops()
+    attach = start_attach(job, f"--window={window}")
+    wait_until(lambda: stops() >= before + 2, "a second sample")
+    return attach
 
 
 def test_a_stopped_rank_stays_stopped():
@@ -166,9 +171,7 @@ def test_a_rank_that_forks_and_whose_threads_exit():
 
 
 def test_a_job_that_ends_during_the_capture():
-    with releasable_job() as job:
-        before = int(status(ranks_of(job)[1].pid)["voluntary_ctxt_switches"])
-        attach = start_attach(job, "--window=3")
-        wait_until(lambda: _has_sampled(job, before), "a first sample")
+    with releasable_job("spin") as job:
+        attach = _attach_until_the_window(job, "4")
         (job.folder / "release").touch()
         assert outcome(json.loads(attach.communicate(timeout=30)[0])) == ("progressing", None, None)
