@@ -28,6 +28,7 @@ _TCP_ROW = re.compile(
     r" +\d+ +\d+ (\d{1,20})"
 )
 _STAT = re.compile(r"\d+ \((.*)\) (\S) ((?:-?\d{1,20} ){19})", re.DOTALL | re.ASCII)
+_MOUNT = re.compile(r"^(\S*) (\S+) (\S+) ", re.MULTILINE | re.ASCII)
 _O_ACCMODE = 3
 
 
@@ -115,7 +116,7 @@ def _file_kind(target: str) -> FileKind:
 
 def mounts_holding(text: str, paths: Iterable[str]) -> list[Mount]:
     """Of those that /proc/PID/mounts lists, the ones on which these files lie."""
-    rows = (map(_unescaped, row) for row in re.findall(r"(?m)^(\S+) (\S+) (\S+) ", text))
+    rows = (map(_unescaped, row) for row in _MOUNT.findall(text))
     table = {point: Mount(point, filesystem, source) for source, point, filesystem in rows}
     used = set()
     for path in {os.path.dirname(path) for path in paths}:

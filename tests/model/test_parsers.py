@@ -67,6 +67,11 @@ def test_a_shortened_set_fits_and_says_so(ranks):
     assert short == folded or (len(short) < 20 and short.endswith(f"... ({len(ranks)})"))
 
 
+def test_a_mount_with_no_source_and_a_space_that_the_kernel_does_not_escape():
+    (mount,) = proctext.mounts_holding(" /my\xa0data tmpfs rw 0 0\n", ["/my\xa0data/out.h5"])
+    assert (mount.point, mount.source) == ("/my\xa0data", "")
+
+
 def test_a_mount_point_with_a_space():
     table = "/dev/a / ext4 rw 0 0\nserver:/x /my\\040data nfs rw 0 0\n"
     (mount,) = proctext.mounts_holding(table, ["/my data/run/out.h5"])
