@@ -174,7 +174,7 @@ class Inspection:
             return
         main = process.threads[0]
         may_poll = not main.call or main.call.name in POLLING
-        if may_poll and (main.wakeups or main.samples_running):
+        if may_poll and main.was_awake:
             with contextlib.suppress(WorkerError, OSError):
                 if name := find():
                     main.call = main.call or Call(name)

@@ -148,7 +148,6 @@ def _status(
         return Status.UNKNOWN
     watched = node.window > 0
     moved = thread.changes > 0 or thread.earlier_python_stack is not None
-    running = thread.samples_running * 2 > thread.samples
     if call:
         if call.name in POLLING:
             return Status.POLLING
@@ -160,13 +159,13 @@ def _status(
             return Status.COMMUNICATING
         # A rank that got no CPU has had no chance to move.
         has_run = thread.cpu_ms or thread.wakeups > thread.samples
-        starved = watched and running and not has_run and call.name not in STARTUP
+        starved = watched and thread.mostly_ran and not has_run and call.name not in STARTUP
         return Status.UNKNOWN if starved else Status.WAITING
     if site.in_mpi and not moved:
         return Status.UNKNOWN  # in a call that has no name, or a thread of the library's own
     if WANTS_GIL.search(site.names) and not moved:
         return Status.BLOCKED
-    if running or thread.cpu_ms > 1000 * BUSY_SHARE * node.window > 0:
+    if thread.mostly_ran or thread.cpu_ms > 1000 * BUSY_SHARE * node.window > 0:
         # With no stack, computing looks just like spinning in MPI.
         return Status.UNKNOWN if thread.stack is None else Status.COMPUTING
     if syscall and (syscall.name in SLEEPS or _is_sleep(syscall, site)):

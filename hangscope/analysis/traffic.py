@@ -18,9 +18,7 @@ def mark_traffic(world: World) -> None:
             for file in member.process.files
             if file.tcp and file.tcp.moved and _may_be_rank(world, member, file.tcp)
         )
-        thread = member.lead.thread
-        awake = thread.wakeups or thread.samples_running
-        if moved > (0 if awake else BULK_BYTES):
+        if moved > (0 if member.lead.thread.was_awake else BULK_BYTES):
             _mark_moving(member)
 
 
@@ -32,8 +30,7 @@ def _mark_shared_memory(members: list[Member]) -> None:
         explained = not active.isdisjoint(pids)
         for member in filter(None, map(by_pid.get, pids)):
             member.near_traffic = True
-            thread = member.lead.thread
-            if not explained and (thread.wakeups or thread.samples_running):
+            if not explained and member.lead.thread.was_awake:
                 _mark_moving(member)
 
 

@@ -89,6 +89,14 @@ class Thread(Record):
     cpu_ms: int = 0  # during the window, as is the next
     wakeups: int = 0
 
+    @property
+    def was_awake(self) -> bool:
+        return bool(self.wakeups or self.samples_running)
+
+    @property
+    def mostly_ran(self) -> bool:
+        return self.samples_running * 2 > self.samples
+
 
 class Socket(Value, frozen=True):
     local: str

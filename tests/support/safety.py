@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from hangscope.guard.ending import is_alive
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
 from support.tools import HANGSCOPE, wait_until
@@ -82,7 +83,7 @@ def kill_while_holding(job, victim):
 
 def _freeze_in_a_stop(worker, rank):
     with open(f"/proc/{rank}/stat", "rb", 0) as stat, contextlib.suppress(psutil.Error, OSError):
-        while _is_alive(worker):
+        while is_alive(worker):
             if not any(b") t " in os.pread(stat.fileno(), 100, 0) for _ in range(2000)):
                 continue
             os.kill(worker.pid, signal.SIGSTOP)
@@ -109,10 +110,4 @@ def _attaching(job, window):
     ours = wait_until(with_worker, "a worker")
     yield ours
     attach.communicate(timeout=60)
-    wait_until(lambda: not any(map(_is_alive, ours)), "our processes to end")
-
-
-def _is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+    wait_until(lambda: not any(map(is_alive, ours)), "our processes to end")

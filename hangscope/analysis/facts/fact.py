@@ -7,7 +7,6 @@ from hangscope.analysis.activity import Member
 from hangscope.analysis.diagnosis import Confidence
 from hangscope.analysis.situation import Situation
 from hangscope.analysis.waitgraph import Vertex, ranks_in
-from hangscope.model.capture import Thread
 
 FABRIC_NOISE_PACKETS = 1000  # a second
 
@@ -42,10 +41,6 @@ def minority(sides: Sequence[frozenset[int]]) -> frozenset[int]:
     return frozenset().union(*(side for side in sides if is_tie or len(side) < largest))
 
 
-def _may_have_called_again(thread: Thread) -> bool:
-    return not thread.stayed_in_call and bool(thread.wakeups or thread.samples_running)
-
-
 def deadlock_fact(
     situation: Situation,
     kind: str,
@@ -59,7 +54,8 @@ def deadlock_fact(
     doubts = []
     if situation.graph.has_inferred_edge(core):
         doubts.append("inferred: some peers or communicators could not be read")
-    if any(m.near_traffic and _may_have_called_again(m.lead.thread) for m in members):
+    near_traffic = (member.lead.thread for member in members if member.near_traffic)
+    if any(thread.was_awake and not thread.stayed_in_call for thread in near_traffic):
         doubts.append("not proved: shared memory that they use changed, perhaps by other ranks")
     if any(m.node.fabric_packets > FABRIC_NOISE_PACKETS * m.node.window for m in members):
         doubts.append("not proved: the fabric carries traffic on their nodes, which may be theirs")

@@ -44,7 +44,7 @@ def note_facts(situation: Situation) -> Iterator[Fact]:
 
 def _spins(thread: Thread) -> bool:
     """On a busy node, a thread that naps is often seen waiting for a CPU as well."""
-    return thread.samples_running * 2 > thread.samples and thread.wakeups < MAX_NAPS
+    return thread.mostly_ran and thread.wakeups < MAX_NAPS
 
 
 def _crowding(ranks: list[Member]) -> str | None:
