@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from hangscope import Capture, diagnose, load_bundle
 from hangscope.bundle.write import write_bundle
-from hangscope.reports.members import renderings
+from hangscope.reports.bundle_renderings import renderings
 
-SAMPLE = Path(__file__).parent.parent / "tests/bundle/format-1.zip"
+SAMPLE = Path(__file__).parent.parent / "tests/data/format-1.zip"
 RANKS_A_NODE = 128
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ import traceback
 import msgspec
 
 from hangscope.model.capture import Node
-from hangscope.model.wire import FINISH, Pulse, Report, Request, Stage, encode_report
+from hangscope.model.wire import FINISH, RankTraffic, Report, Request, Stage, encode_report
 
 from .pulse import take_pulses
 
@@ -41,7 +41,7 @@ def exit_after(seconds: float) -> None:
     os._exit(1)
 
 
-def send(stage: Stage, node: Node, pulses: list[Pulse] | None = None) -> None:
+def send(stage: Stage, node: Node, pulses: list[RankTraffic] | None = None) -> None:
     sys.stdout.buffer.write(encode_report(Report(stage, node, pulses or [])))
     sys.stdout.buffer.flush()
 

@@ -5,7 +5,7 @@ import os
 from hangscope.model.capture import Process
 from hangscope.model.mpi_names import is_core_library
 from hangscope.model.roles import assign_roles
-from hangscope.model.wire import Pulse, Request
+from hangscope.model.wire import RankTraffic, Request
 
 from . import procfs, sockets
 from .deadline import each_within, within
@@ -13,7 +13,7 @@ from .discovery import find_job
 from .shared_memory import SharedMemory
 
 
-def take_pulses(host: str, request: Request) -> list[Pulse]:
+def take_pulses(host: str, request: Request) -> list[RankTraffic]:
     candidates = find_job(request.uid, host, request.selector)
     processes = [
         Process(c.pid, c.stat.parent, c.stat.name, command=tuple(c.command)) for c in candidates
@@ -43,4 +43,4 @@ def take_pulses(host: str, request: Request) -> list[Pulse]:
             if link in known and link in traffic
         ]
 
-    return [Pulse(r.pid, r.world_size, digests.get(r.pid), connections(r.pid)) for r in ranks]
+    return [RankTraffic(r.pid, r.world_size, digests.get(r.pid), connections(r.pid)) for r in ranks]

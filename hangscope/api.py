@@ -10,10 +10,10 @@ from hangscope.analysis.diagnosis import Diagnosis, Finding
 from hangscope.analysis.signatures import load_signatures
 from hangscope.attachment import Attachment
 from hangscope.bundle.read import read_bundle
-from hangscope.capture.session import DEFAULT_DEADLINE, DEFAULT_WINDOW, Options
-from hangscope.capture.targets import find_target
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture
+from hangscope.sources.live.session import DEFAULT_DEADLINE, DEFAULT_WINDOW, Options
+from hangscope.sources.live.targets import find_target
 
 __all__ = [
     "Attachment",

@@ -12,12 +12,12 @@ from hangscope.analysis.signatures import Signature, load_signatures, log_phrase
 from hangscope.bundle.files import check_writable
 from hangscope.bundle.read import looks_like_bundle, read_bundle
 from hangscope.bundle.write import Renderings, bundle_path, write_bundle
-from hangscope.capture.fanout import OnProgress
-from hangscope.capture.logs import capture_log, search_between_ends
-from hangscope.capture.session import Options, capture_job
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture
-from hangscope.schedulers.base import Target
+from hangscope.sources.live.fanout import OnProgress
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.session import Options, capture_job
+from hangscope.sources.text.logs import capture_log, search_between_ends
 
 
 @dataclass
@@ -71,7 +71,7 @@ def diagnose(capture: Capture, signatures: list[Signature], search_logs: bool = 
 
 
 def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
-    from hangscope.reports.members import renderings
+    from hangscope.reports.bundle_renderings import renderings
 
     try:
         bundle = _write_somewhere(capture, renderings(capture, diagnosis), path)
@@ -82,7 +82,7 @@ def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
 
 
 def _load_analysis() -> None:
-    for module in ("analysis.diagnose", "reports.members", "reports.html"):
+    for module in ("analysis.diagnose", "reports.bundle_renderings", "reports.html"):
         with contextlib.suppress(ImportError):  # it is reported where the module is needed
             importlib.import_module(f"hangscope.{module}")
 

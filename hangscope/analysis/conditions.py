@@ -10,8 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from hangscope.analysis.activity import Member
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.logtext import Line
 from hangscope.analysis.signatures import Conditions
+from hangscope.model.loglines import Line
 
 # What a scheduler or launcher adds when it ends a job.
 _EPILOGUE = re.compile(

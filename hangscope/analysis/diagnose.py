@@ -8,7 +8,6 @@ from hangscope.analysis.diagnosis import Diagnosis, Finding, JobSummary, Verdict
 from hangscope.analysis.differences import differences
 from hangscope.analysis.groups import Grouping
 from hangscope.analysis.launches import worlds_of
-from hangscope.analysis.logtext import lines_of
 from hangscope.analysis.matcher import find_causes
 from hangscope.analysis.rank_summaries import summarise_rank
 from hangscope.analysis.signatures import Signature
@@ -18,6 +17,7 @@ from hangscope.analysis.wording import library_text, listed, name_ranks, short_s
 from hangscope.analysis.world import World
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Gap
+from hangscope.model.loglines import lines_of
 from hangscope.model.ranksets import unfold
 
 SCHEMA = 1

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from hangscope.analysis.activity import Member, Status, judge_process
-from hangscope.analysis.logtext import Line
 from hangscope.analysis.world import World
 from hangscope.model.capture import Call, Capture, Frame, Node, Process, Thread
+from hangscope.model.loglines import Line
 from hangscope.model.roles import WRAPPERS
 
 _DEATH = re.compile(r"srun: error|slurmstepd.*error|oom[-_]kill|Traceback \(most|Signal:")

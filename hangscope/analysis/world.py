@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from hangscope.analysis.activity import Member
-from hangscope.analysis.logtext import Line
 from hangscope.model.capture import MAX_RANKS, Capture, Socket
+from hangscope.model.loglines import Line
 
 
 @dataclass

@@ -7,14 +7,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hangscope.attachment import analyze_file, attach_to
-from hangscope.capture.session import DEFAULT_DEADLINE, DEFAULT_WINDOW, Options
-from hangscope.capture.targets import find_target, target_of_pid
 from hangscope.cli import options
 from hangscope.cli.output import progress_bar, show
 from hangscope.demo.launch import CASES, DEFAULT_CASE, hanging_job
 from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
-from hangscope.transports.routes import TransportChoice
+from hangscope.sources.live.session import DEFAULT_DEADLINE, DEFAULT_WINDOW, Options
+from hangscope.sources.live.targets import find_target, target_of_pid
+from hangscope.sources.live.transports.routes import TransportChoice
 
 MIN_DEADLINE = 3
 

@@ -21,7 +21,7 @@ def doctor(
     check: Annotated[bool, Option("--check", help="Exit with 1 if there is a problem.")] = False,
 ) -> None:
     """Say before any hang what will and will not work here, and the remedy."""
-    from hangscope.guard.doctor import examine
+    from hangscope.readiness.doctor import examine
 
     checks = examine(job)
     if json:

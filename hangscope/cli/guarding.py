@@ -9,12 +9,12 @@ from typer import Argument, Option
 from hangscope.analysis.signatures import load_signatures
 from hangscope.bundle.files import check_writable
 from hangscope.bundle.write import bundle_path
-from hangscope.capture.session import DEFAULT_WINDOW
 from hangscope.cli import options
 from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
 from hangscope.guard.settings import ENDED_STATUS, Settings
-from hangscope.transports.routes import TransportChoice
+from hangscope.sources.live.session import DEFAULT_WINDOW
+from hangscope.sources.live.transports.routes import TransportChoice
 
 DEFAULT_STALL = "10m"
 
@@ -72,7 +72,7 @@ def watch(
 
 def allow_attach(command: Command) -> None:
     """Start one rank so that it can be traced where Yama forbids that."""
-    from hangscope.guard.allow_attach import exec_traceable
+    from hangscope.readiness.allow_attach import exec_traceable
 
     exec_traceable(command)
 

@@ -8,8 +8,8 @@ import msgspec
 import typer
 
 from hangscope.attachment import Attachment
-from hangscope.capture.fanout import OnProgress
 from hangscope.reports.text import one_line
+from hangscope.sources.live.fanout import OnProgress
 
 
 def show(attachment: Attachment, json: bool, stacks: bool, check: bool) -> None:

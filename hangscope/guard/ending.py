@@ -9,14 +9,14 @@ import time
 import psutil
 from msgspec.structs import replace
 
-from hangscope.capture import programs
-from hangscope.capture.fanout import run_once
-from hangscope.capture.launchers import family_of
 from hangscope.guard.notices import say
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Node
-from hangscope.schedulers.base import Target
-from hangscope.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live import programs
+from hangscope.sources.live.fanout import run_once
+from hangscope.sources.live.launchers import family_of
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.transports.routes import TransportChoice, routes_to
 
 GRACE_SECONDS = 5
 SWEEP_SECONDS = 30

@@ -6,16 +6,16 @@ import time
 from typing import Protocol
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.capture.session import DEFAULT_DEADLINE, Options, capture_job
 from hangscope.errors import HangscopeError
 from hangscope.guard.notices import say
-from hangscope.guard.pulses import probe
 from hangscope.guard.reporter import Reporter
 from hangscope.guard.settings import Settings
 from hangscope.guard.stalls import Stalls, picture_of
 from hangscope.guard.time_limit import capture_time, lead_of, poll_seconds
+from hangscope.guard.traffic_probe import probe
 from hangscope.model.capture import Capture
-from hangscope.schedulers.base import Target
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.session import DEFAULT_DEADLINE, Options, capture_job
 
 FIRST_POLL_SECONDS = 1  # a command that ends at once asks the scheduler nothing
 MIN_STEP_SECONDS = 0.1

@@ -10,7 +10,6 @@ import time
 
 import psutil
 
-from hangscope.capture.launchers import follow_launchers, sruns_under, step_under
 from hangscope.guard.ending import end_family, end_survivors, is_alive
 from hangscope.guard.launch import Launch
 from hangscope.guard.loop import Guard
@@ -20,8 +19,9 @@ from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture, Job, Log
 from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode, read_log
 from hangscope.model.wire import Selector
-from hangscope.schedulers import enclosing_job
-from hangscope.schedulers.base import Target
+from hangscope.sources.live.launchers import follow_launchers, sruns_under, step_under
+from hangscope.sources.live.schedulers import enclosing_job
+from hangscope.sources.live.schedulers.base import Target
 
 _NO_FAILURES = (0, -signal.SIGINT, -signal.SIGPIPE)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hangscope.transports.routes import TransportChoice
+from hangscope.sources.live.transports.routes import TransportChoice
 
 ENDED_STATUS = 124
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hangscope.analysis.diagnosis import Diagnosis
 from hangscope.analysis.torch import RENDEZVOUS
-from hangscope.guard.pulses import Totals, Traffic
+from hangscope.guard.traffic_probe import Totals, Traffic
 from hangscope.model.mpi_names import STARTUP
 
 MAX_BACKOFF_SECONDS = 120

@@ -14,8 +14,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+from hangscope.commands import original_environment, unstartable
 from hangscope.guard.settings import ENDED_STATUS
-from hangscope.guard.transparency import original_environment, unstartable
 from hangscope.model.wire import OWN_PROCESS
 
 GUARD_SECONDS = 180  # to finish a report, once the command has ended

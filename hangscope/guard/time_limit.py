@@ -1,6 +1,6 @@
 """When to capture ahead of the scheduler's time limit, and how often to ask for that limit."""
 
-from hangscope.schedulers.base import Target
+from hangscope.sources.live.schedulers.base import Target
 
 LEAD_SECONDS, LEAD_SECONDS_PER_NODE = 120, 0.25
 MAX_LEAD_SHARE = 0.25

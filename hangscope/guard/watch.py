@@ -3,15 +3,15 @@
 import contextlib
 import dataclasses
 
-from hangscope.capture.logs import capture_finished_job
-from hangscope.capture.targets import target_of_job
 from hangscope.errors import HangscopeError
 from hangscope.guard.loop import Guard
 from hangscope.guard.notices import say
 from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture
-from hangscope.schedulers import detect_scheduler
-from hangscope.schedulers.base import Target, UnknownJobError
+from hangscope.sources.live.schedulers import detect_scheduler
+from hangscope.sources.live.schedulers.base import Target, UnknownJobError
+from hangscope.sources.live.targets import target_of_job
+from hangscope.sources.text.logs import capture_finished_job
 
 _SUCCESSES = ("COMPLETED", "DONE")
 

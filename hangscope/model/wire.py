@@ -39,11 +39,12 @@ class Request(Record):
     window: float
     seconds: float  # for the first sample, and again for the last
     outputs: list[str] = []
-    light: bool = False  # answer at once, with pulses alone
+    light: bool = False  # answer at once, with traffic totals alone
+    verbose: bool = False  # send the log along
 
 
-class Pulse(Record):
-    """A rank's running totals. Two pulses differ if a message passed at any time between them."""
+class RankTraffic(Record):
+    """A rank's running totals. Two of them differ if a message passed at any time between them."""
 
     pid: int
     world_size: int | None
@@ -54,7 +55,8 @@ class Pulse(Record):
 class Report(Record):
     stage: Stage
     node: Node
-    pulses: list[Pulse] = []
+    traffic: list[RankTraffic] = []
+    log: list[str] = []  # the lines since the report before
 
 
 def encode_report(report: Report) -> bytes:

@@ -6,8 +6,8 @@ from itertools import chain, islice
 from typing import Any
 
 from hangscope.analysis.diagnosis import CallSummary, Diagnosis, RankSummary, RequestSummary
-from hangscope.analysis.logtext import lines_of
 from hangscope.model.capture import Capture, File, Node, Process, Syscall, Thread
+from hangscope.model.loglines import lines_of
 from hangscope.reports.stack_tree import frame_label
 from hangscope.reports.text import log_end, one_line
 

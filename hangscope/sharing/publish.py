@@ -9,8 +9,8 @@ from hangscope.analysis.signatures import BUILT_IN, load_folders
 from hangscope.bundle.files import check_writable, names_for, write_new
 from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.model.capture import Capture
+from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
-from hangscope.reports.members import renderings
 from hangscope.sharing.checks import check_nothing_is_left, check_same_findings
 from hangscope.sharing.redaction import Private, Redaction, redact
 

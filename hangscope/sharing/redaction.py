@@ -10,8 +10,8 @@ from typing import Any
 
 from hangscope.model.capture import Capture
 from hangscope.model.ranksets import FOLDED
-from hangscope.sharing.clues import learn_from, learn_host
 from hangscope.sharing.literals import lowered
+from hangscope.sharing.name_discovery import learn_from, learn_host
 from hangscope.sharing.scrubber import Scrubber, plain
 from hangscope.sharing.secrets import REMOVED, is_harmless, is_secret_name, without_secrets
 from hangscope.sharing.strings import Kind, rewritten

@@ -1,4 +1,4 @@
-"""A real Slurm and sshd cluster in namespaces: see tests/lab/minicluster."""
+"""A real Slurm and sshd cluster in namespaces: see tests/support/minicluster."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from support.tools import (
     wait_until,
 )
 
-MINICLUSTER = TESTS / "lab/minicluster"
+MINICLUSTER = TESTS / "support/minicluster"
 USER_ID = 4242
 _numbers = itertools.count()
 

@@ -25,10 +25,10 @@ from hangscope.model.capture import (
     Syscall,
     Thread,
 )
-from hangscope.reports.members import renderings
+from hangscope.reports.bundle_renderings import renderings
 from support.tools import TESTS
 
-REAL_BUNDLE = TESTS / "bundle/format-1.zip"  # not simulated: see scripts/make-sample-bundle
+REAL_BUNDLE = TESTS / "data/format-1.zip"  # not simulated: see scripts/make-sample-bundle
 LIBMPI = "/usr/lib/x86_64-linux-gnu/libmpi.so.40"
 LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
 CALLS = {"MPI_Gather": 41, "MPI_Finalize": 58, "MPI_Recv": 30, "MPI_Init": 7}

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from hangscope.analysis.activity import HELD, Status
 from hangscope.analysis.facts.fact import Fact, members_of, ranks_of
-from hangscope.analysis.logtext import Line
 from hangscope.analysis.mpi_waits import FINALIZE
 from hangscope.analysis.sites import place
 from hangscope.analysis.situation import Situation
 from hangscope.analysis.waitgraph import Vertex, ranks_in
 from hangscope.analysis.wording import at, doing_at, listed, name_ranks, whereabouts
+from hangscope.model.loglines import Line
 
 _OOM = re.compile(r"oom[-_ ]kill|out of memory", re.IGNORECASE)
 _ERROR_LINE = re.compile(

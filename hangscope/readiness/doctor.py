@@ -1,0 +1,152 @@
+"""What will and will not work here, found by trying it."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+from msgspec import Struct
+
+from hangscope.errors import HangscopeError
+from hangscope.hosts import fold_hosts, is_this_host
+from hangscope.model.capture import Node
+from hangscope.sources.live import programs
+from hangscope.sources.live.fanout import run_once
+from hangscope.sources.live.schedulers import detect_scheduler
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.session import Options, capture_job
+from hangscope.sources.live.targets import target_of_job, target_of_pid
+from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.version import VERSION
+
+SECONDS = 24
+_YAMA_REMEDIES = {
+    1: "Start each rank through the wrapper, as in `srun hangscope allow-attach -- ./app`.",
+    2: "Ask your administrator for kernel.yama.ptrace_scope=0 or 1.",
+    3: "Ask your administrator for kernel.yama.ptrace_scope=0 or 1, which takes a reboot.",
+}
+_OTHER_DENIAL = (
+    "Look for a debugger, a seccomp filter, a security module, or a setuid or setcap program. "
+    "Until then, the diagnosis rests on process states, files and sockets."
+)
+_TRANSPORT_REMEDIES = {
+    TransportChoice.SSH: "Make `ssh NODE true` work with no prompt, for the host key either.",
+    TransportChoice.SRUN: "Check that `srun --overlap --jobid=JOB true` works (Slurm 20.11 on).",
+}
+# It must be running to show whether a thread can be stopped, and it ends by itself.
+_BUSY = "import time\nprint(flush=True)\nend = time.time() + 60\nwhile time.time() < end: pass"
+
+
+class Check(Struct):
+    topic: Literal["scheduler", "transport", "install", "ptrace"]
+    status: Literal["ok", "note", "problem"]
+    what: str
+    remedy: str = ""
+
+
+def examine(job_id: str | None) -> list[Check]:
+    """Raises HangscopeError only for a job that was named and is not to be found."""
+    checks, target = _scheduler(job_id)
+    if target:
+        return [*checks, *_transports(target), *_nodes(target)]
+    remedy = "Run `hangscope doctor JOBID` while a job runs; a short `sleep` will do."
+    checks.append(Check("transport", "note", "only this machine was checked", remedy))
+    with _stand_in() as pid:
+        return [*checks, *_nodes(target_of_pid(pid))]
+
+
+def _scheduler(job_id: str | None) -> tuple[list[Check], Target | None]:
+    named = target_of_job(job_id) if job_id is not None else None
+    try:
+        scheduler = detect_scheduler()
+    except HangscopeError as error:
+        return [Check("scheduler", "note", error.cause, error.remedy)], None
+    try:
+        own = None if named else scheduler.enclosing_job() or min(scheduler.running_jobs() or [""])
+        target = target_of_job(own) if own else named
+    except HangscopeError as error:
+        return [Check("scheduler", "problem", error.cause, error.remedy)], None
+    if not target or target.phase != "running":
+        about = f"job {target.job.id} is {target.phase}" if target else "you have no running job"
+        return [Check("scheduler", "ok", f"{scheduler.name} answers; {about}")], None
+    job, end = target.job, target.end_time
+    limit = f"its time limit is {(end - time.time()) / 60:.0f} min away" if end else "no time limit"
+    what = f"{scheduler.name} job {job.id} runs on {fold_hosts(job.hosts)}; {limit}"
+    return [Check("scheduler", "ok", what)], target
+
+
+def _transports(target: Target) -> Iterator[Check]:
+    if all(map(is_this_host, target.job.hosts)):
+        yield Check("transport", "ok", "the job runs on this machine alone, and needs none")
+        return
+    choices = [TransportChoice.SSH, *([TransportChoice.SRUN] if target.allocations else [])]
+
+    def failures(choice: TransportChoice) -> dict[str, str]:
+        peers = run_once(routes_to(target, choice), programs.errand(":"), SECONDS)
+        return {
+            peer.host: next(reversed(peer.failures.values()), "no answer")
+            for peer in peers
+            if peer.stage != "done"
+        }
+
+    with ThreadPoolExecutor() as pool:
+        failed = dict(zip(choices, pool.map(failures, choices), strict=True))
+    lost = set(target.job.hosts).intersection(*failed.values())
+    for choice, reasons in failed.items():
+        if not reasons:
+            yield Check("transport", "ok", f"{choice} reaches every node")
+            continue
+        what = f"{choice} does not reach {fold_hosts(reasons)}: {next(iter(reasons.values()))}"
+        if lost:
+            yield Check("transport", "problem", what, _TRANSPORT_REMEDIES[choice])
+        else:
+            yield Check("transport", "note", what, "Nothing to do: the other one is used there.")
+
+
+def _nodes(target: Target) -> Iterator[Check]:
+    """One sample of the real thing, which is not kept."""
+    try:
+        capture = capture_job(target, Options(window=0, deadline=2 * SECONDS))
+    except HangscopeError as error:
+        yield Check("install", "problem", error.cause, error.remedy)
+        return
+    for gap in capture.gaps:
+        yield Check("install", "problem", f"{gap.hosts}: {gap.what}", gap.remedy)
+    collected = [node for node in capture.nodes if node.environments or not node.processes]
+    if collected:
+        hosts = fold_hosts(node.host for node in collected)
+        yield Check("install", "ok", f"hangscope {VERSION} in {sys.prefix} starts on {hosts}")
+    outcomes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for node in collected:
+        if outcome := ptrace_outcome(node):
+            outcomes[outcome].append(node.host)
+    for (what, remedy), names in outcomes.items():
+        yield Check("ptrace", "problem" if remedy else "ok", f"{fold_hosts(names)}: {what}", remedy)
+
+
+def ptrace_outcome(node: Node) -> tuple[str, str] | None:
+    """What was found, and the remedy if one is needed. None where there was nothing to try."""
+    scope = (node.machine.ptrace_scope if node.machine else None) or 0
+    processes = [p for p in node.processes if p.role == "rank"] or node.processes
+    leads = [p.threads[0] for p in processes if p.threads and p.state not in ("Z", "X")]
+    if leads and all(thread.stack is not None for thread in leads):
+        return "stacks can be read", ""
+    if scope in _YAMA_REMEDIES:
+        return f"Yama forbids reading stacks (ptrace_scope {scope})", _YAMA_REMEDIES[scope]
+    reason = next((gap.what for gap in node.gaps if "stack" in gap.what), None)
+    return (reason, _OTHER_DENIAL) if reason else None
+
+
+@contextlib.contextmanager
+def _stand_in() -> Iterator[int]:
+    with subprocess.Popen([sys.executable, "-c", _BUSY], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout
+            process.stdout.readline()
+            yield process.pid
+        finally:
+            process.kill()

@@ -1,0 +1,1 @@
+"""Where evidence comes from. Each source turns its own kind into a capture."""

@@ -1,0 +1,214 @@
+"""Talking to all the nodes at once, each by the first route that works, within one deadline."""
+
+import resource
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from hangscope.model.capture import Node
+from hangscope.model.wire import FINISH, RankTraffic, Stage
+from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
+from hangscope.sources.live.transports.base import EXIT_SECONDS, Link, Transport, UnreachableError
+
+MAX_LOGINS_AT_ONCE = 64
+TICK_SECONDS = 0.1
+BATCH_SECONDS = 1.0
+
+OnProgress = Callable[[str, float, float], None]  # what is going on, how much is done, of how much
+
+
+@dataclass
+class Attempt:
+    """One program on one link."""
+
+    transport: Transport
+    program: Program
+    began: float | None = None
+
+
+@dataclass
+class Peer:
+    host: str
+    routes: list[Transport]
+    programs: list[Program]
+    attempt: Attempt | None = None
+    logged_in: bool = False
+    stage: Stage | None = None
+    node: Node | None = None
+    traffic: list[RankTraffic] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # by transport
+    collector_failure: str | None = None
+    silent: bool = False
+    idle_since: float = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return self.stage == "done" or (not self.attempt and not (self.routes and self.programs))
+
+
+class Fanout:
+    def __init__(
+        self, routes: Mapping[str, list[Transport]], programs: list[Program], start_seconds: float
+    ) -> None:
+        self.peers = {h: Peer(h, list(route), list(programs)) for h, route in routes.items()}
+        self._start_seconds = start_seconds
+        self._changed = threading.Condition()
+        self._logins = threading.Semaphore(MAX_LOGINS_AT_ONCE)
+        self._links: list[Link] = []
+        self._closed = False
+        self._reached = {stage: threading.Event() for stage in get_args(Stage)}
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def await_first_samples(self, end: float, on_progress: OnProgress) -> None:
+        def sampled(peer: Peer) -> bool:
+            return peer.stage == "sampled" or peer.is_over
+
+        self._await("Sampling the nodes", sampled, end, on_progress, self._start_attempts)
+
+    def once_at(self, stage: Stage, work: Callable[[], None]) -> None:
+        """Blocks until any node reports that stage."""
+        self._reached[stage].wait()
+        if not self._closed:
+            work()
+
+    def finish(self, end: float, on_progress: OnProgress) -> None:
+        """A node that is late for its first sample has no window in common with the others."""
+        late = {peer.host for peer in self.peers.values() if peer.stage != "sampled"}
+        for link in list(self._links):
+            link.send(FINISH)
+
+        def done(peer: Peer) -> bool:
+            return peer.host in late or peer.stage == "done" or not peer.attempt
+
+        self._await("Sampling again", done, end, on_progress, lambda: None)
+        with self._changed:
+            self._closed = True
+            for peer in self.peers.values():
+                if peer.host in late and peer.node:
+                    peer.node.window = 0
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            for event in self._reached.values():
+                event.set()
+            closers = [threading.Thread(target=link.close, daemon=True) for link in self._links]
+        end = time.monotonic() + EXIT_SECONDS
+        for closer in closers:
+            closer.start()
+        for closer in closers:
+            closer.join(max(0, end - time.monotonic()))
+
+    def _await(
+        self,
+        what: str,
+        is_ready: Callable[[Peer], bool],
+        end: float,
+        on_progress: OnProgress,
+        advance: Callable[[], None],
+    ) -> None:
+        with self._changed:
+            while True:
+                advance()
+                ready = sum(map(is_ready, self.peers.values()))
+                on_progress(what, ready, len(self.peers))
+                if ready == len(self.peers) or time.monotonic() > end:
+                    return
+                self._changed.wait(TICK_SECONDS)
+
+    def _start_attempts(self) -> None:
+        now = time.monotonic()
+        batches: dict[tuple[Transport, int], list[Peer]] = defaultdict(list)
+        for peer in self.peers.values():
+            began = peer.attempt.began if peer.attempt and not peer.stage else None
+            if began and now > began + self._start_seconds * (2 if peer.logged_in else 1.2):
+                silence = UnreachableError(f"no answer in {now - began:.0f} s", silent=True)
+                self._give_up(peer, silence)
+            if not peer.attempt and not peer.is_over:
+                batches[peer.routes[0], len(peer.programs)].append(peer)
+        undecided = any(peer.attempt and not peer.stage for peer in self.peers.values())
+        for (transport, _), peers in batches.items():
+            if not transport.reaches_many:
+                for peer in peers:
+                    self._start(transport, [peer])
+            # Each step costs the controller, so wait a little for other nodes that need one.
+            elif not undecided or now > min(peer.idle_since for peer in peers) + BATCH_SECONDS:
+                self._start(transport, peers)
+
+    def _start(self, transport: Transport, peers: list[Peer]) -> None:
+        attempt = Attempt(transport, peers[0].programs[0])
+        for peer in peers:
+            peer.attempt, peer.logged_in = attempt, False
+        threading.Thread(target=self._converse, args=(attempt, peers), daemon=True).start()
+
+    def _converse(self, attempt: Attempt, peers: list[Peer]) -> None:
+        hosts = [peer.host for peer in peers]
+        command = attempt.program.command("" if attempt.transport.reaches_many else hosts[0])
+        try:
+            with self._logins:
+                attempt.began = time.monotonic()
+                link = attempt.transport.open(hosts, command, self._start_seconds)
+            self._listen(attempt, link)
+            failure = UnreachableError(link.last_error() or "the connection ended")
+        except UnreachableError as error:
+            failure = error
+        except Exception as error:  # one node must never cost the others
+            failure = UnreachableError(f"{type(error).__name__}: {error}")
+        with self._changed:
+            for peer in peers:
+                if peer.attempt is attempt and peer.stage != "done" and not self._closed:
+                    self._give_up(peer, failure)
+            self._changed.notify()
+
+    def _listen(self, attempt: Attempt, link: Link) -> None:
+        with self._changed:
+            self._links.append(link)
+            if self._closed:
+                link.close()
+        link.send(attempt.program.input)
+        reader = attempt.program.reader()
+        for line in link.lines():
+            report = reader.feed(line)
+            word, name, error, *_ = *line.decode(errors="replace").strip().split(" ", 2), "", ""
+            peer = self.peers.get(report.node.host if report else name)
+            if not peer or not (report or word in (LOGGED_IN, EXITED)):
+                continue
+            with self._changed:
+                if peer.attempt is not attempt or self._closed:
+                    continue
+                peer.logged_in = True
+                if report:
+                    peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
+                    self._reached[report.stage].set()
+                elif word == EXITED and peer.stage != "done":
+                    self._give_up(peer, UnreachableError(error.rstrip(".") or "it was ended"))
+                self._changed.notify()
+
+    def _give_up(self, peer: Peer, failure: UnreachableError) -> None:
+        peer.attempt, peer.idle_since = None, time.monotonic()
+        if peer.stage not in (None, "started"):
+            peer.collector_failure, peer.programs = str(failure), []
+        elif peer.logged_in:
+            peer.collector_failure = peer.collector_failure or str(failure)
+            peer.stage, peer.node = None, None
+            peer.programs.pop(0)
+        else:
+            failed = peer.routes.pop(0)
+            peer.failures["srun" if failed.reaches_many else "ssh"] = str(failure)
+            if failure.silent and not failed.reaches_many:
+                peer.silent = True
+                peer.routes = [route for route in peer.routes if route.reaches_many]
+
+
+def run_once(routes: Mapping[str, list[Transport]], program: Program, seconds: float) -> list[Peer]:
+    """For a program that answers once. Those peers on which it did are at the stage `done`."""
+    fanout = Fanout(routes, [program], start_seconds=seconds / 3)
+    try:
+        fanout.await_first_samples(time.monotonic() + seconds, lambda *_: None)
+    finally:
+        fanout.close()
+    return list(fanout.peers.values())

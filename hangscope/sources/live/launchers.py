@@ -1,0 +1,145 @@
+"""Following a launcher on this host to its ranks on others."""
+
+import contextlib
+import copy
+import os
+import re
+import socket
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from hangscope.errors import HangscopeError
+from hangscope.hosts import is_this_host, this_host, unfold_hosts
+from hangscope.model.roles import is_launcher
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.schedulers.slurm import Slurm
+
+MAX_HOSTFILE_BYTES = 8 << 20
+_HOST_OPTIONS = re.compile(r"--?(H|hosts?)")
+_HOSTFILE_OPTIONS = re.compile(r"--?(f|machine|(default-)?hostfile|machinefile)")
+_SSH_OPTIONS_WITH_VALUES = re.compile(r"-[^-]*?[BbcDEeFIiJLlmOoPpQRSWw]")
+_LAUNCH_ID = "I_MPI_HYDRA_UUID"
+
+
+def family_of(root: psutil.Process) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return [root, *root.children(recursive=True)]
+    return []
+
+
+def sruns_under(root: psutil.Process) -> list[psutil.Process]:
+    """Without the helper that each forks."""
+    with contextlib.suppress(psutil.Error):
+        sruns = [process for process in family_of(root) if process.name() == "srun"]
+        return [srun for srun in sruns if srun.parent() not in sruns]
+    return []
+
+
+def step_under(root: psutil.Process) -> Target | None:
+    """The Slurm step whose srun is `root` or a descendant. Its ranks are no kin of either."""
+    slurm = Slurm()
+    for srun in sruns_under(root):
+        with contextlib.suppress(psutil.Error, OSError):
+            job = srun.environ().get("SLURM_JOB_ID")
+            if step := slurm.step_of_srun(srun.pid, srun.uids().real, os.getsid(srun.pid), job):
+                return slurm.find(step)
+    return None
+
+
+def follow_launchers(root: psutil.Process, target: Target) -> Target:
+    """A copy of `target` that also takes in `root`, and the daemons that report to it."""
+    target = copy.deepcopy(target)
+    here = next(filter(is_this_host, target.job.hosts), this_host())
+    remote: list[str] = []
+    ports: set[int] = set()
+    launch_ids: set[str] = set()
+    family = family_of(root)
+    launchers = [process for process in family if _launches(process)]
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            if process in launchers and process.name() != "srun":
+                remote += hosts_named(process.cmdline(), process.cwd())
+                ports |= {found.laddr.port for found in process.net_connections("tcp")}
+            elif process.name() in ("ssh", "rsh") and process.parent() in launchers:
+                remote += _valid([ssh_destination(process.cmdline())])
+            elif launch_id := process.environ().get(_LAUNCH_ID):
+                launch_ids.add(launch_id)
+    # A scheduler's list is complete, and a launcher may know the same nodes by other names.
+    others = [] if target.job.scheduler else [host for host in remote if not _is_local(host)]
+    target.job.hosts = list(dict.fromkeys([*target.job.hosts, here, *others]))
+    target.selector.pids = {here: [root.pid]}
+    if len(target.job.hosts) > 1:
+        target.selector.contacts = _contacts(ports)
+        # In a large launch, most of Intel's daemons report to another daemon.
+        if launch_ids and not target.selector.environment:
+            target.selector.environment = {_LAUNCH_ID: sorted(launch_ids)}
+    return target
+
+
+def hosts_named(command: Sequence[str], folder: str) -> list[str]:
+    """By a launcher's options, since it reaches only the first of many nodes itself."""
+    names: list[str] = []
+    for option, value in _options(command):
+        if _HOST_OPTIONS.fullmatch(option):
+            names += value.split(",")
+        elif _HOSTFILE_OPTIONS.fullmatch(option):
+            path = Path(folder, value)
+            with contextlib.suppress(OSError):
+                if path.is_file() and path.stat().st_size < MAX_HOSTFILE_BYTES:
+                    names += re.findall(r"(?m)^[ \t]*([^\s#]+)", path.read_text(errors="replace"))
+    return _valid([name.partition(":")[0] for name in names])
+
+
+def ssh_destination(command: Sequence[str]) -> str:
+    words = iter(command[1:])
+    for word in words:
+        if not word.startswith("-"):
+            return word
+        if (option := _SSH_OPTIONS_WITH_VALUES.match(word)) and option.end() == len(word):
+            next(words, None)
+    return ""
+
+
+def _options(command: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Up to each program, whose own -f is no hostfile. An option has a value, or two for -env."""
+    allowed = 0
+    for word, following in zip(command[1:], [*command[2:], ""], strict=False):
+        if word == ":":
+            allowed = 0
+        elif allowed >= 0 and word.startswith("-"):
+            option, equals, value = word.partition("=")
+            allowed = 0 if equals else 2 if re.fullmatch(r"--?(\w*mca|g?env)", word) else 1
+            yield option, value if equals else following
+        else:
+            allowed -= 1
+
+
+def _valid(names: list[str]) -> list[str]:
+    hosts = []
+    for name in dict.fromkeys(names):
+        with contextlib.suppress(HangscopeError):
+            hosts += unfold_hosts(name.rpartition("@")[2])
+    return hosts
+
+
+def _launches(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return is_launcher(process.name(), process.cmdline())
+    return False
+
+
+def _own_names() -> set[str]:
+    found = (address for addresses in psutil.net_if_addrs().values() for address in addresses)
+    addresses = {address.address for address in found if address.family == socket.AF_INET}
+    return addresses | {socket.gethostname(), this_host()}
+
+
+def _is_local(host: str) -> bool:
+    return host in _own_names() or is_this_host(host.partition(".")[0])
+
+
+def _contacts(ports: set[int]) -> list[str]:
+    names = sorted(name for name in _own_names() if not name.startswith("127."))
+    return [f"{name}:{port}" for port in sorted(ports) for name in names]

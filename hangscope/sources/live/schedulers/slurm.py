@@ -1,0 +1,207 @@
+"""Slurm, through `squeue -o`, whose output is the same in every version."""
+
+import os
+import re
+import shutil
+from typing import NamedTuple
+
+from hangscope.errors import HangscopeError
+from hangscope.hosts import this_host, unfold_hosts
+from hangscope.model.capture import Job
+from hangscope.model.wire import Selector
+from hangscope.sources.live.schedulers.base import (
+    Phase,
+    Target,
+    UnknownJobError,
+    answer,
+    ask,
+    unanswered,
+    unknown_job,
+)
+
+_JOB_ID = re.compile(r"(?P<job>(?P<leader>\d+)(_\d+|\+\d+)?)(\.(?P<step>\d+|batch))?", re.ASCII)
+_FORMAT = "%i|%A|%T|%U|%u|%a|%N|%S|%e|%h|%j"
+_RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"}
+_PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
+
+
+class Row(NamedTuple):
+    id: str  # as users see it: 12, 12_3 or 12+1
+    number: str
+    state: str
+    uid: str
+    user: str
+    account: str
+    nodes: str
+    start: str
+    end: str
+    oversubscribe: str
+    name: str
+
+
+class Slurm:
+    name = "Slurm"
+
+    def is_available(self) -> bool:
+        return shutil.which("squeue") is not None
+
+    def enclosing_job(self) -> str | None:
+        return os.getenv("SLURM_JOB_ID")
+
+    def running_jobs(self) -> dict[str, str]:
+        rows = _squeue("--states=RUNNING", f"--user={os.getuid()}")
+        return {
+            row.id.removesuffix("+0"): f"{row.name} on {row.nodes}"
+            for row in rows
+            if "+" not in row.id or row.id.endswith("+0")
+        }
+
+    def find(self, job_id: str) -> Target:
+        match = _JOB_ID.fullmatch(job_id)
+        if not match:
+            raise HangscopeError(
+                f"{job_id!r} is not a Slurm job id.",
+                "Give a job (4711), an array element (4711_3) or a step (4711.0).",
+            )
+        # One MPI world can span all the parts of a heterogeneous job.
+        rows = _rows_of(match["leader"] if "+" in job_id else match["job"])
+        if not rows:
+            return _from_accounting(job_id, match["job"])
+        first = rows[0]
+        phase = _phase(first.state)
+        details = _details(first.number)
+        step = match["step"] if match["step"] != "batch" else None
+        if step and phase == "running":
+            _check_step(first.number, match["job"], step)
+        allocations = {
+            host: row.number for row in rows[::-1] if row.nodes for host in unfold_hosts(row.nodes)
+        }
+        hosts = unfold_hosts(",".join(allocations)) if allocations else []
+        # The srun of an interactive job stays where it was typed.
+        if details.get("BatchFlag") == "0" and details.get("AllocNode") == this_host():
+            hosts = list(dict.fromkeys([*hosts, this_host()]))
+        outputs = [details[key] for key in ("StdOut", "StdErr") if key in details]
+        job = Job(
+            job_id,
+            first.name,
+            self.name,
+            first.user,
+            first.account.replace("(null)", ""),
+            first.state,
+            hosts,
+            details.get("Command", "").replace("(null)", ""),
+            list(dict.fromkeys(_expand(path, first) for path in outputs)),
+            exclusive=first.oversubscribe == "NO",
+        )
+        selector = Selector({"SLURM_JOB_ID": [row.number for row in rows]}, step=step)
+        end = float(first.end) if first.end.isdecimal() and phase == "running" else None
+        start = float(first.start) if first.start.isdecimal() and end else None
+        paused = first.state in ("COMPLETING", "SUSPENDED", "STOPPED")
+        return Target(job, int(first.uid), selector, phase, end, allocations, start, paused)
+
+    def cancel(self, job_id: str) -> None:
+        answer(["scancel", job_id])
+
+    def step_of_srun(self, pid: int, uid: int, session: int, job: str | None) -> str | None:
+        """The step that an srun on this host runs, in `job` or in one that it has asked for."""
+        jobs = [job] if job else _jobs_submitted_from(uid, session)
+        steps = "".join(ask(["scontrol", "-o", "show", "step", found]).stdout for found in jobs)
+        srun = rf"SrunHost:Pid={re.escape(this_host())}(?:\.\S*)?:{pid}\b"
+        match = re.search(rf"^StepId=(\S+) .*{srun}", steps, re.MULTILINE)
+        return match[1] if match else None
+
+
+def parse_rows(text: str) -> list[Row]:
+    fields = (line.split("|", len(Row._fields) - 1) for line in text.split("\n"))
+    rows = (Row(*found) for found in fields if len(found) == len(Row._fields))
+    return [row for row in rows if row.number.isdecimal() and row.uid.isdecimal()]
+
+
+def parse_details(text: str) -> dict[str, str]:
+    """From `scontrol show job`, where each path has a line of its own and may hold spaces."""
+    paths = re.findall(r"^\s+(StdOut|StdErr|Command)=(.*)$", text, re.MULTILINE)
+    words = re.findall(r"\b(BatchFlag|AllocNode)(?::Sid)?=([^\s:]+)", text)
+    return dict(paths + words)
+
+
+def _squeue(*options: str) -> list[Row]:
+    # A user's SQUEUE_* defaults would filter the answer.
+    command = ["env", *(f"-u{name}" for name in os.environ if name.startswith("SQUEUE_")), "squeue"]
+    done = ask([*command, "-h", "--all", "-o", _FORMAT, *options], {"SLURM_TIME_FORMAT": "%s"})
+    if done.returncode and "Invalid job id" not in done.stderr:
+        raise unanswered("squeue", done.stderr)
+    return parse_rows(done.stdout)
+
+
+def _jobs_submitted_from(uid: int, session: int) -> list[str]:
+    listed = answer(["squeue", "-h", "-t", "RUNNING", "-u", str(uid), "-O", "JobID,AllocSID"])
+    return re.findall(rf"^(\d+) +{session}\b", listed, re.MULTILINE)
+
+
+def _rows_of(job: str) -> list[Row]:
+    rows = _squeue("--states=all", f"--jobs={job}")
+    if any("+" in row.id for row in rows):
+        leader = rows[0].id.partition("+")[0]
+        return sorted(rows if leader == job else _rows_of(leader), key=lambda row: int(row.number))
+    running = [row for row in rows if row.state in _RUNNING]
+    # An array shares its number with one of its elements, which sees that as its own job id.
+    if os.getenv("SLURM_JOB_ID") == job:
+        running = [row for row in running if row.number == job]
+    if len(running) > 1:
+        raise HangscopeError(
+            f"Job {job} is an array with {len(running)} running elements.",
+            f"Name one, as in `hangscope attach {min(row.id for row in running)}`.",
+        )
+    return running or rows[:1]
+
+
+def _phase(state: str) -> Phase:
+    return "running" if state in _RUNNING else "pending" if state in _PENDING else "finished"
+
+
+def _details(number: str) -> dict[str, str]:
+    try:
+        records = ask(["scontrol", "show", "job", number]).stdout.split("\n\n")
+    except HangscopeError:
+        return {}  # the collectors find the output through the job's own descriptors
+    return parse_details(next((r for r in records if r.startswith(f"JobId={number} ")), ""))
+
+
+def _expand(path: str, row: Row) -> str:
+    array, _, index = row.id.partition("_")
+    values = {"j": row.number, "J": row.number, "A": array, "a": index, "u": row.user}
+    values |= {"x": row.name, "%": "%"}
+
+    def value(match: re.Match[str]) -> str:
+        return values[match[2]].zfill(int(match[1] or 0))
+
+    return re.sub(r"%(\d?)([jJAaux%])", value, path)
+
+
+def _check_step(number: str, job: str, step: str) -> None:
+    listed = ask(["squeue", "-h", "--steps", f"--jobs={number}", "-o", "%i"]).stdout
+    steps = sorted(set(re.findall(r"\.(\d+)", listed)), key=int)
+    if step not in steps:
+        running = ", ".join(f"{job}.{found}" for found in steps) or "none"
+        raise UnknownJobError(
+            f"Job {job} has no running step {step} (running: {running}).",
+            f"Name a running step, or the whole job: `hangscope attach {job}`.",
+        )
+
+
+def _from_accounting(job_id: str, job: str) -> Target:
+    """A job that the controller has forgotten, minutes after its end."""
+    columns = "State,UID,User,WorkDir,JobName"
+    listed = (
+        ask(["sacct", "-nPX", "-j", job, "-o", columns]).stdout if shutil.which("sacct") else ""
+    )
+    fields = listed.partition("\n")[0].split("|", 4)
+    if len(fields) == 5 and fields[1].isdecimal():
+        state, uid, user, folder, name = fields
+    elif os.path.isfile(f"slurm-{job}.out"):
+        state, uid, user, folder, name = "ENDED", str(os.getuid()), "", os.getcwd(), ""
+    else:
+        raise unknown_job(Slurm.name, job, "squeue --me")
+    output = os.path.join(folder, f"slurm-{job}.out")
+    found = Job(job_id, name, Slurm.name, user, state=state.partition(" ")[0], outputs=[output])
+    return Target(found, int(uid), Selector(), "finished")

@@ -1,0 +1,139 @@
+"""Capturing a job."""
+
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from hangscope.errors import HangscopeError
+from hangscope.hosts import fold_hosts, is_this_host
+from hangscope.model.capture import Capture, Gap, Log, Node
+from hangscope.model.wire import Request
+from hangscope.sources.live import programs
+from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.text.logs import capture_finished_job
+
+DEFAULT_WINDOW = 2.0
+DEFAULT_DEADLINE = 45.0
+MAX_LOGS = 32
+MIN_START_SECONDS, MAX_START_SECONDS = 4, 15
+
+
+@dataclass(frozen=True)
+class Options:
+    window: float = DEFAULT_WINDOW
+    deadline: float = DEFAULT_DEADLINE  # beyond the window
+    transport: TransportChoice = TransportChoice.AUTO
+
+
+def capture_job(
+    target: Target,
+    options: Options,
+    on_progress: OnProgress | None = None,
+    while_waiting: Callable[[], None] = lambda: None,
+) -> Capture:
+    """Ctrl-C ends it early, with what has arrived. `while_waiting` runs in a thread as late as
+    it can: it would slow the logins, and keep a rank on this machine from its CPU after a stop."""
+    job = target.job
+    if target.phase == "pending":
+        raise HangscopeError(
+            f"Job {job.id} has not started yet ({job.state}).",
+            f"Attach once it runs, or guard it from now on with `hangscope watch {job.id}`.",
+        )
+    if target.phase == "finished":
+        return capture_finished_job(job)
+    capture = Capture(
+        job, datetime.now().astimezone().isoformat(timespec="seconds"), options.window
+    )
+    seconds = options.deadline * (0.3 if options.window else 0.7)
+    request = Request(target.uid, target.selector, options.window, seconds, job.outputs)
+    start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
+    fanout = Fanout(
+        routes_to(target, options.transport),
+        [programs.collector(request), programs.shell_fallback(request)],
+        min(start_seconds, MAX_START_SECONDS),
+    )
+    idle = "sampled" if options.window or any(map(is_this_host, job.hosts)) else "started"
+    threading.Thread(target=fanout.once_at, args=(idle, while_waiting), daemon=True).start()
+    interrupted = False
+    try:
+        _run(fanout, options, on_progress or (lambda *_: None))
+    except KeyboardInterrupt:
+        interrupted = True
+    finally:
+        with contextlib.suppress(KeyboardInterrupt):
+            fanout.close()
+    _assemble(capture, list(fanout.peers.values()), interrupted)
+    return capture
+
+
+def _run(fanout: Fanout, options: Options, on_progress: OnProgress) -> None:
+    start = time.monotonic()
+    share = 0.65 if options.window else 1
+    fanout.await_first_samples(start + share * options.deadline, on_progress)
+    if options.window and any(peer.stage == "sampled" for peer in fanout.peers.values()):
+        began = time.monotonic()
+        while (watched := time.monotonic() - began) < options.window:
+            on_progress("Watching for progress", watched, options.window)
+            time.sleep(min(0.1, options.window - watched))
+        fanout.finish(start + options.window + options.deadline, on_progress)
+
+
+def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
+    gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
+    logs: dict[str, Log] = {}
+    for peer in peers:
+        if missing := _gap_of(peer, interrupted):
+            gaps[missing].append(peer.host)
+        node = peer.node if peer.stage not in (None, "started") else None
+        if node:
+            _move_logs(node, logs)
+            capture.nodes.append(node)
+        elif peer.silent and not peer.collector_failure:
+            capture.silent_hosts.append(peer.host)
+    capture.logs = list(logs.values())
+    capture.gaps = [Gap(fold_hosts(hosts), what, remedy) for (what, remedy), hosts in gaps.items()]
+    if not capture.nodes:
+        gap = capture.gaps[0] if capture.gaps else Gap("", "the job has no nodes", "Try again.")
+        raise HangscopeError(f"Nothing was captured from {gap.hosts}: {gap.what}.", gap.remedy)
+    if not capture.gaps and not any(node.processes for node in capture.nodes):
+        raise HangscopeError(
+            f"No process of job {capture.job.id} was found on {fold_hosts(capture.job.hosts)}.",
+            "If the job has just ended, use `hangscope analyze LOGFILE`; else try --pid there.",
+        )
+
+
+def _move_logs(node: Node, logs: dict[str, Log]) -> None:
+    """Every node sees the job's output on the shared filesystem; one copy will do."""
+    for log in node.logs:
+        known = logs.get(log.path)
+        if (known and known.size < log.size) or (not known and len(logs) < MAX_LOGS):
+            logs[log.path] = log
+    node.logs = []
+
+
+def _gap_of(peer: Peer, interrupted: bool) -> tuple[str, str] | None:
+    failure = peer.collector_failure and peer.collector_failure.replace(peer.host, "NODE")
+    if peer.stage == "done" and not failure:
+        return None
+    if failure and peer.stage in ("listed", "sampled"):
+        return f"the capture broke off: {failure}", "Attach again."
+    if failure:
+        return (
+            f"no stacks, because the collector did not start: {failure}",
+            "Install hangscope on a filesystem that the nodes see, and check that it answers.",
+        )
+    if interrupted:
+        return "the capture was interrupted", "Attach again, and let it finish."
+    if peer.stage:
+        return "the capture did not finish in time", "Attach again with a longer --deadline."
+    reasons = "; ".join(f"{name}: {why}" for name, why in peer.failures.items())
+    return (
+        f"not reached ({reasons.replace(peer.host, 'NODE') or 'no answer in time'})",
+        "Check that the node is up, and that `ssh NODE true` works with no prompt.",
+    )

@@ -1,0 +1,75 @@
+"""What to capture, from what the user named."""
+
+import getpass
+import os
+
+import psutil
+
+from hangscope.errors import HangscopeError
+from hangscope.hosts import fold_hosts, this_host, unfold_hosts
+from hangscope.model.capture import Job
+from hangscope.model.wire import Selector
+from hangscope.sources.live.launchers import follow_launchers, step_under
+from hangscope.sources.live.schedulers import detect_scheduler
+from hangscope.sources.live.schedulers.base import Target
+
+MAX_LISTED_JOBS = 20
+
+
+def find_target(job_id: str | None, pid: int | None, hosts: str | None) -> Target:
+    if pid is not None and (job_id or hosts):
+        raise HangscopeError("--pid goes with neither a job id nor --hosts.", "Give only one.")
+    if job_id and hosts:
+        raise HangscopeError("A job id and --hosts both name the nodes.", "Give only one.")
+    if pid is not None:
+        return target_of_pid(pid)
+    if hosts is not None:
+        names = unfold_hosts(hosts)
+        job = Job(fold_hosts(names), user=getpass.getuser(), hosts=names)
+        return Target(job, os.getuid(), Selector(any_parallel_job=True))
+    return target_of_job(job_id if job_id is not None else _only_running_job())
+
+
+def target_of_job(job_id: str) -> Target:
+    """In any phase."""
+    target = detect_scheduler().find(job_id.strip())
+    _check_owner(f"Job {job_id}", target.uid, target.job.user)
+    return target
+
+
+def target_of_pid(pid: int) -> Target:
+    try:
+        process = psutil.Process(pid)
+        uid, user, name = process.uids().real, process.username(), process.name()
+    except (psutil.Error, ValueError, OverflowError):
+        raise HangscopeError(
+            f"There is no process {pid} on {this_host()}.",
+            "Give the pid of the job's launcher; `pgrep -a 'mpirun|mpiexec|torchrun'` shows them.",
+        ) from None
+    _check_owner(f"Process {pid}", uid, user)
+    job = Job(str(pid), name, user=user, hosts=[this_host()])
+    target = step_under(process) or Target(job, uid, Selector())
+    return follow_launchers(process, target)
+
+
+def _check_owner(what: str, uid: int, user: str) -> None:
+    if os.geteuid() not in (0, uid):
+        raise HangscopeError(
+            f"{what} belongs to {user}, and only its owner or root can look into it.",
+            f"Ask {user} or your support staff to run this command.",
+        )
+
+
+def _only_running_job() -> str:
+    scheduler = detect_scheduler()
+    jobs = scheduler.running_jobs()
+    if len(jobs) == 1:
+        return next(iter(jobs))
+    if not jobs:
+        raise HangscopeError(
+            f"You have no running {scheduler.name} job.",
+            "Name a job id, or a job outside the scheduler with --pid PID or --hosts NODES.",
+        )
+    listed = list(jobs.items())[:MAX_LISTED_JOBS]
+    lines = "".join(f"\n  hangscope attach {job_id}   # {about}" for job_id, about in listed)
+    raise HangscopeError(f"You have {len(jobs)} running jobs.", f"Choose one:{lines}")

@@ -1,0 +1,32 @@
+"""A step beside the job's own, so that Slurm's tree does the fan-out."""
+
+import os
+from collections.abc import Sequence
+
+from hangscope.sources.live.transports.base import Link, ProcessLink
+
+_KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+class Srun:
+    reaches_many = True
+
+    def __init__(self, job: str) -> None:
+        self._job = job
+
+    def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
+        # Inside a job, these would give our step the shape of the job's.
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _KEPT_SETTINGS or not name.startswith(("SLURM_", "SRUN_", "PMI"))
+        }
+        count = len(hosts)
+        # Nothing is exported, because a search path can lead to a filesystem that hangs.
+        options = (
+            f"--jobid={self._job} --job-name=hangscope --nodelist={','.join(hosts)} "
+            f"--nodes={count} --ntasks={count} --ntasks-per-node=1 --overlap --mem=0 --gres=none "
+            "--mpi=none --cpu-bind=none --chdir=/ --export=NONE --input=all --no-kill "
+            f"--kill-on-bad-exit=0 --wait=0 --quiet --immediate={max(1, int(seconds))}"
+        )
+        return ProcessLink(["srun", *options.split(), *command], environment)

@@ -1,0 +1,1 @@
+"""Evidence from text that a job left behind."""
