@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Frame
 
 _ENTRY = re.compile(
@@ -32,7 +33,6 @@ COLLECTIVE = re.compile(
     r"|(Dist_g|G)raph_create\w*|Intercomm_(create|merge)|Win_(create\w*|allocate\w*|fence|free)"
     r"|File_(open|close|sync|preallocate|set_(view|size|info|atomicity)|\w+_(all|ordered)\w*))"
 )
-_BLOCKING = ROOTED | POLLING | WAITS | SENDS | RECEIVES | EXCHANGES | STARTUP
 
 
 @cache
@@ -76,4 +76,4 @@ def _is_linked_in(symbol: str | None) -> bool:
     name = mpi_function(symbol)
     if not name or symbol not in (name, f"P{name}"):
         return False
-    return name in _BLOCKING or bool(COLLECTIVE.fullmatch(name))
+    return meaning_of(name).kind not in ("local", "other")
