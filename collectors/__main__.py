@@ -15,7 +15,7 @@ import msgspec
 from hangscope.model.capture import Node
 from hangscope.model.wire import FINISH, RankTraffic, Report, Request, Stage, encode_report
 
-from .pulse import take_pulses
+from .node.traffic_probe import probe_traffic
 
 GRACE_SECONDS = 60
 
@@ -41,8 +41,8 @@ def exit_after(seconds: float) -> None:
     os._exit(1)
 
 
-def send(stage: Stage, node: Node, pulses: list[RankTraffic] | None = None) -> None:
-    sys.stdout.buffer.write(encode_report(Report(stage, node, pulses or [])))
+def send(stage: Stage, node: Node, traffic: list[RankTraffic] | None = None) -> None:
+    sys.stdout.buffer.write(encode_report(Report(stage, node, traffic or [])))
     sys.stdout.buffer.flush()
 
 
@@ -62,18 +62,18 @@ def main() -> None:
     threading.Thread(target=exit_after, args=(lifetime,), daemon=True).start()
 
     if request.light:
-        send("done", Node(host), take_pulses(host, request))
+        send("done", Node(host), probe_traffic(host, request))
         return
-    from .survey import Survey  # which a probe need not pay for
+    from .node.node_capture import NodeCapture  # which a probe need not pay for
 
-    survey = Survey(host, request)
-    send("listed", survey.node)
-    survey.take_first_sample()
+    capture = NodeCapture(host, request)
+    send("listed", capture.node)
+    capture.take_first_sample()
     if request.window:
-        send("sampled", survey.node)
-        survey.watch(finish)
-    survey.close()
-    send("done", survey.node)
+        send("sampled", capture.node)
+        capture.watch(finish)
+    capture.close()
+    send("done", capture.node)
 
 
 if __name__ == "__main__":

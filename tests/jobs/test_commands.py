@@ -112,7 +112,7 @@ def test_the_catalogue_page_is_current():
 
 
 def test_the_collector_loads_no_library_of_the_login_side():
-    modules = "hangscope.collectors.__main__, hangscope.collectors.stacks, sys"
+    modules = "hangscope.collectors.__main__, hangscope.collectors.node.stack_reader, sys"
     loaded = run([sys.executable, "-Pc", f"import {modules}; print(*sys.modules)"]).stdout.split()
     assert "drgn" in loaded and not {"networkx", "rich", "paramiko"} & set(loaded)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from hangscope.collectors.tripwires import count_write
+from hangscope.collectors.progress.return_watchpoints import count_write
 
 TESTS = Path(__file__).parent.parent
 REPOSITORY = TESTS.parent

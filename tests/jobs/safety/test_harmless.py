@@ -12,8 +12,8 @@ import zipfile
 import psutil
 import pytest
 
-from hangscope.collectors.pause import pause
-from hangscope.collectors.tripwires import count_write
+from hangscope.collectors.progress.return_watchpoints import count_write
+from hangscope.collectors.target.pause import pause
 from support.safety import (
     REPEATS,
     kill_at_random,
@@ -45,7 +45,7 @@ def test_sigkill_while_a_rank_is_held():
 
 def test_sigkill_of_a_tracer_that_holds_a_rank_and_its_signal():
     """The tracer is frozen in the middle of its stop, so the moment cannot be missed."""
-    hold = "import os, sys; from hangscope.collectors.pause import pause; "
+    hold = "import os, sys; from hangscope.collectors.target.pause import pause; "
     hold += "pause(int(sys.argv[1]), lambda *_: (print(flush=True), os.read(0, 1)))"
     with releasable_job("spin", signals=lambda: 1) as job:
         rank = ranks_of(job)[0]

@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hangscope.collectors.readings import Look
-from hangscope.collectors.sampler import Track
+from hangscope.collectors.progress.tracks import Track
 from hangscope.collectors.tables import Tables
+from hangscope.collectors.worker_results import ThreadSample
 from hangscope.model.capture import Node, Thread
 from support.tools import wait_until
 
@@ -22,7 +22,7 @@ def test_a_move_between_the_first_sample_and_the_window_is_seen():
             wait_until(lambda: sleeps_in("pipe"), "the read")
             track = Track(process.pid, Thread(process.pid))
             assert track.has_run()
-            track.add_look(Look(), Tables(Node("node1")))
+            track.add_sample(ThreadSample(), Tables(Node("node1")))
             assert not track.has_run()
             process.stdin.write(b"\n")
             process.stdin.flush()

@@ -1,1 +1,0 @@
-"""Reads the arguments of a blocked MPI call from outside the rank, on x86-64."""

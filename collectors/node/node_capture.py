@@ -1,0 +1,173 @@
+"""One node's capture, in order: list the job, sample it, watch it, and sample it again."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Node, Process
+from hangscope.model.environment import allowed_environment
+from hangscope.model.logfile import read_log
+from hangscope.model.roles import assign_roles
+from hangscope.model.wire import Request
+
+from ..deadline import each_within, within
+from ..progress.shared_memory import SharedMemory
+from ..runtimes.mpi.vendors import find_library
+from ..runtimes.python.stacks import runs_python
+from ..tables import Tables
+from ..target import procfs
+from . import files, logs, machine, processes, sockets
+from .discovery import find_job
+from .node_sampler import NodeSampler
+
+Result = TypeVar("Result")
+
+READ_SECONDS = 5
+SAMPLES_PER_WINDOW = 4
+MAX_SAMPLES = 12
+SLOW_FILESYSTEM = "A filesystem on this node may be hanging; check its mounts."
+
+
+class NodeCapture:
+    def __init__(self, host: str, request: Request) -> None:
+        self.request = request
+        self.node = Node(host)
+        self._tables = Tables(self.node)
+        self._sampler = NodeSampler(self._tables)
+        candidates = find_job(request.uid, host, request.selector)
+        self._environments = {c.pid: c.environment for c in candidates}
+        self.node.processes = [processes.describe(candidate) for candidate in candidates]
+        self.node.complete = not any(c.blocked or c.hidden for c in candidates)
+
+        self._mappings = self._each("memory map", lambda p: procfs.code_and_shared_mappings(p.pid))
+        libraries = self._each(
+            "MPI library", lambda p: find_library(p.pid, self._mappings.get(p.pid, []))
+        )
+        for process in self.node.processes:
+            process.library = libraries.get(process.pid)
+        assign_roles(self.node.processes, self._environments, lambda p: p.library is not None)
+        for process, candidate in zip(self.node.processes, candidates, strict=True):
+            allowed = allowed_environment(candidate.environment)
+            process.environment = self._tables.index(self.node.environments, allowed)
+            process.limits = self._tables.index(self.node.limits, processes.limits(process.pid))
+            if candidate.blocked:
+                self._tables.gap("no environment: reading it blocked", SLOW_FILESYSTEM, process)
+        self._any_pid = next((p.pid for p in self._ranks()), os.getpid())
+        self._list_files()
+        self.node.machine = self._once(
+            "node details", lambda: machine.describe_machine(self._any_pid)
+        )
+
+    def take_first_sample(self) -> None:
+        self._read_logs()
+        python = {pid for pid, mappings in self._mappings.items() if runs_python(mappings)}
+        self._sampler.first_sample(self.request.seconds, python, not self.request.window)
+        self._add_waits()
+        if self.request.window:
+            mappings = {p.pid: self._mappings.get(p.pid, []) for p in self._ranks()}
+            self._shared = self._once("shared memory", lambda: SharedMemory(mappings))
+            self._traffic = sockets.tcp_traffic()
+            self._packets = machine.fabric_packets()
+            self._io = {p.pid: processes.io_bytes(p.pid) for p in self.node.processes}
+            self._sampler.start_window()
+            self._start = time.monotonic()
+
+    def watch(self, finish: threading.Event) -> None:
+        for _ in range(MAX_SAMPLES):
+            if finish.wait(self.request.window / SAMPLES_PER_WINDOW * 1.05):
+                break
+            self._sampler.sample(self.request.seconds, finish)
+        finish.wait()
+        self._sampler.last_sample(self.request.seconds)
+        if self._shared:
+            self.node.shared_activity = self._once("shared memory", self._shared.activity)
+        self.node.fabric_packets = machine.fabric_packets() - self._packets
+        for process in self.node.processes:
+            process.io_bytes = max(0, processes.io_bytes(process.pid) - self._io[process.pid])
+        now = find_job(self.request.uid, self.node.host, self.request.selector)
+        self.node.newcomers = sum(found.pid not in self._environments for found in now)
+        self._compare_files()
+        self._add_waits()
+        self._read_logs()
+        self.node.window = round(time.monotonic() - self._start, 2)
+
+    def close(self) -> None:
+        self._sampler.close()
+
+    def _ranks(self) -> list[Process]:
+        return [process for process in self.node.processes if process.role == "rank"]
+
+    def _list_files(self) -> None:
+        self._sockets = sockets.tcp_sockets(self._any_pid)
+        for process in self.node.processes:
+            process.files, process.file_count = files.open_files(process.pid, self._sockets)
+            if process.file_count > files.MAX_FILES:
+                what = f"only the first {files.MAX_FILES} open files are listed"
+                self._tables.gap(what, "ThreadSample for a leak of file descriptors.", process)
+        self._each("stdin", lambda p: files.mark_directory_stdin(p.pid, p.files))
+
+    def _compare_files(self) -> None:
+        earlier, traffic = self._sockets, sockets.tcp_traffic()
+        self._list_files()
+        if traffic is None or self._traffic is None:
+            self._tables.gap("no TCP byte counts", "Have the tcp_diag kernel module loaded.")
+        for process in self.node.processes:
+            for file in process.files:
+                if file.tcp:
+                    before = earlier.get(file.target)
+                    start = (self._traffic or {}).get(file.target, 0)
+                    moved = max(0, (traffic or {}).get(file.target, 0) - start)
+                    lasting = bool(before and before.state == file.tcp.state)
+                    file.tcp = replace(file.tcp, moved=moved, lasting=lasting)
+
+    def _add_waits(self) -> None:
+        """The files, locks and mounts that the sampled syscalls lead to."""
+        paths = {"/dev/shm/.", "/tmp/."}
+        for process in self.node.processes:
+            calls = [thread.syscall for thread in process.threads if thread.syscall]
+            unlisted = {fd for call in calls for fd in call.fds} - {f.fd for f in process.files}
+            process.files += files.describe_files(process.pid, sorted(unlisted), self._sockets)
+            paths |= {file.target for file in process.files if file.kind == "file"}
+            paths |= {call.path for call in calls if call.path and call.path.startswith("/")}
+        self.node.lock_waits = files.lock_waits(set(self._environments))
+        if self.node.machine:
+            self.node.machine.mounts = machine.mounts_in_use(self._any_pid, paths)
+
+    def _read_logs(self) -> None:
+        paths = logs.log_paths(self.request.outputs, self.node.processes, self._environments)
+        environment = self._environments.get(self._any_pid, {})
+        closed = self._once(
+            "debug logs", lambda: logs.closed_debug_logs(self._any_pid, environment)
+        )
+        opened = {os.path.basename(name) for name in paths}
+        paths |= {n: p for n, p in (closed or {}).items() if os.path.basename(n) not in opened}
+        self.node.logs = []
+        for name, log in each_within(READ_SECONDS, lambda n: read_log(paths[n]), paths).items():
+            if isinstance(log, TimeoutError):
+                self._tables.gap(f"no log {name}: {log}", SLOW_FILESYSTEM)
+            elif not isinstance(log, Exception):
+                log.path = name
+                self.node.logs.append(log)
+
+    def _each(self, what: str, read: Callable[[Process], Result]) -> dict[int, Result]:
+        by_pid = {process.pid: process for process in self.node.processes}
+        results = {}
+        for pid, result in each_within(READ_SECONDS, lambda pid: read(by_pid[pid]), by_pid).items():
+            if isinstance(result, Exception):
+                self._tables.gap(f"no {what}: {result}", SLOW_FILESYSTEM, by_pid[pid])
+            else:
+                results[pid] = result
+        return results
+
+    def _once(self, what: str, read: Callable[[], Result]) -> Result | None:
+        result = within(2 * READ_SECONDS, read)
+        if isinstance(result, PermissionError):
+            return None  # the gap about stacks names the cause
+        if isinstance(result, Exception):
+            self._tables.gap(f"no {what}: {result}", SLOW_FILESYSTEM)
+            return None
+        return result

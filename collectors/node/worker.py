@@ -1,0 +1,92 @@
+"""Keeps the native libraries in a process of their own, so that a crash or a stall while reading
+one rank costs only that rank's detail."""
+
+import ctypes
+import os
+import signal
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NoReturn
+
+from hangscope.model.capture import Syscall
+
+from ..worker_results import CallReading, ThreadSample
+
+PR_SET_PDEATHSIG = 1
+
+
+class WorkerError(Exception):
+    pass
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._pid = 0
+        self._connection: Connection
+
+    def sample(self, seconds: float, pid: int, tids: list[int]) -> dict[int, ThreadSample]:
+        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", pid, tids)
+        return samples
+
+    def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:
+        readings: dict[int, CallReading] = self._ask(seconds, "read_calls", ranks)
+        return readings
+
+    def polled_in_loop(self, seconds: float) -> str | None:
+        name: str | None = self._ask(seconds, "polled_in_loop")
+        return name
+
+    def catch_syscalls(self, seconds: float, tid: int, thorough: bool) -> list[Syscall]:
+        caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds, thorough)
+        return caught
+
+    def start(self) -> None:
+        self._connection, theirs = Pipe()
+        parent = os.getpid()
+        self._pid = os.fork()
+        if not self._pid:
+            _serve(theirs, parent)
+        theirs.close()
+
+    def stop(self) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            self._connection.close()
+            self._pid = 0
+
+    def _ask(self, seconds: float, method: str, *arguments: object) -> Any:
+        """Raises PermissionError where ptrace is denied, and WorkerError for all else."""
+        if not self._pid:
+            self.start()
+        try:
+            self._connection.send((method, arguments))
+            if not self._connection.poll(seconds):
+                self.stop()
+                raise WorkerError(f"no answer in {seconds:.0f} s")
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            self.stop()
+            raise WorkerError("the reader crashed") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _serve(connection: Connection, parent: int) -> NoReturn:
+    try:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(0)
+        os.environ["OMP_NUM_THREADS"] = "1"  # or drgn starts a thread for each of the job's CPUs
+        from .stack_reader import StackReader
+
+        reader = StackReader()
+        while True:
+            method, arguments = connection.recv()
+            try:
+                connection.send(getattr(reader, method)(*arguments))
+            except (PermissionError, ProcessLookupError) as error:
+                connection.send(error)
+            except Exception as error:
+                connection.send(WorkerError(f"{type(error).__name__}: {error}"))
+    finally:
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""Whether a thread or a message moved during the window."""

@@ -1,0 +1,75 @@
+"""Whether an MPI call ends during the window. A handful of samples can find a busy thread in the
+same call each time, but every new call writes its return address on the stack."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Iterable
+
+from .tracks import Track
+
+POLL_SECONDS, POLL_READS = 0.15, 50
+# From perf_event_open(2), on x86-64.
+PERF_EVENT_OPEN, TYPE_BREAKPOINT, ON_WRITE, CLOSE_ON_EXEC, REFRESH = 298, 5, 2, 8, 0x2402
+DISABLED, USER_CODE_ONLY = 1, 1 << 5 | 1 << 6
+_ATTRIBUTES = struct.Struct("II8xQ16xQ4xIQQ")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class ReturnWatchpoints:
+    def __init__(self, tracks: Iterable[Track]) -> None:
+        self._tracks = list(tracks)
+        self._counters: dict[Track, int] = {}
+        for track in self._tracks:
+            if track.return_slot:
+                with contextlib.suppress(OSError):
+                    self._counters[track] = count_write(track.thread.tid, track.return_slot.address)
+
+    def poll(self) -> None:
+        """Where the kernel gave no counter. This sees only threads that run while we do."""
+        with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
+            armed = {}
+            for track in self._tracks:
+                if track.return_slot and not track.thread.changes and track not in self._counters:
+                    with contextlib.suppress(OSError):
+                        file = cleanup.enter_context(open(f"/proc/{track.pid}/mem", "rb", 0))
+                        armed[track] = file.fileno(), *track.return_slot
+            end = time.monotonic() + POLL_SECONDS
+            while armed and time.monotonic() < end:
+                for track, (memory, address, expected) in list(armed.items()):
+                    if any(os.pread(memory, 8, address) != expected for _ in range(POLL_READS)):
+                        track.thread.changes += 1
+                        del armed[track]
+
+    def untouched(self) -> set[int]:
+        """The threads that are certainly in their call still, and so need no stop."""
+        return {
+            t.thread.tid for t, counter in self._counters.items() if not any(os.read(counter, 8))
+        }
+
+    def close(self) -> None:
+        """Records what the counters saw."""
+        untouched = self.untouched()
+        for track, counter in self._counters.items():
+            track.thread.stayed_in_call = track.thread.tid in untouched
+            track.thread.changes += not track.thread.stayed_in_call
+            os.close(counter)
+
+
+def count_write(tid: int, address: int) -> int:
+    """A descriptor that counts a thread's next write to a word, in a debug register of the CPU.
+    The thread gets no signal, and the count ends with that write or with the descriptor."""
+    flags = DISABLED | USER_CODE_ONLY
+    attributes = _ATTRIBUTES.pack(TYPE_BREAKPOINT, _ATTRIBUTES.size, 1, flags, ON_WRITE, address, 8)
+    any_cpu = no_group = -1
+    counter: int = _libc.syscall(
+        PERF_EVENT_OPEN, attributes, tid, any_cpu, no_group, ctypes.c_ulong(CLOSE_ON_EXEC)
+    )
+    if counter < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    fcntl.ioctl(counter, REFRESH, 1)
+    return counter

@@ -1,0 +1,117 @@
+"""Following the threads of one process through the samples of a window."""
+
+import math
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Call, Process, Syscall, Thread
+
+from ..node.processes import Counters, counters, wait_channel
+from ..runtimes.python.stacks import SpyThread
+from ..tables import Tables
+from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
+
+MAX_OTHER_STACKS = 6
+STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
+
+
+class Track:
+    """A thread's record, and what is needed to tell how it has changed."""
+
+    def __init__(self, pid: int, thread: Thread) -> None:
+        self.pid, self.thread = pid, thread
+        self.baseline: Counters | None = None
+        self.latest: Counters | None = None
+        self.fingerprint: Fingerprint | None = None
+        self.return_slot: ReturnSlot | None = None
+        self.samples_in_call = 0
+        self._has_run = self._was_woken = False
+
+    def has_run(self) -> bool:
+        """Takes a light sample. A thread that has not run since the last sample needs no other."""
+        previous, self.latest = self.latest, counters(self.pid, self.thread.tid)
+        if not self.latest:
+            self.thread.state = "X"
+            return False
+        self.thread.state = self.latest.state
+        self.thread.samples += 1
+        self.thread.samples_running += self.latest.state == "R"
+        self.baseline = self.baseline or self.latest
+        self.thread.wakeups = self.latest.sleeps - self.baseline.sleeps
+        used = 1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds)
+        self.thread.cpu_ms = max(0, math.ceil(used - STOP_MS * self.thread.samples))
+        if self.latest != previous or self.latest.state == "R":
+            self.thread.wchan = wait_channel(self.pid, self.thread.tid)
+            self._has_run = True
+        return self._has_run
+
+    def start_window(self) -> None:
+        self.baseline = counters(self.pid, self.thread.tid)
+        # Our own first sample is no sign of life. Any other run since then outdates that sample.
+        if self._was_woken:
+            self.latest = self.baseline
+
+    def add_syscall(self, syscall: Syscall) -> None:
+        """The one that it sleeps in comes first, then one that names a descriptor."""
+        thread = self.thread
+        seen = [syscall, *filter(None, [thread.syscall]), *thread.other_syscalls]
+        if syscall.spinning:
+            seen.sort(key=lambda found: not found.fds)
+        thread.syscall, *rest = seen
+        others = {found.name: found for found in rest if found.name != thread.syscall.name}
+        thread.other_syscalls = tuple(others.values())[:MAX_OTHER_STACKS]
+
+    def add_sample(self, sample: ThreadSample, tables: Tables) -> None:
+        thread = self.thread
+        self._has_run, self._was_woken = False, sample.woke_it
+        if sample.syscall:
+            self.add_syscall(sample.syscall)
+        elif sample.stack and thread.syscall:
+            thread.syscall = replace(thread.syscall, spinning=True)
+        if not sample.stack:
+            return
+        if self.fingerprint and sample.fingerprint:
+            thread.changes += sample.fingerprint.differs_from(self.fingerprint)
+        self.fingerprint, self.return_slot = sample.fingerprint, sample.return_slot
+        self.samples_in_call += bool(sample.call_name)
+        seen = tables.index(tables.node.stacks, sample.stack)
+        others = {*thread.other_stacks, *([] if thread.stack is None else [thread.stack]), seen}
+        # A rank that polls is seldom caught inside MPI, so keep the sample in which it was.
+        if sample.call_name or not thread.call:
+            thread.stack = seen
+        thread.other_stacks = tuple(sorted(others - {thread.stack}))[:MAX_OTHER_STACKS]
+        if sample.call_name and (not thread.call or thread.call.name != sample.call_name):
+            thread.call = Call(sample.call_name)
+
+    def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
+        indices = [tables.index(tables.node.communicators, c) for c in reading.communicators]
+
+        def in_node(index: int | None) -> int | None:
+            return None if index is None else indices[index]
+
+        if call := reading.call:
+            operations = call.operations and tuple(
+                replace(op, communicator=in_node(op.communicator)) for op in call.operations
+            )
+            self.thread.call = replace(
+                call, communicator=in_node(call.communicator), operations=operations
+            )
+        process.holds_window_lock = reading.holds_window_lock
+        process.library_size = reading.world_size or process.library_size
+        if reading.thread_multiple is not None:
+            process.thread_multiple = reading.thread_multiple
+
+
+def add_python_stacks(process: Process, spied: list[SpyThread], tables: Tables) -> None:
+    by_tid = {thread.tid: thread for thread in process.threads}
+    for found in spied:
+        # In a container the interpreter has other numbers for its threads.
+        is_main = found.thread_name == "MainThread" or len(spied) == 1
+        thread = by_tid.get(found.os_thread_id or 0) or (process.threads[0] if is_main else None)
+        if thread and found.frames:
+            index = tables.index(tables.node.stacks, found.stack())
+            if thread.python_stack not in (None, index):
+                thread.earlier_python_stack = thread.python_stack
+            thread.python_stack = index
+        if thread:
+            thread.holds_gil = found.owns_gil

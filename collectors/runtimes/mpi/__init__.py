@@ -1,0 +1,1 @@
+"""Reads a blocked MPI call from outside the rank."""

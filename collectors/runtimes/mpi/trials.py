@@ -1,0 +1,190 @@
+"""Posting marked requests in an emulator, and noting what the library writes for each."""
+
+import contextlib
+import random
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ...target.emulator import EmulationError
+from .communicators import Communicators
+from .library import RankLibrary
+
+OBJECT_BYTES = 768
+ENTRY_BYTES = 256  # on either side of an entry's anchor
+MAX_PEERS = 5
+MESSAGE_BYTES = 200
+HEADER_BYTES = 32
+MAX_STEPS, MAX_WRITTEN_WORDS = 1_000_000, 1000
+FIRST_POOL = 12
+WORD = (1 << 64) - 1
+
+Kind = Literal["send", "recv"]
+# A persistent request is made by the first, and posted by MPI_Start.
+POSTS: dict[str, Kind] = {
+    "Irecv": "recv",
+    "Issend": "send",
+    "Recv_init": "recv",
+    "Ssend_init": "send",
+}
+
+
+class Anchor(NamedTuple):
+    """How to get from a request to the record that holds its tag."""
+
+    way: Literal["object", "pointer", "cancel"]
+    offset: int = 0  # of the pointer in the request, or of what the record's own pointer points to
+
+
+OBJECT = Anchor("object")
+
+
+class Header(NamedTuple):
+    """The first bytes of a request, which tell its kind."""
+
+    post: str
+    data: bytes
+
+
+class Trial(NamedTuple):
+    post: str
+    peer: int
+    tag: int
+    context: int
+    address: int
+    header: Header
+    words: dict[int, int]  # what was written, by aligned address
+    masks: dict[int, int]  # and which bits of each
+
+
+class Trials:
+    def __init__(self, library: RankLibrary, communicators: Communicators, ranks: Sequence[int]):
+        """`ranks` are those on this node, the library's own first."""
+        self._pristine, self._communicators = library, communicators
+        self._random, self._own_rank = random.Random(0), ranks[0]
+        self._restart()
+        # Open MPI's requests point to their communicator, so they need no marked context.
+        is_mpich = library.abi.handle_size == 4
+        self._own_context = (is_mpich and communicators.context_of(library, library.abi.self)) or 0
+        self.tag_bits = self._library.largest_tag().bit_length()
+        size = communicators.world_size
+        elsewhere = [
+            rank for rank in (0, size - 1, size // 2, 1, 2, 3) if rank not in ranks and rank < size
+        ]
+        self._near = list(ranks[:2])
+        self.peers = list(dict.fromkeys([*ranks[:2], *elsewhere, *ranks]))[:MAX_PEERS]
+
+    def run(self, post: str) -> list[Trial]:
+        abi = self._library.abi
+        receives = POSTS[post] == "recv"
+        done = []
+        # In the MPICH family a send to another node tells no more, and opens a connection.
+        peers = self.peers if receives or abi.handle_size == 8 else self._near
+        for peer in [*peers, *[abi.any_source] * receives]:
+            try:
+                # The first may grow a pool or open a connection, which is too much to watch.
+                self._start(post, peer, self._marked_tag())
+                done += [self._watch(post, peer, self._marked_tag(), own) for own in (False, True)]
+                # In its real context, a wildcard could take a message that is really waiting.
+                done += [self._watch(post, peer, abi.any_tag, True) for _ in range(2 * receives)]
+            except EmulationError:
+                self._restart()
+        return done
+
+    def unstarted(self) -> list[Header]:
+        """A persistent request of each kind. Making one needs no network, so it works where a
+        send does not, and the two differ in nothing but their kind."""
+        library, made = self._library, []
+        for post in ("Recv_init", "Ssend_init"):
+            message = (self._buffer, 1, library.abi.byte, self._own_rank, 1, library.abi.world)
+            (address,) = library.objects([library.ask_handle(post, *message)], "Request_get_status")
+            if not address:
+                raise EmulationError("the request was not found")
+            made.append(Header(post, library.emulator.read(address, HEADER_BYTES)))
+        return made
+
+    def _marked_tag(self) -> int:
+        """Its top byte is 0, which tells it from a wildcard."""
+        return self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
+
+    def _start(self, post: str, peer: int, tag: int) -> int:
+        library = self._library
+        start = self._buffer + self._random.randrange(MESSAGE_BYTES)
+        size = MESSAGE_BYTES + self._random.randrange(2 * MESSAGE_BYTES)
+        message = (start, size, library.abi.byte, peer, tag, library.abi.world)
+        library.call(post, *message, library.out, steps=MAX_STEPS)
+        handle = int.from_bytes(
+            library.emulator.read(library.out, library.abi.handle_size), "little"
+        )
+        if post.endswith("_init"):
+            library.call("Start", library.out, steps=MAX_STEPS)
+        return handle
+
+    def _restart(self) -> None:
+        self._library = self._pristine.fresh()
+        self._buffer = self._library.emulator.allocate(4 * MESSAGE_BYTES)
+        # MPICH's first pool holds a few requests, and the next takes long to set up while watched.
+        for _ in range(FIRST_POOL):
+            self._start("Irecv", self._own_rank, (1 << 15) - 1)
+        (self.world,) = self._library.objects([self._library.abi.world], "Comm_size")
+
+    def _watch(self, post: str, peer: int, tag: int, as_self: bool) -> Trial:
+        """`as_self` marks the context, by giving WORLD that of SELF."""
+        context = self._own_context if as_self else 0
+        library, emulator = self._library, self._library.emulator
+        for at, size in self._communicators.context_fields if self.world else ():
+            emulator.write((self.world or 0) + at, context.to_bytes(size, "little"))
+        masks: dict[int, int] = {}
+
+        def on_write(address: int, size: int) -> None:
+            if len(masks) > MAX_WRITTEN_WORDS:
+                return
+            bits = ((1 << 8 * size) - 1) << 8 * (address & 7)
+            for word in range(address & ~7, address + size, 8):
+                masks[word], bits = masks.get(word, 0) | bits & WORD, bits >> 64
+
+        with emulator.watching(on_write, writes=True):
+            handle = self._start(post, peer, tag)
+        if len(masks) > MAX_WRITTEN_WORDS:  # a pool grew, and the next has room
+            return self._watch(post, peer, tag, as_self)
+        (address,) = library.objects([handle], "Request_get_status")
+        if not address:
+            raise EmulationError("the request was not found")
+        words = {at: int.from_bytes(emulator.read(at, 8), "little") for at in masks}
+        header = Header(post, emulator.read(address, HEADER_BYTES))
+        return Trial(post, peer, tag, context, address, header, words, masks)
+
+
+def anchors_of(trial: Trial) -> dict[Anchor, int]:
+    """Each way to some record, and the address that it leads to; the most direct first."""
+    found = {OBJECT: trial.address}
+    outside = {
+        at: word for at, word in trial.words.items() if not 0 <= at - trial.address < OBJECT_BYTES
+    }
+    for at, word in sorted(trial.words.items()):
+        if at not in outside and word > 1 << 24 and not 0 <= word - trial.address < OBJECT_BYTES:
+            found[Anchor("pointer", at - trial.address)] = word
+    for at, word in outside.items():
+        # A send's record is gone once it is on the wire, and cancelling it finds nothing.
+        if 0 <= word - trial.address < OBJECT_BYTES and trial.post == "Irecv":
+            found.setdefault(Anchor("cancel", word - trial.address), at)
+    return found
+
+
+def reach_of(anchor: Anchor) -> range:
+    return range(0, OBJECT_BYTES, 8) if anchor == OBJECT else range(-ENTRY_BYTES, ENTRY_BYTES, 8)
+
+
+def entry_found_by_cancel(library: RankLibrary, handle: int, pointer: int) -> int | None:
+    """libfabric queues a receive in a record that points to the request, with no pointer back.
+    Cancelling it, in the copy, walks the queue to that record."""
+    emulator = library.emulator
+    found: list[int] = []
+
+    def on_read(address: int, size: int) -> None:
+        if size == 8 and not found and emulator.read(address, 8) == pointer.to_bytes(8, "little"):
+            found.append(address)
+
+    emulator.write(library.out, handle.to_bytes(8, "little"))
+    with contextlib.suppress(EmulationError), emulator.watching(on_read):
+        library.call("Cancel", library.out)
+    return found[0] if found else None

@@ -1,0 +1,1 @@
+"""Reads a Python interpreter's stacks from outside."""

@@ -1,0 +1,62 @@
+"""Python stacks, through py-spy, which reads the interpreter without pausing it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+
+import msgspec
+
+from hangscope.model.capture import Frame, Stack
+
+from ...target.procfs import Mapping
+
+SECONDS = 10
+ATTEMPTS = 3  # a running interpreter can change under py-spy's hands
+MAX_FRAMES = 256
+_INTERPRETER = re.compile(r"/(lib)?python3(\.\d+)?t?(\.so[^/]*)?( \(deleted\))?$")
+_FOLDERS = (
+    sysconfig.get_path("scripts"),
+    os.path.dirname(sys.executable),
+    sysconfig.get_path("scripts", "posix_user"),
+    os.getenv("PATH", ""),
+)
+PY_SPY = shutil.which("py-spy", path=os.pathsep.join(_FOLDERS)) or "py-spy"
+
+
+class SpyFrame(msgspec.Struct):
+    name: str
+    filename: str
+    line: int
+
+
+class SpyThread(msgspec.Struct):
+    frames: list[SpyFrame]
+    owns_gil: bool = False
+    os_thread_id: int | None = None
+    thread_name: str | None = None
+
+    def stack(self) -> Stack:
+        return tuple(Frame(f.name, f.filename, f.line) for f in self.frames[:MAX_FRAMES])
+
+
+def runs_python(mappings: Sequence[Mapping]) -> bool:
+    return any(_INTERPRETER.search(m.path) or ".cpython-3" in m.path for m in mappings)
+
+
+def python_threads(pid: int) -> list[SpyThread]:
+    """Raises OSError with py-spy's reason."""
+    command = [PY_SPY, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
+    for _ in range(ATTEMPTS):
+        try:
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise OSError(f"py-spy gave no answer in {SECONDS} s") from None
+        if done.returncode == 0:
+            return msgspec.json.decode(done.stdout, type=list[SpyThread])
+    raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])

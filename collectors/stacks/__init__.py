@@ -1,0 +1,1 @@
+"""Unwinding, symbols, and the values that frames hold."""

@@ -1,0 +1,132 @@
+"""Names and source lines for code addresses, through drgn."""
+
+import contextlib
+import os
+import re
+from functools import cache
+
+import cxxfilt
+import drgn
+
+from hangscope.model.capture import Frame
+
+from ..target.address_space import SLOT_BITS, AddressSpace, Image
+from ..target.elf import sections_of
+
+# Their separate debug info is slow to load, and renames functions that signatures sample for.
+_RUNTIME = re.compile(r"(ld-|lib(c|m|pthread|gfortran|stdc\+\+|gcc_s)[.-]|\[vdso)")
+# Compressed debug info is inflated whole, in memory that may count against the job's own limit.
+MAX_INFLATED_BYTES = 100_000_000
+_DRGN_ERRORS = (LookupError, OSError, ValueError, drgn.BadDataError, drgn.FaultError)
+
+
+class Binary:
+    """One file's symbols and lines, at its common address."""
+
+    def __init__(self, space: AddressSpace, image: Image) -> None:
+        self.path, self.start = image.path, image.common
+        self._program = drgn.Program(drgn.host_platform)
+        self._program.set_enabled_debug_info_finders(["standard"])  # no network
+        self.is_runtime = bool(_RUNTIME.match(os.path.basename(image.path)))
+        module = add_module(self._program, space, image, debug_info=True)
+        if module.loaded_file_path and not self.is_runtime:
+            with contextlib.suppress(*_DRGN_ERRORS):
+                self._program.load_module_debug_info(module)
+        self.inflated_bytes = _inflated_bytes(module, space, image)
+        inflated = sum(other.inflated_bytes for other in _binaries.values() if other._has_lines)
+        self.is_too_large = inflated + self.inflated_bytes > MAX_INFLATED_BYTES
+        self._has_lines: bool = module.debug_file_path is not None and not self.is_too_large
+        self._frames: dict[tuple[int, bool], tuple[Frame, ...]] = {}
+        self.symbols_named = cache(self._symbols_named)
+        self.symbol_at = cache(self._symbol_at)
+
+    def frames(self, pc: int, exact: bool) -> tuple[Frame, ...]:
+        """Inlined calls first. A return address is not exact: it lies after its call."""
+        if (pc, exact) not in self._frames:
+            self._frames[pc, exact] = self._look_up(pc, pc if exact else pc - 1)
+        return self._frames[pc, exact]
+
+    def _symbol_at(self, address: int) -> drgn.Symbol | None:
+        with contextlib.suppress(*_DRGN_ERRORS):
+            symbol = self._program.symbol(address)
+            # For a nameless function, the nearest label before it would be a wrong name.
+            if address < symbol.address + symbol.size:
+                return symbol
+        return None
+
+    def _symbols_named(self, name: str) -> list[drgn.Symbol]:
+        return [s for s in self._program.symbols(name) if s.size and s.address > self.start]
+
+    def indirect_functions(self) -> list[drgn.Symbol]:
+        return [s for s in self._program.symbols() if s.kind == drgn.SymbolKind.IFUNC]
+
+    def _look_up(self, pc: int, address: int) -> tuple[Frame, ...]:
+        symbol = self.symbol_at(address)
+        outermost = readable_name(symbol.name) if symbol else None
+        places = []
+        if self._has_lines:
+            with contextlib.suppress(*_DRGN_ERRORS):
+                places = list(self._program.source_location(address))
+        offset = pc - self.start
+        frames = []
+        for depth, place in enumerate(places, start=1):
+            name = place.name()
+            if depth == len(places) and outermost and (outermost != "MAIN__" or not name):
+                name = outermost
+            file = os.path.normpath(_printable(place.filename)) if place.filename else None
+            frames.append(Frame(name, file, place.line or None, self.path, offset))
+        return tuple(frames) or (Frame(outermost, module=self.path, offset=offset),)
+
+
+_binaries: dict[int, Binary] = {}
+
+
+def binary_of(space: AddressSpace, image: Image) -> Binary:
+    if image.common not in _binaries:
+        _binaries[image.common] = Binary(space, image)
+    return _binaries[image.common]
+
+
+def add_module(
+    program: drgn.Program, space: AddressSpace, image: Image, debug_info: bool
+) -> drgn.Module:
+    module = program.extra_module(image.path, image.common >> SLOT_BITS, create=True)
+    module.address_range = (image.common, image.common + (1 << SLOT_BITS))  # with its bss
+    if not debug_info:
+        module.debug_file_status = drgn.ModuleFileStatus.DONT_WANT
+    with contextlib.suppress(*_DRGN_ERRORS):
+        module.try_file(image.path, fd=space.open_file(image), force=True)
+    return module
+
+
+def _inflated_bytes(module: drgn.Module, space: AddressSpace, image: Image) -> int:
+    path = module.debug_file_path
+    if path is None:
+        return 0
+    with (
+        contextlib.suppress(OSError),
+        open(space.open_file(image) if path == module.loaded_file_path else path, "rb") as file,
+    ):
+        return sum(section.inflated_size for section in sections_of(file.fileno()))
+    return 0
+
+
+def readable_name(symbol: str) -> str:
+    name = re.sub(r"(\.(cold|part|isra|constprop|lto_priv)(\.\d+)?)+$|@.*", "", _printable(symbol))
+    if fortran := re.fullmatch(r"__(\w+)_MOD_(\w+)|(\w+)_mp_(\w+)_", name):
+        return "::".join(filter(None, fortran.groups()))
+    if not name.startswith("_Z"):
+        return name
+    with contextlib.suppress(cxxfilt.Error, OSError):
+        name = _demangler().demangle(name)
+    # Parameter lists make a screenful of each frame.
+    return re.sub(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)( const)?$", "", name)[:300]
+
+
+@cache
+def _demangler() -> cxxfilt.Demangler:
+    return cxxfilt.Demangler("libc.so.6", "libstdc++.so.6")
+
+
+def _printable(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")
