@@ -86,8 +86,11 @@ class Thread(Record):
     samples_running: int = 0
     changes: int = 0  # between samples, in the frames and registers of the code that called MPI
     stayed_in_call: bool = False  # proved: its MPI call did not end during the window
+    # Whether its library was caught waiting, and not working, both before and after the window.
+    seen_waiting: bool | None = None
     cpu_ms: int = 0  # during the window, as is the next
     wakeups: int = 0
+    total_cpu_ms: int = 0  # since it started
 
     @property
     def was_awake(self) -> bool:
@@ -107,6 +110,7 @@ class Socket(Value, frozen=True):
     retransmits: int = 0
     moved: int = 0  # bytes, both ways, during the window
     lasting: bool = False  # in this state when the window began, too
+    has_timeout: bool | None = None  # asked only of one that a thread is blocked on
 
 
 class File(Record):
@@ -115,6 +119,7 @@ class File(Record):
     target: str
     writable: bool = False
     position: int | None = None
+    advanced: int = 0  # how far the position moved during the window
     lock: Literal["read", "write"] | None = None  # held through this fd
     watches: tuple[int, ...] = ()  # the fds in an epoll set
     tcp: Socket | None = None
@@ -154,6 +159,10 @@ class Process(Record):
     files: list[File] = []
     file_count: int = 0
     io_bytes: int = 0  # read and written during the window
+    total_io_bytes: int = 0  # since it started
+    memory_growth: int = 0  # bytes that became resident during the window
+    caught_signals: Annotated[int, Meta(ge=0)] | None = None  # bit N-1 stands for signal N
+    timers: int | None = None  # POSIX timers, armed or not
 
 
 class LockWait(Value, frozen=True):
@@ -190,6 +199,7 @@ class Machine(Record):
     cgroup_memory_limit: int | None = None
     oom_kills: int | None = None  # in the job's cgroup
     ptrace_scope: int | None = None
+    has_watchpoints: bool | None = None  # whether the kernel lends a debug register
     interfaces: list[Interface] = []
     fabric_devices: list[str] = []
     mounts: list[Mount] = []
@@ -214,6 +224,9 @@ class Node(Record):
     host: str
     window: float = 0.0  # seconds watched; 0 for a single sample
     complete: bool = True  # whether every process of the job on this node is listed
+    # Whether its collector looks for timers, caught signals and signs of waiting. Where it does,
+    # their absence is a doubt. Older collectors did not, and are judged without them.
+    checks_ways_out: bool = False
     newcomers: int = 0  # processes of the job that started during the window
     machine: Machine | None = None
     processes: list[Process] = []
