@@ -15,12 +15,16 @@ import msgspec
 from hangscope.model.capture import Node
 from hangscope.model.wire import FINISH, RankTraffic, Report, Request, Stage, encode_report
 
+from .log_lines import LogLines, forward_log
 from .node.traffic_probe import probe_traffic
 
 GRACE_SECONDS = 60
 
+_log_lines = LogLines()
+
 
 def become(uid: int) -> None:
+    """Root reads another user's job as that user."""
     if os.geteuid() == 0 and uid != 0:
         account = pwd.getpwuid(uid)
         os.initgroups(account.pw_name, account.pw_gid)
@@ -42,19 +46,21 @@ def exit_after(seconds: float) -> None:
 
 
 def send(stage: Stage, node: Node, traffic: list[RankTraffic] | None = None) -> None:
-    sys.stdout.buffer.write(encode_report(Report(stage, node, traffic or [])))
+    sys.stdout.buffer.write(encode_report(Report(stage, node, traffic or [], _log_lines.take())))
     sys.stdout.buffer.flush()
 
 
 def main() -> None:
     host = sys.argv[1] if len(sys.argv) > 1 else os.getenv("SLURMD_NODENAME", socket.gethostname())
     # Ctrl-Z at the user's terminal must never stop us while we hold a thread.
-    with contextlib.suppress(PermissionError):
+    with contextlib.suppress(PermissionError):  # which a leader of a process group gets
         os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     send("started", Node(host, complete=False))
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
     become(request.uid)
+    if request.verbose:
+        forward_log(_log_lines.add)
 
     finish = threading.Event()
     lifetime = request.window + 4 * request.seconds + GRACE_SECONDS

@@ -5,6 +5,9 @@ from typing import TypeVar
 
 from hangscope.model.capture import Gap, Node, Process
 from hangscope.model.ranksets import fold
+from hangscope.model.verbose import log
+
+from .log_lines import label_of
 
 Entry = TypeVar("Entry")
 
@@ -16,6 +19,7 @@ class Tables:
         self._gaps: dict[tuple[str, str], set[int]] = defaultdict(set)
 
     def index(self, table: list[Entry], entry: Entry) -> int:
+        """Where an entry is in one of the node's tables, which gets it if it is new."""
         key = id(table), tuple(entry.items()) if isinstance(entry, dict) else entry
         if key not in self._indices:
             self._indices[key] = len(table)
@@ -23,9 +27,12 @@ class Tables:
         return self._indices[key]
 
     def gap(self, what: str, remedy: str, process: Process | None = None) -> None:
-        is_rank = process and process.role == "rank"
-        ranks = self._gaps[f"{process.name}: {what}" if process and not is_rank else what, remedy]
-        if process and is_rank and process.rank is not None:
+        """Records what is missing and how to get it, once for all the ranks that lack it."""
+        log.debug("%s: %s", label_of(process) if process else "gap", what)
+        if process and process.role != "rank":
+            what = f"{process.name}: {what}"
+        ranks = self._gaps[what, remedy]
+        if process and process.role == "rank" and process.rank is not None:
             ranks.add(process.rank)
         self.node.gaps = [
             Gap(self.node.host, what, remedy, fold(ranks))

@@ -1,1 +1,1 @@
-"""One package for each."""
+"""What differs between CPUs: one package and one `Architecture` record for each."""

@@ -16,7 +16,7 @@ SECONDS = 5
 
 
 def find_job(uid: int, host: str, selector: Selector) -> list[Candidate]:
-    """Parents come before their children."""
+    """The job's processes on this node. Parents come before their children."""
     candidates = _processes_of(uid)
     for candidate in candidates.values():
         if candidate.pid == os.getpid():

@@ -20,6 +20,7 @@ def open_files(pid: int, sockets: Mapping[str, Socket]) -> tuple[list[File], int
 
 
 def describe_files(pid: int, fds: Iterable[int], sockets: Mapping[str, Socket]) -> list[File]:
+    """Those of the descriptors that are still open."""
     files = []
     for fd in fds:
         target = procfs.link(f"/proc/{pid}/fd/{fd}")
@@ -44,6 +45,7 @@ def mark_directory_stdin(pid: int, files: list[File]) -> None:
 
 
 def lock_waits(pids: set[int]) -> list[LockWait]:
+    """Which of these processes wait for a lock on a file, and who holds it."""
     holders: dict[str, int] = {}
     waits = []
     for number, waiting, pid in _LOCK.findall(procfs.read("/proc/locks")):

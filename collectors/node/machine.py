@@ -1,6 +1,5 @@
 """The node itself: CPU, kernel, OS, memory, interfaces and fabric devices."""
 
-import contextlib
 import glob
 import ipaddress
 import os
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from hangscope.model.capture import Interface, Machine, Mount
 from hangscope.model.proctext import mounts_holding, parse_fields
+from hangscope.model.verbose import Attempt
 
 from ..deadline import each_within
 from ..target import procfs
@@ -22,7 +22,7 @@ LOCAL_FILESYSTEMS = {"tmpfs", "ext4", "xfs", "btrfs", "overlay"}
 
 
 def describe_machine(pid: int) -> Machine:
-    """The cgroup is that of the given process."""
+    """The node's hardware and system. The cgroup is that of the given process."""
     cpu = parse_fields(procfs.read("/proc/cpuinfo").partition("\n\n")[0])
     memory = psutil.virtual_memory()
     machine = Machine(
@@ -37,13 +37,14 @@ def describe_machine(pid: int) -> Machine:
         interfaces=_interfaces(),
         fabric_devices=_fabric_devices(),
     )
-    with contextlib.suppress(OSError):
+    with Attempt("read the name of the OS", OSError):
         machine.os = platform.freedesktop_os_release()["PRETTY_NAME"]
     _add_cgroup_memory(machine, pid)
     return machine
 
 
 def fabric_packets() -> int:
+    """How many packets all the node's InfiniBand ports have sent."""
     counters = glob.glob("/sys/class/infiniband/*/ports/*/counters/port_xmit_packets")
     return sum(_number(path) or 0 for path in counters)
 

@@ -4,22 +4,25 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Node, Process
+from hangscope.model.capture import Library, Node, Process
 from hangscope.model.environment import allowed_environment
 from hangscope.model.logfile import read_log
 from hangscope.model.roles import assign_roles
+from hangscope.model.verbose import log
 from hangscope.model.wire import Request
 
 from ..deadline import each_within, within
+from ..progress.counters import io_bytes
 from ..progress.shared_memory import SharedMemory
-from ..runtimes.mpi.vendors import find_library
-from ..runtimes.python.stacks import runs_python
+from ..runtimes.registry import find_interpreter, find_library
 from ..tables import Tables
 from ..target import procfs
+from ..target.live import open_file_of
 from . import files, logs, machine, processes, sockets
 from .discovery import find_job
 from .node_sampler import NodeSampler
@@ -33,6 +36,8 @@ SLOW_FILESYSTEM = "A filesystem on this node may be hanging; check its mounts."
 
 
 class NodeCapture:
+    """Making one lists the job's processes. `node` is a whole report after each method."""
+
     def __init__(self, host: str, request: Request) -> None:
         self.request = request
         self.node = Node(host)
@@ -44,9 +49,7 @@ class NodeCapture:
         self.node.complete = not any(c.blocked or c.hidden for c in candidates)
 
         self._mappings = self._each("memory map", lambda p: procfs.code_and_shared_mappings(p.pid))
-        libraries = self._each(
-            "MPI library", lambda p: find_library(p.pid, self._mappings.get(p.pid, []))
-        )
+        libraries = self._each("MPI library", self._library_of)
         for process in self.node.processes:
             process.library = libraries.get(process.pid)
         assign_roles(self.node.processes, self._environments, lambda p: p.library is not None)
@@ -57,26 +60,30 @@ class NodeCapture:
             if candidate.blocked:
                 self._tables.gap("no environment: reading it blocked", SLOW_FILESYSTEM, process)
         self._any_pid = next((p.pid for p in self._ranks()), os.getpid())
+        log.debug("listed %d processes, of which %d are ranks", len(candidates), len(self._ranks()))
         self._list_files()
         self.node.machine = self._once(
             "node details", lambda: machine.describe_machine(self._any_pid)
         )
 
     def take_first_sample(self) -> None:
+        """Reads the logs, stacks and calls, and starts the window if there is one."""
         self._read_logs()
-        python = {pid for pid, mappings in self._mappings.items() if runs_python(mappings)}
-        self._sampler.first_sample(self.request.seconds, python, not self.request.window)
+        readers = {pid: find_interpreter(mappings) for pid, mappings in self._mappings.items()}
+        interpreters = {pid: reader for pid, reader in readers.items() if reader}
+        self._sampler.first_sample(self.request.seconds, interpreters, not self.request.window)
         self._add_waits()
         if self.request.window:
             mappings = {p.pid: self._mappings.get(p.pid, []) for p in self._ranks()}
             self._shared = self._once("shared memory", lambda: SharedMemory(mappings))
             self._traffic = sockets.tcp_traffic()
             self._packets = machine.fabric_packets()
-            self._io = {p.pid: processes.io_bytes(p.pid) for p in self.node.processes}
+            self._io = {p.pid: io_bytes(p.pid) for p in self.node.processes}
             self._sampler.start_window()
             self._start = time.monotonic()
 
     def watch(self, finish: threading.Event) -> None:
+        """Samples until `finish` is set, then once more, and records what changed."""
         for _ in range(MAX_SAMPLES):
             if finish.wait(self.request.window / SAMPLES_PER_WINDOW * 1.05):
                 break
@@ -87,7 +94,7 @@ class NodeCapture:
             self.node.shared_activity = self._once("shared memory", self._shared.activity)
         self.node.fabric_packets = machine.fabric_packets() - self._packets
         for process in self.node.processes:
-            process.io_bytes = max(0, processes.io_bytes(process.pid) - self._io[process.pid])
+            process.io_bytes = max(0, io_bytes(process.pid) - self._io[process.pid])
         now = find_job(self.request.uid, self.node.host, self.request.selector)
         self.node.newcomers = sum(found.pid not in self._environments for found in now)
         self._compare_files()
@@ -97,6 +104,9 @@ class NodeCapture:
 
     def close(self) -> None:
         self._sampler.close()
+
+    def _library_of(self, process: Process) -> Library | None:
+        return find_library(self._mappings.get(process.pid, []), partial(open_file_of, process.pid))
 
     def _ranks(self) -> list[Process]:
         return [process for process in self.node.processes if process.role == "rank"]
@@ -146,12 +156,14 @@ class NodeCapture:
         opened = {os.path.basename(name) for name in paths}
         paths |= {n: p for n, p in (closed or {}).items() if os.path.basename(n) not in opened}
         self.node.logs = []
-        for name, log in each_within(READ_SECONDS, lambda n: read_log(paths[n]), paths).items():
-            if isinstance(log, TimeoutError):
-                self._tables.gap(f"no log {name}: {log}", SLOW_FILESYSTEM)
-            elif not isinstance(log, Exception):
-                log.path = name
-                self.node.logs.append(log)
+        for name, found in each_within(READ_SECONDS, lambda n: read_log(paths[n]), paths).items():
+            if isinstance(found, TimeoutError):
+                self._tables.gap(f"no log {name}: {found}", SLOW_FILESYSTEM)
+            elif isinstance(found, Exception):
+                log.debug("could not read the log %s: %s", name, found)
+            else:
+                found.path = name
+                self.node.logs.append(found)
 
     def _each(self, what: str, read: Callable[[Process], Result]) -> dict[int, Result]:
         by_pid = {process.pid: process for process in self.node.processes}
@@ -166,6 +178,7 @@ class NodeCapture:
     def _once(self, what: str, read: Callable[[], Result]) -> Result | None:
         result = within(2 * READ_SECONDS, read)
         if isinstance(result, PermissionError):
+            log.debug("could not read the %s: %s", what, result)
             return None  # the gap about stacks names the cause
         if isinstance(result, Exception):
             self._tables.gap(f"no {what}: {result}", SLOW_FILESYSTEM)

@@ -1,6 +1,5 @@
 """Sampling every process of the job on this node, each within its own deadline."""
 
-import contextlib
 import os
 import threading
 import time
@@ -8,23 +7,25 @@ from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Process
-from hangscope.model.mpi_names import POLLING, STARTUP
+from hangscope.model.verbose import Attempt, log
 
+from ..arch.registry import HOST
 from ..deadline import within
+from ..log_lines import label_of
 from ..progress.return_watchpoints import ReturnWatchpoints
-from ..progress.tracks import Track, add_python_stacks
-from ..runtimes.python.loops import polled_in_loop
-from ..runtimes.python.stacks import SpyThread, python_threads
+from ..progress.tracks import Track
+from ..runtimes.interface import InterpreterReader
 from ..tables import Tables
-from ..target.pause import ARCHITECTURE
+from ..worker_results import ThreadSample
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS = 15
 CATCH_SECONDS = 0.4  # for the whole node
 SPIN_SHARE = 0.03  # of its CPU time in the kernel
 FEW_PROCESSES = 12  # with more, any one syscall will do for each
-MAX_SPIES = 4
+MAX_INTERPRETERS_AT_ONCE = 4
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
 INFLATE = "Build without -gz, or give the offsets in the bundle to `addr2line`."
@@ -35,21 +36,27 @@ DENIED_LAUNCHER = "If no rank starts, run the launcher through `hangscope allow-
 
 
 class NodeSampler:
+    """Fills in the threads of a node's processes. Call `first_sample`; then, for a window,
+    `start_window`, `sample` any number of times, and `last_sample`; then `close`."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._worker = Worker()
         self._worker.start()  # it imports its libraries while the job is being listed
         self._tracks: dict[int, dict[int, Track]] = {}
         self._processes: list[Process] = []
-        self._python: set[int] = set()
+        self._interpreters: dict[int, InterpreterReader] = {}
         self._failed: set[int] = set()
         self._pollers: set[int] = set()
 
-    def first_sample(self, seconds: float, python: set[int], is_last: bool) -> None:
+    def first_sample(
+        self, seconds: float, interpreters: dict[int, InterpreterReader], is_last: bool
+    ) -> None:
+        """Also reads each call's arguments. `interpreters` has a reader for some of the pids."""
         self._processes = sorted(self._tables.node.processes, key=lambda p: ORDER.index(p.role))
         for process in self._processes:
             self._tracks[process.pid] = {t.tid: Track(process.pid, t) for t in process.threads}
-        self._python = python
+        self._interpreters = interpreters
         self._sample_all(seconds, first=True, last=is_last)
 
     def start_window(self) -> None:
@@ -59,6 +66,7 @@ class NodeSampler:
         self._watchpoints = ReturnWatchpoints(tracks)
 
     def sample(self, seconds: float, finish: threading.Event) -> None:
+        """Samples the threads that may have moved, and gives up once `finish` is set."""
         end = time.monotonic() + seconds
         untouched = self._watchpoints.untouched()
         for process in self._processes:
@@ -75,24 +83,23 @@ class NodeSampler:
 
     def _sample_all(self, seconds: float, first: bool, last: bool) -> None:
         end = time.monotonic() + seconds
-        with ThreadPoolExecutor(min(MAX_SPIES, os.cpu_count() or 1)) as pool:
-            spies = {
-                process.pid: pool.submit(self._spy, process, end)
+        with ThreadPoolExecutor(min(MAX_INTERPRETERS_AT_ONCE, os.cpu_count() or 1)) as pool:
+            interpreted = {
+                process.pid: pool.submit(self._read_interpreter, process, end)
                 for process in self._processes
-                if process.pid in self._python and process.role in ("rank", "child")
+                if process.pid in self._interpreters and process.role in ("rank", "child")
             }
             for process in self._processes:
                 self._sample(process, end, first)
                 if last:
                     self._catch_syscalls(process, end)
-                    self._find_poll_loop(
-                        process, lambda: self._worker.polled_in_loop(self._seconds(end))
-                    )
+                    in_code = partial(self._worker.polled_in_loop, self._seconds(end))
+                    self._find_poll_loop(process, in_code)
             for process in self._processes:
-                if process.pid in spies:
-                    self._add_python(process, spies[process.pid].result())
+                if process.pid in interpreted:
+                    self._add_interpreted(process, interpreted[process.pid].result())
                     if last:
-                        self._find_poll_loop(process, partial(self._polled_in_python, process))
+                        self._find_poll_loop(process, partial(self._polled_in_source, process))
                 if last:
                     self._drop_passing_poll(process)
 
@@ -108,8 +115,9 @@ class NodeSampler:
             self._fail(process, "stacks not sampled in time", MORE_TIME)
             return
         try:
-            samples = self._worker.sample(self._seconds(end), process.pid, tids)
+            samples = self._worker.sample(self._seconds(end), process, tids)
         except (ProcessLookupError, FileNotFoundError):
+            log.debug("%s ended while it was sampled", label_of(process))
             return
         except PermissionError:
             remedy = DENIED_LAUNCHER if process.role == "launcher" else DENIED
@@ -120,23 +128,26 @@ class NodeSampler:
             return
         for tid, sample in samples.items():
             tracks[tid].add_sample(sample, self._tables)
-            for path in sample.without_lines:
-                name = os.path.basename(path)
-                what = f"no source lines in {name}: its compressed debug info is too large"
-                self._tables.gap(what, INFLATE, process)
-            if sample.failure and process.tracer:
-                what = f"no stack of a running thread: {process.tracer} is tracing it"
-                self._tables.gap(what, "Detach the debugger and attach again.", process)
-            elif sample.failure:
-                self._tables.gap(f"no stack of a running thread: {sample.failure}", DENIED, process)
+            self._add_gaps(process, sample)
         # A call is read once, and again only where a poller is caught in one.
-        polls = any(sample.call_name in POLLING for sample in samples.values())
+        polls = any(meaning_of(sample.call_name).polls for sample in samples.values())
         if process.library and (first or polls) and process.role in ("rank", "other"):
             self._read_calls(process, end)
 
+    def _add_gaps(self, process: Process, sample: ThreadSample) -> None:
+        for path in sample.without_lines:
+            name = os.path.basename(path)
+            what = f"no source lines in {name}: its compressed debug info is too large"
+            self._tables.gap(what, INFLATE, process)
+        if sample.failure and process.tracer:
+            what = f"no stack of a running thread: {process.tracer} is tracing it"
+            self._tables.gap(what, "Detach the debugger and attach again.", process)
+        elif sample.failure:
+            self._tables.gap(f"no stack of a running thread: {sample.failure}", DENIED, process)
+
     def _read_calls(self, process: Process, end: float) -> None:
-        if ARCHITECTURE != "x86_64" and any(thread.call for thread in process.threads):
-            what = f"peers, tags and communicators are not read on {ARCHITECTURE}"
+        if not HOST.reads_calls and any(thread.call for thread in process.threads):
+            what = f"peers, tags and communicators are not read on {HOST.name}"
             self._tables.gap(what, "The diagnosis rests on stacks; check it against the source.")
         beside = [p for p in self._processes if p.role == "rank" and p.world == process.world]
         ranks = list(dict.fromkeys(p.rank or 0 for p in (process, *beside)))
@@ -150,21 +161,21 @@ class NodeSampler:
             self._tracks[process.pid][tid].add_reading(reading, process, self._tables)
 
     def _catch_syscalls(self, process: Process, end: float) -> None:
-        # Only on x86-64 can a stop's race with epoll_wait be undone, so only there risk many.
-        if ARCHITECTURE != "x86_64" or process.pid in self._failed or time.monotonic() > end:
+        """Finds out what a thread that spins in and out of the kernel asks of it."""
+        # Many stops are risked only where their race with epoll_wait can be undone.
+        if not HOST.syscall_restart or process.pid in self._failed or time.monotonic() > end:
             return
+        is_crowded = len(self._processes) > FEW_PROCESSES
         for track in self._tracks[process.pid].values():
             thread, counters = track.thread, track.latest
             if not counters or counters.state != "R" or counters.system_share < SPIN_SHARE:
                 continue
             # In start-up there are no arguments to read, so the syscalls are all the evidence.
-            starting = bool(thread.call and thread.call.name in STARTUP)
-            is_crowded = len(self._processes) > FEW_PROCESSES
-            known = (thread.syscall and (thread.syscall.fds or is_crowded)) or (
-                thread.call and thread.changes
-            )
-            if starting or not known:
-                with contextlib.suppress(WorkerError, OSError):
+            starting = bool(thread.call and meaning_of(thread.call.name).kind == "startup")
+            has_syscall = thread.syscall and (thread.syscall.fds or is_crowded)
+            moves_between_calls = thread.call and thread.changes
+            if starting or not (has_syscall or moves_between_calls):
+                with Attempt(f"catch the syscalls of {label_of(process)}", WorkerError, OSError):
                     seconds = CATCH_SECONDS / len(self._processes)
                     for syscall in self._worker.catch_syscalls(seconds, thread.tid, starting):
                         track.add_syscall(syscall)
@@ -173,47 +184,46 @@ class NodeSampler:
         if not process.threads or not process.library or process.pid in self._failed:
             return
         main = process.threads[0]
-        may_poll = not main.call or main.call.name in POLLING
+        may_poll = not main.call or meaning_of(main.call.name).polls
         if may_poll and main.was_awake:
-            with contextlib.suppress(WorkerError, OSError):
+            with Attempt(f"look for a poll loop in {label_of(process)}", WorkerError, OSError):
                 if name := find():
                     main.call = main.call or Call(name)
                     self._pollers.add(process.pid)
 
     def _drop_passing_poll(self, process: Process) -> None:
         """A rank that computes, and only now and then tests a request, is not waiting for it."""
+        if process.pid in self._pollers:
+            return
         for track in self._tracks[process.pid].values():
             thread = track.thread
-            is_seldom = (
-                2 * track.samples_in_call < thread.samples and process.pid not in self._pollers
-            )
-            if thread.call and thread.call.name in POLLING and is_seldom:
+            is_seldom = 2 * track.samples_in_call < thread.samples
+            if thread.call and meaning_of(thread.call.name).polls and is_seldom:
                 thread.call = None
 
-    def _polled_in_python(self, process: Process) -> str | None:
-        index = process.threads[0].python_stack
-        found = (
-            None
-            if index is None
-            else within(1, lambda: polled_in_loop(self._tables.node.stacks[index][0]))
-        )
-        return found if isinstance(found, str) else None
-
-    def _spy(self, process: Process, end: float) -> list[SpyThread] | Exception:
+    def _read_interpreter(self, process: Process, end: float) -> object:
+        """What the interpreter's reader gave, or the exception that says why it gave nothing."""
         if time.monotonic() > end:
             return TimeoutError("not sampled in time")
-        return within(self._seconds(end), lambda: python_threads(process.pid))
+        reader = self._interpreters[process.pid]
+        return within(self._seconds(end), lambda: reader.read_threads(process.pid))
 
-    def _add_python(self, process: Process, spied: list[SpyThread] | Exception) -> None:
-        if not isinstance(spied, Exception):
-            add_python_stacks(process, spied, self._tables)
-            return
-        self._python.discard(process.pid)
-        stacks = (self._tables.node.stacks[t.stack] for t in process.threads if t.stack is not None)
-        # An interpreter that has ended, or not begun, has no stack to miss.
-        if any("PyEval_EvalFrame" in (f.function or "") for stack in stacks for f in stack):
-            remedy = "Check that py-spy supports this version of Python."
-            self._tables.gap(f"no Python stack: {spied}", remedy, process)
+    def _add_interpreted(self, process: Process, threads: object) -> None:
+        if isinstance(threads, Exception):
+            log.debug("could not read the interpreter of %s: %s", label_of(process), threads)
+            self._interpreters.pop(process.pid).record_failure(process, threads, self._tables)
+        else:
+            self._interpreters[process.pid].record(process, threads, self._tables)
+
+    def _polled_in_source(self, process: Process) -> str | None:
+        reader = self._interpreters.get(process.pid)
+        if not reader:
+            return None
+        found = within(1, lambda: reader.polled_in_loop(process, self._tables.node))
+        if isinstance(found, Exception):
+            log.debug("could not read the source of %s: %r", label_of(process), found)
+            return None
+        return found
 
     def _fail(self, process: Process, what: str, remedy: str) -> None:
         self._failed.add(process.pid)

@@ -1,20 +1,16 @@
 """What /proc says of a process and its threads."""
 
-import contextlib
-import os
-import re
 import time
-from typing import NamedTuple
 
 from hangscope.model.capture import Process, Thread
-from hangscope.model.proctext import parse_fields, parse_stat
+from hangscope.model.proctext import parse_stat
 from hangscope.model.selection import Candidate
 
+from ..progress.counters import TICKS_PER_SECOND, wait_channel
 from ..target import procfs
 
 MAX_THREADS = 2048
 MAX_COMMAND_WORDS = 200
-TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 LIMITS = {
     "open files": "nofile",
     "locked memory": "memlock",
@@ -25,15 +21,8 @@ LIMITS = {
 }
 
 
-class Counters(NamedTuple):
-    state: str
-    cpu_seconds: float
-    system_share: float
-    sleeps: int
-    switches: int
-
-
 def describe(candidate: Candidate) -> Process:
+    """A process and its threads, the main thread first, before any is sampled."""
     pid, stat, status = candidate.pid, candidate.stat, candidate.status
     uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
     tracer = status.get("TracerPid", "0")
@@ -62,35 +51,11 @@ def _thread(pid: int, tid: int) -> Thread:
     return thread
 
 
-def wait_channel(pid: int, tid: int) -> str | None:
-    return procfs.read(f"/proc/{pid}/task/{tid}/wchan").lstrip("0") or None
-
-
-def counters(pid: int, tid: int) -> Counters | None:
-    """None for a thread that is gone."""
-    task = f"/proc/{pid}/task/{tid}"
-    stat = parse_stat(procfs.read(f"{task}/stat"))
-    switches = re.findall(r"ctxt_switches:\s+(\d+)", procfs.read(f"{task}/status"))
-    if not stat or len(switches) != 2:
-        return None
-    seconds = (stat.user_ticks + stat.system_ticks) / TICKS_PER_SECOND
-    # On a crowded node a rank's share of the window can be less than a tick.
-    if nanoseconds := procfs.read(f"{task}/schedstat").partition(" ")[0].lstrip("0"):
-        seconds = int(nanoseconds) / 1e9
-    sleeps, preemptions = map(int, switches)
-    share = stat.system_ticks / max(1, stat.user_ticks + stat.system_ticks)
-    return Counters(stat.state, seconds, share, sleeps, sleeps + preemptions)
-
-
-def io_bytes(pid: int) -> int:
-    fields = parse_fields(procfs.read(f"/proc/{pid}/io"))
-    return int(fields.get("rchar", 0)) + int(fields.get("wchar", 0))
-
-
 def limits(pid: int) -> dict[str, int]:
     """The soft limits that are not unlimited."""
     found = {}
     for line in procfs.read(f"/proc/{pid}/limits").splitlines():
-        with contextlib.suppress(KeyError, ValueError):
-            found[LIMITS[line[4:26].strip()]] = int(line[26:47])
+        name, soft = line[4:26].strip(), line[26:47].strip()  # after "Max "
+        if name in LIMITS and soft.isdigit():
+            found[LIMITS[name]] = int(soft)
     return found

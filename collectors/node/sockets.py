@@ -1,12 +1,12 @@
 """TCP sockets, and the bytes that each has carried, which only sock_diag(7) tells."""
 
-import contextlib
 import socket
 import struct
 from collections.abc import Iterator
 
 from hangscope.model.capture import Socket
 from hangscope.model.proctext import parse_tcp
+from hangscope.model.verbose import Attempt
 
 from ..target import procfs
 
@@ -22,7 +22,7 @@ def tcp_sockets(pid: int) -> dict[str, Socket]:
 
 def tcp_traffic() -> dict[str, int] | None:
     """Bytes acknowledged and received, by what the socket's fds link to."""
-    with contextlib.suppress(OSError, struct.error):
+    with Attempt("count the bytes of TCP sockets", OSError, struct.error):
         return dict([*_dump(socket.AF_INET), *_dump(socket.AF_INET6)])
     return None
 
@@ -49,4 +49,4 @@ def _records(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:
     while at + size <= len(data):
         length, kind = struct.unpack_from(header, data, at)
         yield kind, data[at + size : at + length]
-        at += max(size, (length + 3) & ~3)
+        at += max(size, length + -length % 4)  # records are aligned

@@ -1,109 +1,84 @@
-"""One sample at the threads of a process: stack, syscall and MPI call."""
+"""The worker's side of sampling a process: each thread's stack, syscall and call."""
 
-import contextlib
 import os
 import time
-import zlib
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from collections import defaultdict
 
 from msgspec.structs import replace
 
 from hangscope.model.capture import Frame, Stack, Syscall
-from hangscope.model.mpi_names import (
-    STARTUP,
-    is_binding_library,
-    is_core_library,
-    mpi_entry,
-    mpi_function,
-)
 from hangscope.model.syscalls import decode_syscall
+from hangscope.model.verbose import Attempt
 
-from ..stacks.snapshots import asleep_in, sample_thread
+from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
+from ..runtimes.interface import CallBoundary, CallReader, ThreadInCall
+from ..runtimes.registry import RUNTIMES
+from ..stacks.snapshots import Unwound, sample_thread
 from ..stacks.symbols import binary_of
-from ..stacks.unwind import RawFrame, Unwinder, called_address
-from ..target import procfs
+from ..stacks.unwind import RawFrame, Unwinder, names_of
 from ..target.address_space import AddressSpace
-from ..target.pause import ARCHITECTURE, SP, Snapshot, pause
-from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
-
-if TYPE_CHECKING:
-    from ..runtimes.mpi.reader import CallReader
+from ..target.live import LiveProcess
+from ..target.pause import pause
+from ..worker_results import CallReading, ThreadSample
 
 INNER_FRAMES, OUTER_FRAMES = 192, 64
-FRAME_BYTES = 16 << 10
-CATCH_ATTEMPTS = 12
-CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15", *(f"x{n}" for n in range(19, 30)))
+CATCH_ATTEMPTS, THOROUGH_CATCH_ATTEMPTS = 12, 60
+_THREAD_ENDED = (ProcessLookupError, FileNotFoundError, ChildProcessError)
+_NO_CALL = CallBoundary(None, 0, 0)
 
 
-@dataclass
-class ThreadInCall:
-    """A thread in an MPI call. `frames[caller]` is the first frame outside the library."""
-
-    name: str | None
-    frames: list[RawFrame]
-    caller: int
-    snapshot: Snapshot
-
-
-@dataclass
 class StackReader:
-    """Lives in a worker process, and keeps what it learns from one rank for the next."""
+    """Keeps what it learns from one rank for the next. `sample` chooses the process, and the other
+    methods tell more of that one."""
 
-    unwinder: Unwinder = field(default_factory=Unwinder)
-    main_frames: list[RawFrame] = field(default_factory=list)
-    space: AddressSpace | None = None
-    blocked: dict[int, ThreadInCall] = field(default_factory=dict)
-
-    @cached_property
-    def reader(self) -> "CallReader":
-        from ..runtimes.mpi.reader import CallReader  # its libraries exist only for x86-64
-
-        return CallReader()
+    def __init__(self) -> None:
+        self._unwinder = Unwinder()
+        self._readers = [runtime.call_reader() for runtime in RUNTIMES if runtime.call_reader]
+        self._process: LiveProcess | None = None
+        self._space: AddressSpace
+        self._main_frames: list[RawFrame] = []
+        self._in_calls: dict[CallReader, dict[int, ThreadInCall]] = defaultdict(dict)
 
     def sample(self, pid: int, tids: list[int]) -> dict[int, ThreadSample]:
-        """Raises OSError if the process's memory is closed to us."""
-        if self.space:
-            self.space.close()
-        self.space, self.blocked, self.main_frames = None, {}, []
-        self.space = space = AddressSpace(pid)
-        own_tids = _own_tids(pid)
+        """Those of the threads that still exist. Raises OSError if the process is closed to us."""
+        if self._process:
+            self._process.close()
+        self._process, self._main_frames = None, []
+        self._in_calls.clear()
+        self._process = process = LiveProcess(pid)
+        self._space = AddressSpace(process)
+        numbers = process.thread_numbers()
         samples = {}
         for tid in tids:
-            with contextlib.suppress(ProcessLookupError, FileNotFoundError, ChildProcessError):
-                samples[tid] = self._sample_thread(space, tid, own_tids)
+            with Attempt(f"sample thread {tid}", *_THREAD_ENDED):
+                samples[tid] = self._sample_thread(process, tid, numbers)
         return samples
 
     def read_calls(self, ranks: list[int]) -> dict[int, CallReading]:
-        """For the threads that the last sample found in MPI, or else for the main thread.
-        `ranks` are those on this node, this process's first."""
-        # These have no arguments, and the library is in no state to be asked anything.
-        at_an_end = any(b.name in (*STARTUP, "MPI_Finalize") for b in self.blocked.values())
-        if ARCHITECTURE != "x86_64" or not self.space or at_an_end:
-            return {}
-        return {
-            tid: reading
-            for tid in self.blocked or [self.space.pid]
-            if (reading := self.reader.read(self.space, tid, self.blocked.get(tid), ranks))
-        }
+        """Each thread's call in full. `ranks` are those on this node, this process's first."""
+        readings: dict[int, CallReading] = {}
+        for reader in self._readers if self._process else ():
+            readings = reader.read_calls(self._space, self._in_calls[reader], ranks) | readings
+        return readings
 
     def polled_in_loop(self) -> str | None:
-        """For the main thread of the last sample."""
-        if ARCHITECTURE != "x86_64" or not self.space:
-            return None
-        return self.reader.polled_in_loop(self.space, self.main_frames)
+        """The call that the main thread polls with, if it is in a small loop around one."""
+        for reader in self._readers if self._process else ():
+            if name := reader.polled_in_loop(self._space, self._main_frames):
+                return name
+        return None
 
     def catch_syscalls(self, tid: int, seconds: float, thorough: bool) -> list[Syscall]:
-        """For a thread of the last sample that spins in and out of the kernel."""
-        end = time.monotonic() + seconds
+        """Stops a thread that spins in and out of the kernel until one names a descriptor, or with
+        `thorough` for as long as it may."""
+        process, end = self._process, time.monotonic() + seconds
         caught: list[Syscall] = []
-        for _ in range(CATCH_ATTEMPTS * (5 if thorough else 1)):
-            if not self.space or time.monotonic() > end or asleep_in(self.space.pid, tid):
+        for _ in range(THOROUGH_CATCH_ATTEMPTS if thorough else CATCH_ATTEMPTS):
+            if not process or time.monotonic() > end or process.asleep_in(tid):
                 break
             raw = pause(tid, lambda _address, _size: b"").syscall
-            if syscall := raw and decode_syscall(raw, ARCHITECTURE, self.space.read, spinning=True):
+            cpu = process.architecture.name
+            if raw and (syscall := decode_syscall(raw, cpu, process.read, spinning=True)):
                 caught.append(syscall)
                 if syscall.fds and not thorough:
                     break
@@ -111,98 +86,59 @@ class StackReader:
         return caught
 
     def _sample_thread(
-        self, space: AddressSpace, tid: int, own_tids: dict[int, int]
+        self, process: LiveProcess, tid: int, numbers: dict[int, int]
     ) -> ThreadSample:
+        space = self._space
         try:
-            asleep, snapshot, frames, woke_it = sample_thread(self.unwinder, space, tid)
+            unwound = sample_thread(self._unwinder, process, space, tid)
         except (PermissionError, TimeoutError) as error:
             return ThreadSample(failure=error.strerror or str(error))
-        groups = [_named(space, frame, depth) for depth, frame in enumerate(frames)]
-        name, caller, user = _mpi_boundary(space, frames, groups)
-        if tid == space.pid:
-            self.main_frames = frames
-        if caller:
-            self.blocked[tid] = ThreadInCall(name, frames, caller, snapshot)
-        stack = tuple(frame for group in groups for frame in group)
-        if len(stack) > INNER_FRAMES + OUTER_FRAMES:
-            stack = (*stack[:INNER_FRAMES], Frame("..."), *stack[-OUTER_FRAMES:])
-        raw = asleep or snapshot.syscall
-        syscall = raw and decode_syscall(
-            raw, ARCHITECTURE, space.read, own_tids, spinning=not asleep
-        )
-        if syscall and syscall.path:
-            folder = procfs.link(f"/proc/{space.pid}/cwd") or ""
-            syscall = replace(syscall, path=os.path.join(folder, syscall.path))
-        return_slot = _return_slot(space, frames[caller]) if caller else None
+        frames = unwound.frames
+        if tid == process.main_thread:
+            self._main_frames = frames
+        named = names_of(space, frames)
+        call = self._find_call(tid, unwound, named)
+        if call.caller:
+            fingerprint = fingerprint_of_caller(space, frames[call.user :])
+            return_slot = return_slot_of(space, frames[call.caller])
+        else:
+            fingerprint, return_slot = fingerprint_of_place(frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return ThreadSample(
-            stack,
-            syscall,
-            name,
-            _fingerprint(space, frames[user:]) if caller else _place_only(frames),
+            _joined(named),
+            _syscall_of(process, unwound, numbers),
+            call.name,
+            fingerprint,
             return_slot,
-            woke_it,
+            unwound.woke_it,
             without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
 
-
-def _own_tids(pid: int) -> dict[int, int]:
-    """In a container, threads know each other by other numbers than we do."""
-    tids = procfs.numbered_entries(f"/proc/{pid}/task")
-    if procfs.link(f"/proc/{pid}/ns/pid") == procfs.link("/proc/self/ns/pid"):
-        return {tid: tid for tid in tids}
-    rows = (procfs.read(f"/proc/{pid}/task/{tid}/status").partition("NSpid:")[2] for tid in tids)
-    numbers = (row.partition("\n")[0].split() for row in rows)
-    return {int(found[-1]): int(found[0]) for found in numbers if found}
-
-
-def _named(space: AddressSpace, frame: RawFrame, depth: int) -> Stack:
-    if not frame.image:
-        return (Frame(),)
-    first, *rest = binary_of(space, frame.image).frames(frame.pc, frame.exact)
-    return (replace(first, interrupted=True) if frame.exact and depth else first, *rest)
+    def _find_call(self, tid: int, unwound: Unwound, named: list[Stack]) -> CallBoundary:
+        """Also keeps the thread for `read_calls`."""
+        for reader in self._readers:
+            if found := reader.find_call(self._space, unwound.frames, named):
+                if found.caller:
+                    thread = ThreadInCall(found, unwound.frames, unwound.snapshot)
+                    self._in_calls[reader][tid] = thread
+                return found
+        return _NO_CALL
 
 
-def _mpi_boundary(
-    space: AddressSpace, frames: list[RawFrame], groups: list[Stack]
-) -> tuple[str | None, int, int]:
-    """The call's name, the first frame outside the library, and the first outside its bindings.
-    Both are 0 for a thread that is not in MPI."""
-    name, entry = mpi_entry([group[-1] for group in groups])
-    if entry is None or entry + 1 == len(frames):
-        return name, 0, 0
-    caller = user = entry + 1
-    while user + 1 < len(frames) and is_binding_library(groups[user][-1].module):
-        user += 1
-    # A tail jump can hide the entry's frame, but the call instruction still names it.
-    target = called_address(space, frames[caller].pc)
-    if target and (image := space.image_at(target)):
-        symbol = binary_of(space, image).symbol_at(target)
-        if symbol and (is_core_library(image.path) or is_binding_library(image.path)):
-            name = mpi_function(symbol.name) or name
-    return name, caller, user
+def _joined(named: list[Stack]) -> Stack:
+    """One stack, without the middle of a very deep one."""
+    stack = tuple(frame for names in named for frame in names)
+    if len(stack) > INNER_FRAMES + OUTER_FRAMES:
+        return (*stack[:INNER_FRAMES], Frame("..."), *stack[-OUTER_FRAMES:])
+    return stack
 
 
-def _return_slot(space: AddressSpace, caller: RawFrame) -> ReturnSlot | None:
-    if ARCHITECTURE != "x86_64" or SP not in caller.registers:
+def _syscall_of(process: LiveProcess, unwound: Unwound, numbers: dict[int, int]) -> Syscall | None:
+    raw = unwound.asleep or unwound.snapshot.syscall
+    if not raw:
         return None
-    return ReturnSlot(caller.registers[SP] - 8, space.real(caller.pc).to_bytes(8, "little"))
-
-
-def _place_only(frames: list[RawFrame]) -> Fingerprint:
-    """Outside MPI, a wait that retries keeps a new deadline in its frames each time."""
-    return Fingerprint(hash(tuple(frame.pc for frame in frames)), {})
-
-
-def _fingerprint(space: AddressSpace, frames: list[RawFrame]) -> Fingerprint:
-    checksum = 0
-    for frame, outer in pairwise(frames[:OUTER_FRAMES]):
-        checksum = zlib.crc32(frame.pc.to_bytes(8, "little"), checksum)
-        low, high = frame.registers.get(SP, 0), outer.registers.get(SP, 0)
-        size = max(0, min(high - low, FRAME_BYTES))
-        for start in {low, high - size}:
-            checksum = zlib.crc32(space.read(start, size), checksum)
-    registers = frames[0].registers
-    return Fingerprint(
-        checksum, {name: registers[name] for name in CALLEE_SAVED if name in registers}
-    )
+    cpu = process.architecture.name
+    syscall = decode_syscall(raw, cpu, process.read, numbers, spinning=not unwound.asleep)
+    if syscall and syscall.path:
+        return replace(syscall, path=os.path.join(process.working_directory(), syscall.path))
+    return syscall

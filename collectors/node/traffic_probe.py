@@ -15,6 +15,7 @@ from .discovery import find_job
 
 
 def probe_traffic(host: str, request: Request) -> list[RankTraffic]:
+    """The running totals of each rank on this node."""
     candidates = find_job(request.uid, host, request.selector)
     processes = [
         Process(c.pid, c.stat.parent, c.stat.name, command=tuple(c.command)) for c in candidates

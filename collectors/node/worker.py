@@ -2,13 +2,18 @@
 one rank costs only that rank's detail."""
 
 import ctypes
+import logging
 import os
 import signal
+import time
+import traceback
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from hangscope.model.capture import Syscall
+from hangscope.model.capture import Process, Syscall
+from hangscope.model.verbose import log
 
+from ..log_lines import forward_log, label_of
 from ..worker_results import CallReading, ThreadSample
 
 PR_SET_PDEATHSIG = 1
@@ -18,13 +23,27 @@ class WorkerError(Exception):
     pass
 
 
+class _LogLine(NamedTuple):
+    """Sent at once, so that the log shows how far a worker got before it stalled."""
+
+    text: str
+
+
 class Worker:
+    """Runs the methods of a StackReader, each within `seconds`.
+
+    They raise PermissionError where ptrace is denied, ProcessLookupError for a process that has
+    ended, and WorkerError for all else.
+    """
+
     def __init__(self) -> None:
         self._pid = 0
         self._connection: Connection
+        self._subject = ""
 
-    def sample(self, seconds: float, pid: int, tids: list[int]) -> dict[int, ThreadSample]:
-        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", pid, tids)
+    def sample(self, seconds: float, process: Process, tids: list[int]) -> dict[int, ThreadSample]:
+        self._subject = label_of(process)
+        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", process.pid, tids)
         return samples
 
     def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:
@@ -54,15 +73,11 @@ class Worker:
             self._pid = 0
 
     def _ask(self, seconds: float, method: str, *arguments: object) -> Any:
-        """Raises PermissionError where ptrace is denied, and WorkerError for all else."""
         if not self._pid:
             self.start()
         try:
             self._connection.send((method, arguments))
-            if not self._connection.poll(seconds):
-                self.stop()
-                raise WorkerError(f"no answer in {seconds:.0f} s")
-            answer = self._connection.recv()
+            answer = self._receive(seconds)
         except (EOFError, OSError):
             self.stop()
             raise WorkerError("the reader crashed") from None
@@ -70,12 +85,24 @@ class Worker:
             raise answer
         return answer
 
+    def _receive(self, seconds: float) -> object:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and self._connection.poll(left):
+            message = self._connection.recv()
+            if not isinstance(message, _LogLine):
+                return message
+            log.debug("%s: %s", self._subject, message.text)
+        self.stop()
+        raise WorkerError(f"no answer in {seconds:.0f} s")
+
 
 def _serve(connection: Connection, parent: int) -> NoReturn:
     try:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(0)
+        if log.isEnabledFor(logging.DEBUG):
+            forward_log(lambda text: connection.send(_LogLine(text)))
         os.environ["OMP_NUM_THREADS"] = "1"  # or drgn starts a thread for each of the job's CPUs
         from .stack_reader import StackReader
 
@@ -87,6 +114,12 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
             except (PermissionError, ProcessLookupError) as error:
                 connection.send(error)
             except Exception as error:
+                _log_traceback(error)
                 connection.send(WorkerError(f"{type(error).__name__}: {error}"))
     finally:
         os._exit(1)
+
+
+def _log_traceback(error: Exception) -> None:
+    for frame in traceback.extract_tb(error.__traceback__):
+        log.debug("failed in %s at %s:%s", frame.name, frame.filename, frame.lineno)

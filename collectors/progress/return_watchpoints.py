@@ -9,11 +9,14 @@ import struct
 import time
 from collections.abc import Iterable
 
+from hangscope.model.verbose import Attempt
+
+from ..arch.registry import HOST
 from .tracks import Track
 
 POLL_SECONDS, POLL_READS = 0.15, 50
-# From perf_event_open(2), on x86-64.
-PERF_EVENT_OPEN, TYPE_BREAKPOINT, ON_WRITE, CLOSE_ON_EXEC, REFRESH = 298, 5, 2, 8, 0x2402
+# From perf_event_open(2).
+TYPE_BREAKPOINT, ON_WRITE, CLOSE_ON_EXEC, REFRESH = 5, 2, 8, 0x2402
 DISABLED, USER_CODE_ONLY = 1, 1 << 5 | 1 << 6
 _ATTRIBUTES = struct.Struct("II8xQ16xQ4xIQQ")
 
@@ -26,16 +29,16 @@ class ReturnWatchpoints:
         self._counters: dict[Track, int] = {}
         for track in self._tracks:
             if track.return_slot:
-                with contextlib.suppress(OSError):
+                with Attempt(f"set a watchpoint on thread {track.thread.tid}", OSError):
                     self._counters[track] = count_write(track.thread.tid, track.return_slot.address)
 
     def poll(self) -> None:
         """Where the kernel gave no counter. This sees only threads that run while we do."""
-        with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
+        with contextlib.ExitStack() as cleanup, Attempt("poll the return addresses", OSError):
             armed = {}
             for track in self._tracks:
                 if track.return_slot and not track.thread.changes and track not in self._counters:
-                    with contextlib.suppress(OSError):
+                    with Attempt(f"open the memory of pid {track.pid}", OSError):
                         file = cleanup.enter_context(open(f"/proc/{track.pid}/mem", "rb", 0))
                         armed[track] = file.fileno(), *track.return_slot
             end = time.monotonic() + POLL_SECONDS
@@ -67,7 +70,12 @@ def count_write(tid: int, address: int) -> int:
     attributes = _ATTRIBUTES.pack(TYPE_BREAKPOINT, _ATTRIBUTES.size, 1, flags, ON_WRITE, address, 8)
     any_cpu = no_group = -1
     counter: int = _libc.syscall(
-        PERF_EVENT_OPEN, attributes, tid, any_cpu, no_group, ctypes.c_ulong(CLOSE_ON_EXEC)
+        HOST.syscall_numbers["perf_event_open"],
+        attributes,
+        tid,
+        any_cpu,
+        no_group,
+        ctypes.c_ulong(CLOSE_ON_EXEC),
     )
     if counter < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -5,26 +5,26 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+
+from hangscope.model.verbose import Attempt
 
 from ..target import procfs
+from ..target.interface import Mapping
+from ..target.procfs import PAGE, resident_runs
 
-PAGE = os.sysconf("SC_PAGE_SIZE")
 MAX_BYTES = 1 << 30
 MAX_MAPPING_BYTES = 64 << 30
 MAX_CHANGED_PAGES = 512
-PAGEMAP_PAGES = 1 << 16
-_PRESENT_RUN = re.compile(rb"[\x80-\xff]+")  # the top byte of each pagemap entry
 
 Page = tuple[str, int]  # a file, and a page number in it
-View = tuple[int, procfs.Mapping]  # a pid, and where it maps the file
+View = tuple[int, Mapping]  # a pid, and where it maps the file
 
 
 class SharedMemory:
     """Reads only pages that are resident, in memory filesystems: others would be allocated, or
     belong to a device or to a mount that may be dead."""
 
-    def __init__(self, mappings: Mapping[int, Sequence[procfs.Mapping]]) -> None:
+    def __init__(self, mappings: dict[int, list[Mapping]]) -> None:
         self._views: dict[str, list[View]] = defaultdict(list)
         for pid, found in mappings.items():
             devices = _memory_devices(pid)
@@ -39,7 +39,10 @@ class SharedMemory:
         step = len(changed) // MAX_CHANGED_PAGES + 1
         users: dict[Page, set[int]] = {page: set() for page in changed[::step]}
         for pid, views in self._by_process().items():
-            with contextlib.suppress(OSError), open(f"/proc/{pid}/pagemap", "rb", 0) as pagemap:
+            with (
+                Attempt(f"see the shared pages of pid {pid}", OSError),
+                open(f"/proc/{pid}/pagemap", "rb", 0) as pagemap,
+            ):
                 for (file, number), pids in users.items():
                     for mapping in views.get(file, ()):
                         address = mapping.start + number * PAGE - mapping.offset
@@ -61,8 +64,8 @@ class SharedMemory:
                     digests[pid] = hash((digests[pid], by_file[file]))
         return digests
 
-    def _by_process(self) -> dict[int, dict[str, list[procfs.Mapping]]]:
-        processes: dict[int, dict[str, list[procfs.Mapping]]] = defaultdict(dict)
+    def _by_process(self) -> dict[int, dict[str, list[Mapping]]]:
+        processes: dict[int, dict[str, list[Mapping]]] = defaultdict(dict)
         for file, views in self._views.items():
             for pid, mapping in views:
                 processes[pid].setdefault(file, []).append(mapping)
@@ -73,7 +76,9 @@ class SharedMemory:
         processes = self._by_process()
         for pid, views in processes.items():
             with (
-                contextlib.suppress(FileNotFoundError, ProcessLookupError),
+                Attempt(
+                    f"read the shared pages of pid {pid}", FileNotFoundError, ProcessLookupError
+                ),
                 open(f"/proc/{pid}/pagemap", "rb", 0) as pagemap,
                 open(f"/proc/{pid}/mem", "rb", 0) as memory,
             ):
@@ -86,7 +91,7 @@ class SharedMemory:
 
 
 def _add_checksums(
-    sums: dict[Page, int], limit: int, mapping: procfs.Mapping, pagemap: int, memory: int
+    sums: dict[Page, int], limit: int, mapping: Mapping, pagemap: int, memory: int
 ) -> None:
     for start, end in resident_runs(pagemap, mapping.start, mapping.end):
         for address in range(start, end, PAGE):
@@ -94,15 +99,8 @@ def _add_checksums(
             if len(sums) >= limit:
                 return
             if page not in sums:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # unmapped since, and too many to log
                     sums[page] = zlib.crc32(os.pread(memory, PAGE, address))
-
-
-def resident_runs(pagemap: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-    for first in range(start // PAGE, end // PAGE, PAGEMAP_PAGES):
-        entries = os.pread(pagemap, min(PAGEMAP_PAGES, end // PAGE - first) * 8, first * 8)
-        for run in _PRESENT_RUN.finditer(entries[7::8]):
-            yield (first + run.start()) * PAGE, (first + run.end()) * PAGE
 
 
 def _memory_devices(pid: int) -> set[str]:
@@ -114,7 +112,7 @@ def _memory_devices(pid: int) -> set[str]:
     return {f"{int(major):02x}:{int(minor):02x}" for major, minor in rows}
 
 
-def _is_shared_memory(mapping: procfs.Mapping, devices: set[str]) -> bool:
+def _is_shared_memory(mapping: Mapping, devices: set[str]) -> bool:
     if mapping.permissions != "rw-s" or mapping.end - mapping.start > MAX_MAPPING_BYTES:
         return False
     if mapping.path.startswith(("/SYSV", "/memfd:", "/dev/zero", "/dev/shm/")):

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from hangscope.model.capture import Call, Process, Syscall, Thread
 
-from ..node.processes import Counters, counters, wait_channel
-from ..runtimes.python.stacks import SpyThread
 from ..tables import Tables
 from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
+from .counters import Counters, counters, wait_channel
 
 MAX_OTHER_STACKS = 6
 STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
@@ -54,7 +53,8 @@ class Track:
     def add_syscall(self, syscall: Syscall) -> None:
         """The one that it sleeps in comes first, then one that names a descriptor."""
         thread = self.thread
-        seen = [syscall, *filter(None, [thread.syscall]), *thread.other_syscalls]
+        earlier = [thread.syscall, *thread.other_syscalls] if thread.syscall else []
+        seen = [syscall, *earlier]
         if syscall.spinning:
             seen.sort(key=lambda found: not found.fds)
         thread.syscall, *rest = seen
@@ -62,6 +62,7 @@ class Track:
         thread.other_syscalls = tuple(others.values())[:MAX_OTHER_STACKS]
 
     def add_sample(self, sample: ThreadSample, tables: Tables) -> None:
+        """Records a stack, and counts a change if the code that made the call has moved."""
         thread = self.thread
         self._has_run, self._was_woken = False, sample.woke_it
         if sample.syscall:
@@ -75,7 +76,9 @@ class Track:
         self.fingerprint, self.return_slot = sample.fingerprint, sample.return_slot
         self.samples_in_call += bool(sample.call_name)
         seen = tables.index(tables.node.stacks, sample.stack)
-        others = {*thread.other_stacks, *([] if thread.stack is None else [thread.stack]), seen}
+        others = {*thread.other_stacks, seen}
+        if thread.stack is not None:
+            others.add(thread.stack)
         # A rank that polls is seldom caught inside MPI, so keep the sample in which it was.
         if sample.call_name or not thread.call:
             thread.stack = seen
@@ -84,6 +87,7 @@ class Track:
             thread.call = Call(sample.call_name)
 
     def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
+        """Records a call's arguments, with its communicators moved to the node's table."""
         indices = [tables.index(tables.node.communicators, c) for c in reading.communicators]
 
         def in_node(index: int | None) -> int | None:
@@ -100,18 +104,3 @@ class Track:
         process.library_size = reading.world_size or process.library_size
         if reading.thread_multiple is not None:
             process.thread_multiple = reading.thread_multiple
-
-
-def add_python_stacks(process: Process, spied: list[SpyThread], tables: Tables) -> None:
-    by_tid = {thread.tid: thread for thread in process.threads}
-    for found in spied:
-        # In a container the interpreter has other numbers for its threads.
-        is_main = found.thread_name == "MainThread" or len(spied) == 1
-        thread = by_tid.get(found.os_thread_id or 0) or (process.threads[0] if is_main else None)
-        if thread and found.frames:
-            index = tables.index(tables.node.stacks, found.stack())
-            if thread.python_stack not in (None, index):
-                thread.earlier_python_stack = thread.python_stack
-            thread.python_stack = index
-        if thread:
-            thread.holds_gil = found.owns_gil

@@ -1,1 +1,1 @@
-"""One package for each."""
+"""One reader for each runtime in which a process can wait. See `interface` and `registry`."""

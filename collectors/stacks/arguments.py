@@ -5,34 +5,34 @@ frames, and in the caller's, which had to get it from somewhere. Those places ar
 """
 
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from hangscope.model.mpi_names import is_binding_library
+from hangscope.model.verbose import Attempt, log
 
-from ..arch.x86_64.dataflow import AnalysisError, Flow
-from ..arch.x86_64.instructions import Code
-from ..arch.x86_64.values import (
-    ARGUMENTS,
+from ..arch.analysis import (
     ENTRY_SP,
+    MAX_ARGUMENTS,
+    AnalysisError,
     Argument,
+    Decoder,
+    FunctionFlow,
     Loaded,
     State,
     Value,
-    passed_arguments,
 )
 from ..target.address_space import AddressSpace
-from ..target.pause import Snapshot
-from .unwind import RawFrame, called_address
+from ..target.interface import Snapshot
+from ..words import from_bytes, to_signed
+from .unwind import RawFrame
 
 SECONDS = 5  # for one function
 MAX_TAIL_JUMPS = 5
 MAX_DEPTH = 8
 OUTER_FRAMES = 3
-CALLEE_SAVED = ("rsp", "rbx", "rbp", "r12", "r13", "r14", "r15")
-UNCHANGED = {position: Value(Argument(position), 0, 8) for position in range(ARGUMENTS)}
+UNCHANGED = {position: Value(Argument(position), 0, 8) for position in range(MAX_ARGUMENTS)}
 
 Passing = dict[int, Value]  # a function's arguments, in terms of an outer function's
 
@@ -40,20 +40,25 @@ Passing = dict[int, Value]  # a function's arguments, in terms of an outer funct
 class Analyses:
     """Kept for the node: ranks run the same code."""
 
-    def __init__(self) -> None:
-        self.code = Code()
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self.space: AddressSpace
         self.flow = cache(self._flow)
         self.tail_targets = cache(self._tail_targets)
-        self.state_at = cache(Flow.state_at)
+        self.state_at = cache(self._state_at)
 
     def use(self, space: AddressSpace) -> None:
-        self.code.space = space
+        self.space = self.decoder.space = space
 
-    def _flow(self, entry: int, trusts_spills: bool) -> Flow | None:
-        try:
-            return Flow(self.code, entry, trusts_spills, time.monotonic() + SECONDS)
-        except AnalysisError:
-            return None
+    def _flow(self, entry: int, trusts_spills: bool) -> FunctionFlow | None:
+        image = self.space.image_at(entry)
+        where = f"{image.path}+{entry - image.common:#x}" if image else f"{entry:#x}"
+        with Attempt(f"follow the values in the function at {where}", AnalysisError):
+            return self.decoder.flow(entry, trusts_spills, time.monotonic() + SECONDS)
+        return None
+
+    def _state_at(self, flow: FunctionFlow, pc: int, exact: bool) -> tuple[State, Value | None]:
+        return flow.state_at(pc, exact)
 
     def _tail_targets(self, entry: int, trusts_spills: bool, depth: int = 0) -> dict[int, Passing]:
         """The functions that can take over this one's frame, itself included."""
@@ -61,11 +66,11 @@ class Analyses:
         flow = self.flow(entry, trusts_spills) if depth < MAX_TAIL_JUMPS else None
         for target, state in flow.exits.values() if flow else ():
             address = self.static_address(target)
-            image = self.code.space.image_at(address or 0)
+            image = self.space.image_at(address or 0)
             # A function that was never called still leads to the dynamic linker.
             if not address or not image or "/ld-" in image.path:
                 continue
-            passed = passed_arguments(state, is_call=False)
+            passed = self.decoder.passed_arguments(state, is_call=False)
             for function, inner in self.tail_targets(address, trusts_spills, depth + 1).items():
                 route = _compose(passed, inner)
                 known = found.get(function, route)
@@ -77,11 +82,25 @@ class Analyses:
     def static_address(self, value: Value) -> int | None:
         """A constant, or a pointer reached from one: the GOT, or a table of functions."""
         if value.base is None:
-            return self.code.space.common(value.offset)
+            return self.space.common(value.offset)
         if isinstance(value.base, Loaded) and (at := self.static_address(value.base.address)):
-            pointer = self.code.space.word(at)
-            return self.code.space.common(pointer + value.offset) if pointer else None
+            pointer = self.space.word(at)
+            return self.space.common(pointer + value.offset) if pointer else None
         return None
+
+
+_analyses: dict[str, Analyses] = {}
+
+
+def analyses_of(space: AddressSpace) -> Analyses | None:
+    """The node's analyses, set to read from `space`. None for a CPU whose code is not decoded."""
+    architecture = space.architecture
+    if not architecture.decoder:
+        return None
+    if architecture.name not in _analyses:
+        _analyses[architecture.name] = Analyses(architecture.decoder())
+    _analyses[architecture.name].use(space)
+    return _analyses[architecture.name]
 
 
 class Hop(NamedTuple):
@@ -105,29 +124,36 @@ class Arguments:
         caller: int,
         entry: int,
         via: Passing,
+        is_library: Callable[[str | None], bool],
     ) -> None:
-        self._analyses, self._space = analyses, analyses.code.space
+        """`via` is how the caller's arguments reach the entry. `is_library` tells the files
+        outside the entry whose code leaves the arguments that it puts in memory alone."""
+        self._cpu, self._is_library = analyses.space.architecture, is_library
+        self._analyses, self._space = analyses, analyses.space
         self._snapshot = snapshot
         self._frames, self._caller, self._entry, self._via = frames, caller, entry, via
         self._hops: list[tuple[Hop, Passing]] = []
         self._deeper = self._descend()
 
     def get(self, position: int, size: int) -> int | None:
-        """Signed. None unless all the places that should hold it agree."""
+        """An argument of `size` bytes, signed. None unless all the places that hold it agree."""
         for source in (self._in_entry, self._in_caller, self._in_frames, self._in_objects):
-            found = {
-                word & ((1 << 8 * size) - 1) for word, width in source(position) if width >= size
-            }
+            found = {to_signed(word, size) for word, width in source(position) if width >= size}
+            if len(found) == 1:
+                return found.pop()
             if found:
-                word = found.pop()
-                return None if found else word - (word >> (8 * size - 1) << 8 * size)
+                log.debug("the copies of argument %d disagree", position + 1)
+                return None
+        log.debug("no frame keeps a copy of argument %d", position + 1)
         return None
 
     def words_in_registers(self) -> set[int]:
         """What the library's outer frames keep in registers, and the caller does not."""
 
         def saved(frames: list[RawFrame]) -> set[int]:
-            return {frame.registers.get(name, 0) for frame in frames for name in CALLEE_SAVED[1:]}
+            return {
+                frame.registers.get(name, 0) for frame in frames for name in self._cpu.callee_saved
+            }
 
         outer = self._frames[max(0, self._caller - OUTER_FRAMES) : self._caller]
         return saved(outer) - saved(self._frames[self._caller :])
@@ -162,21 +188,24 @@ class Arguments:
         hop = None
         if value and value.base is not None:
             frame = self._frames[depth]
-            start = self._analyses.code.function_at(frame.pc - 1)
-            is_library = is_binding_library(frame.image and frame.image.path)
+            start = self._space.function_at(frame.pc - 1)
+            is_library = self._is_library(frame.image.path if frame.image else None)
             hop = self._hop(start, depth, trusts_spills=is_library) if start else None
-            value = hop and _compose(passed_arguments(hop.state, is_call=True), {0: value}).get(0)
+            value = hop and _compose(self._passed_on(hop), {0: value}).get(0)
         if value and value.base is None:
             yield self._space.real(value.offset), 8
         elif value and hop:
             for word, width in self._copies(hop, value.base, in_objects=True):
                 yield word + value.offset, min(width, value.width)
 
+    def _passed_on(self, hop: Hop) -> Passing:
+        return self._analyses.decoder.passed_arguments(hop.state, is_call=True)
+
     def _from_further_out(self, hop: Hop, base: Hashable) -> Iterator[tuple[int, int]]:
         """A binding often hands its own argument on, and keeps no copy."""
         outer = hop.depth + 1
         if isinstance(base, Argument) and self._caller < outer <= self._caller + OUTER_FRAMES:
-            called = called_address(self._space, self._frames[outer].pc)
+            called = self._space.called_address(self._frames[outer].pc)
             route = self._analyses.tail_targets(called, False).get(hop.function) if called else None
             yield from self._passed_by(outer, (route or {}).get(base.position))
 
@@ -196,7 +225,7 @@ class Arguments:
                 return
             passing = _compose(passing, owner[1])
             yield hop, passing
-            passing = _compose(passing, passed_arguments(hop.state, is_call=True))
+            passing = _compose(passing, self._passed_on(hop))
             if not any(value.base for value in passing.values()):
                 return
             entry = hop.callee and self._pointer(hop, hop.callee)
@@ -220,15 +249,16 @@ class Arguments:
         state, callee = self._analyses.state_at(flow, frame.pc, frame.exact)
         hop = Hop(frame, state, callee, function, depth)
         # The unwinder and the analysis must agree on where the frame begins.
-        entry_sp = self._frames[depth + 1].registers.get("rsp", 0) - 8
-        return (
-            hop if all(word == entry_sp for word, _ in self._in_registers(hop, ENTRY_SP)) else None
-        )
+        outer_sp = self._frames[depth + 1].registers.get(self._cpu.sp, 0)
+        entry_sp = outer_sp - (self._cpu.return_slot_depth or 0)
+        agree = all(word == entry_sp for word, _ in self._in_registers(hop, ENTRY_SP))
+        return hop if agree else None
 
     def _in_registers(self, hop: Hop, base: Hashable) -> Iterator[tuple[int, int]]:
+        survivors = (self._cpu.sp, *self._cpu.callee_saved)
         for name, word in hop.frame.registers.items():
             value = hop.state.get(name)
-            if value and value.base == base and (hop.frame.exact or name in CALLEE_SAVED):
+            if value and value.base == base and (hop.frame.exact or name in survivors):
                 yield word - value.offset, value.width
 
     def _copies(self, hop: Hop, base: Hashable, in_objects: bool) -> Iterator[tuple[int, int]]:
@@ -237,7 +267,7 @@ class Arguments:
         return iter(found) if found else self._from_further_out(hop, base)
 
     def _in_memory(self, hop: Hop, base: Hashable, in_objects: bool) -> Iterator[tuple[int, int]]:
-        stacks = (ENTRY_SP, sp.base if (sp := hop.state.get("rsp")) else ENTRY_SP)
+        stacks = (ENTRY_SP, sp.base if (sp := hop.state.get(self._cpu.sp)) else ENTRY_SP)
         for place, value in hop.state.items():
             if isinstance(place, str) or value.base != base or place[0] == base:
                 continue
@@ -250,10 +280,10 @@ class Arguments:
     def _word(self, address: int, size: int) -> int | None:
         """The stack as it was at the stop: by now a rank that polls has left the call."""
         data = self._snapshot.copied(address, size)
-        return int.from_bytes(data, "little") if data else self._space.word(address, size)
+        return from_bytes(data) if data else self._space.word(address, size)
 
     def _base_address(self, hop: Hop, base: Hashable) -> int | None:
-        is_frame = base == ENTRY_SP or ((sp := hop.state.get("rsp")) and sp.base == base)
+        is_frame = base == ENTRY_SP or ((sp := hop.state.get(self._cpu.sp)) and sp.base == base)
         copies = self._in_registers(hop, base) if is_frame else self._copies(hop, base, False)
         return next((word for word, width in copies if width == 8), None)
 
@@ -267,6 +297,7 @@ class Arguments:
 
 
 def _compose(outer: Passing, inner: Passing) -> Passing:
+    """The inner function's arguments, in terms of those of the function outside `outer`."""
     composed = {}
     for position, value in inner.items():
         if value.base is None:

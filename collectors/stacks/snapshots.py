@@ -1,17 +1,18 @@
-"""A thread's whole stack, with a stop only where it runs or there is no other way."""
+"""A live thread's whole stack, with a stop only where it runs or there is no other way."""
 
-import contextlib
 from typing import NamedTuple
 
-from hangscope.model.proctext import RawSyscall, parse_stat, parse_syscall
+from hangscope.model.proctext import RawSyscall
 from hangscope.model.syscall_names import syscall_name
+from hangscope.model.verbose import Attempt, log
 
-from ..target import procfs
 from ..target.address_space import AddressSpace
-from ..target.pause import ARCHITECTURE, RESTARTED, Snapshot, pause, peek
+from ..target.interface import Snapshot
+from ..target.live import LiveProcess
+from ..target.pause import RESTARTED, pause
 from .unwind import RawFrame, Unwinder, is_complete
 
-STOPS, PEEKS = 3, 30
+STOPS = 3
 
 
 class Unwound(NamedTuple):
@@ -21,48 +22,38 @@ class Unwound(NamedTuple):
     woke_it: bool = False
 
 
-def sample_thread(unwinder: Unwinder, space: AddressSpace, tid: int) -> Unwound:
-    """A broken stack would pass for progress. Where a running thread is stopped in code that has
-    no unwind table, another moment does better."""
+def sample_thread(
+    unwinder: Unwinder, process: LiveProcess, space: AddressSpace, tid: int
+) -> Unwound:
+    """The most complete stack of a few attempts. Raises OSError.
+
+    A broken stack would pass for progress. Where a running thread is stopped in code that has no
+    unwind table, another moment does better.
+    """
     attempts = []
     for _ in range(STOPS):
-        asleep, snapshot = _take_snapshot(space, tid)
+        snapshot = process.snapshot(tid)
+        asleep = snapshot.syscall if snapshot.asleep else None
         found = Unwound(asleep, snapshot, unwinder.unwind(space, snapshot))
         if is_complete(space, found.frames):
             return found
         if asleep:
-            return _finished(unwinder, space, tid, found)
+            return _finished(unwinder, process, space, tid, found)
         attempts.append(found)
+    log.debug("the stack of thread %d did not unwind to its start in %d stops", tid, STOPS)
     return max(attempts, key=lambda attempt: len(attempt.frames))
 
 
-def _take_snapshot(space: AddressSpace, tid: int) -> tuple[RawSyscall | None, Snapshot]:
-    """A thread that wakes while its stack is copied writes over it."""
-    schedule = f"/proc/{space.pid}/task/{tid}/schedstat"
-    for _ in range(PEEKS):
-        before = procfs.read(schedule)
-        if not (asleep := asleep_in(space.pid, tid)):
-            return None, pause(tid, space.read)
-        snapshot = peek(asleep, space.read)
-        if procfs.read(schedule) == before:
-            break
-    return asleep, snapshot
-
-
-def asleep_in(pid: int, tid: int) -> RawSyscall | None:
-    with open(f"/proc/{pid}/task/{tid}/syscall") as file:
-        return parse_syscall(file.read())
-
-
-def _finished(unwinder: Unwinder, space: AddressSpace, tid: int, partial: Unwound) -> Unwound:
+def _finished(
+    unwinder: Unwinder, process: LiveProcess, space: AddressSpace, tid: int, partial: Unwound
+) -> Unwound:
     """Without a stop, a sleeping thread shows only its stack pointer and program counter."""
-    stat = parse_stat(procfs.read(f"/proc/{space.pid}/task/{tid}/stat"))
-    state = stat.state if stat else ""
-    name = syscall_name(ARCHITECTURE, partial.asleep.number if partial.asleep else -1)
+    state = process.state_of(tid)
+    name = syscall_name(space.architecture.name, partial.asleep.number if partial.asleep else -1)
     may_stop = state == "T" or (state == "S" and name in RESTARTED)
     guessed = unwinder.unwind_without_frame_pointer(space, partial.snapshot, partial.frames)
     if guessed is partial.frames and may_stop:
-        with contextlib.suppress(PermissionError, TimeoutError):
-            stopped = pause(tid, space.read)
+        with Attempt(f"stop thread {tid} for the rest of its stack", PermissionError, TimeoutError):
+            stopped = pause(tid, process.read)
             return Unwound(partial.asleep, stopped, unwinder.unwind(space, stopped), woke_it=True)
     return partial._replace(frames=guessed)

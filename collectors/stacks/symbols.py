@@ -9,6 +9,7 @@ import cxxfilt
 import drgn
 
 from hangscope.model.capture import Frame
+from hangscope.model.verbose import Attempt
 
 from ..target.address_space import SLOT_BITS, AddressSpace, Image
 from ..target.elf import sections_of
@@ -30,7 +31,7 @@ class Binary:
         self.is_runtime = bool(_RUNTIME.match(os.path.basename(image.path)))
         module = add_module(self._program, space, image, debug_info=True)
         if module.loaded_file_path and not self.is_runtime:
-            with contextlib.suppress(*_DRGN_ERRORS):
+            with Attempt(f"load the debug info of {image.path}", *_DRGN_ERRORS):
                 self._program.load_module_debug_info(module)
         self.inflated_bytes = _inflated_bytes(module, space, image)
         inflated = sum(other.inflated_bytes for other in _binaries.values() if other._has_lines)
@@ -47,7 +48,7 @@ class Binary:
         return self._frames[pc, exact]
 
     def _symbol_at(self, address: int) -> drgn.Symbol | None:
-        with contextlib.suppress(*_DRGN_ERRORS):
+        with contextlib.suppress(*_DRGN_ERRORS):  # most addresses of a stripped file have none
             symbol = self._program.symbol(address)
             # For a nameless function, the nearest label before it would be a wrong name.
             if address < symbol.address + symbol.size:
@@ -65,7 +66,7 @@ class Binary:
         outermost = readable_name(symbol.name) if symbol else None
         places = []
         if self._has_lines:
-            with contextlib.suppress(*_DRGN_ERRORS):
+            with Attempt(f"find the line of {self.path}+{pc - self.start:#x}", *_DRGN_ERRORS):
                 places = list(self._program.source_location(address))
         offset = pc - self.start
         frames = []
@@ -87,14 +88,21 @@ def binary_of(space: AddressSpace, image: Image) -> Binary:
     return _binaries[image.common]
 
 
+def symbol_at(space: AddressSpace, common: int) -> drgn.Symbol | None:
+    """The symbol that holds an address, in whichever file that lies."""
+    image = space.image_at(common)
+    return binary_of(space, image).symbol_at(common) if image else None
+
+
 def add_module(
     program: drgn.Program, space: AddressSpace, image: Image, debug_info: bool
 ) -> drgn.Module:
+    """Tells drgn of an image, at its common address."""
     module = program.extra_module(image.path, image.common >> SLOT_BITS, create=True)
     module.address_range = (image.common, image.common + (1 << SLOT_BITS))  # with its bss
     if not debug_info:
         module.debug_file_status = drgn.ModuleFileStatus.DONT_WANT
-    with contextlib.suppress(*_DRGN_ERRORS):
+    with Attempt(f"open {image.path}", *_DRGN_ERRORS):
         module.try_file(image.path, fd=space.open_file(image), force=True)
     return module
 
@@ -104,7 +112,7 @@ def _inflated_bytes(module: drgn.Module, space: AddressSpace, image: Image) -> i
     if path is None:
         return 0
     with (
-        contextlib.suppress(OSError),
+        Attempt(f"measure the debug info in {path}", OSError),
         open(space.open_file(image) if path == module.loaded_file_path else path, "rb") as file,
     ):
         return sum(section.inflated_size for section in sections_of(file.fileno()))
@@ -112,12 +120,13 @@ def _inflated_bytes(module: drgn.Module, space: AddressSpace, image: Image) -> i
 
 
 def readable_name(symbol: str) -> str:
+    """A C++ or Fortran symbol as its source spells it, without the compiler's suffixes."""
     name = re.sub(r"(\.(cold|part|isra|constprop|lto_priv)(\.\d+)?)+$|@.*", "", _printable(symbol))
     if fortran := re.fullmatch(r"__(\w+)_MOD_(\w+)|(\w+)_mp_(\w+)_", name):
         return "::".join(filter(None, fortran.groups()))
     if not name.startswith("_Z"):
         return name
-    with contextlib.suppress(cxxfilt.Error, OSError):
+    with Attempt(f"demangle {name}", cxxfilt.Error, OSError):
         name = _demangler().demangle(name)
     # Parameter lists make a screenful of each frame.
     return re.sub(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)( const)?$", "", name)[:300]

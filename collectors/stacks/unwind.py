@@ -4,11 +4,14 @@ import struct
 from typing import NamedTuple
 
 import drgn
+from msgspec.structs import replace
 
+from hangscope.model.capture import Frame, Stack
 from hangscope.model.syscalls import UNKNOWN
 
+from ..arch.registry import HOST
 from ..target.address_space import AddressSpace, Image
-from ..target.pause import FP, PC, REGISTERS, SP, Snapshot
+from ..target.interface import Snapshot
 from .symbols import add_module, binary_of
 
 MAX_GUESSES = 64
@@ -27,13 +30,14 @@ class Unwinder:
     def __init__(self) -> None:
         self._program = drgn.Program(drgn.host_platform)
         self._program.add_memory_segment(0, (1 << 64) - 1, self._read)
-        self._registers = self._program.struct_type("pt_regs", 8 * len(REGISTERS), ())
+        self._registers = self._program.struct_type("pt_regs", 8 * len(HOST.registers), ())
         self._loaded: set[int] = set()
         self._current: tuple[AddressSpace, Snapshot]
 
     def unwind(self, space: AddressSpace, snapshot: Snapshot) -> list[RawFrame]:
+        """A thread's frames, innermost first, as far as they can be followed."""
         self._current = space, snapshot
-        words = [space.common(snapshot.registers[name]) for name in REGISTERS]
+        words = [space.common(snapshot.registers[name]) for name in HOST.registers]
         registers = drgn.Object.from_bytes_(
             self._program, self._registers, struct.pack(f"{len(words)}Q", *words)
         )
@@ -56,17 +60,17 @@ class Unwinder:
         one whose caller really calls the function at which unwinding ended."""
         last = partial[-1]
         symbol = last.image and binary_of(space, last.image).symbol_at(last.pc - 1)
-        start = max(last.registers.get(SP, 0) - snapshot.stack_start, 0)
-        stack = snapshot.stack[start : len(snapshot.stack) & ~7]
-        words = memoryview(stack[: len(stack) & ~7]).cast("Q")
+        start = max(last.registers.get(HOST.sp, 0) - snapshot.stack_start, 0)
+        stack = snapshot.stack[start:]
+        words = memoryview(stack[: len(stack) - len(stack) % 8]).cast("Q")
         records = [at for at in range(1, len(words)) if space.image_at(space.common(words[at]))]
         plausible = []
         for at in records[:MAX_GUESSES]:
             record = snapshot.stack_start + start + 8 * (at - 1)
             frames = self.unwind(
-                space, snapshot._replace(registers=snapshot.registers | {FP: record})
+                space, snapshot._replace(registers=snapshot.registers | {HOST.fp: record})
             )
-            callee = called_address(space, space.common(words[at]))
+            callee = space.called_address(space.common(words[at]))
             if len(frames) > len(partial) and symbol and callee == symbol.address:
                 return frames
             if len(frames) > len(partial) + 1 and callee is None and is_complete(space, frames):
@@ -94,22 +98,17 @@ def is_complete(space: AddressSpace, frames: list[RawFrame]) -> bool:
     return len(frames) > 2 and all(f.image and "/libc." in f.image.path for f in frames[-2:])
 
 
-def called_address(space: AddressSpace, return_address: int) -> int | None:
-    """The function that an x86-64 call instruction names, directly or through the PLT or GOT."""
-    code = space.read(return_address - 6, 6)
-    if len(code) < 6 or PC != "rip":
-        return None
-    target = return_address + int.from_bytes(code[2:], "little", signed=True)
-    if code[1] == 0xE8 and space.image_at(target):
-        stub = space.read(target, 11)
-        prefix, jump, rest = stub.partition(b"\xff\x25")
-        if not jump or prefix not in (b"", b"\xf2", b"\xf3\x0f\x1e\xfa", b"\xf3\x0f\x1e\xfa\xf2"):
-            return target
-        target += len(prefix) + 6 + int.from_bytes(rest[:4], "little", signed=True)
-    elif code[:2] != b"\xff\x15":
-        return None
-    pointer = space.word(target)
-    return space.common(pointer) if pointer else None
+def names_of(space: AddressSpace, frames: list[RawFrame]) -> list[Stack]:
+    """For each frame, its function and source line, after those of the calls inlined in it."""
+    named: list[Stack] = []
+    for depth, frame in enumerate(frames):
+        if not frame.image:
+            named.append((Frame(),))
+            continue
+        first, *rest = binary_of(space, frame.image).frames(frame.pc, frame.exact)
+        by_signal = frame.exact and depth > 0
+        named.append((replace(first, interrupted=True) if by_signal else first, *rest))
+    return named
 
 
 def _raw_frame(space: AddressSpace, frame: drgn.StackFrame) -> RawFrame:

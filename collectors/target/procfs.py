@@ -2,16 +2,15 @@
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
 
+from hangscope.model.verbose import log
 
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    permissions: str
-    offset: int
-    file: str  # device and inode
-    path: str
+from .interface import Mapping
+
+PAGE = os.sysconf("SC_PAGE_SIZE")
+PAGEMAP_PAGES = 1 << 16
+_PRESENT_RUN = re.compile(rb"[\x80-\xff]+")  # the top byte of each pagemap entry
 
 
 def text_of(data: bytes) -> str:
@@ -23,6 +22,9 @@ def read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             return text_of(file.readall())
+    except PermissionError:
+        log.debug("could not read %s: permission denied", path)
+        return ""
     except OSError:
         return ""
 
@@ -46,8 +48,17 @@ def code_and_shared_mappings(pid: int) -> list[Mapping]:
 
 
 def parse_mappings(text: str, permissions: str = "....") -> list[Mapping]:
+    """The rows of a `maps` file whose permissions match a pattern."""
     row = rf"\n(\w+)-(\w+) ({permissions}) (\w+) (\S+ \d+) *(.*)"
     return [
         Mapping(int(start, 16), int(end, 16), mode, int(offset, 16), file, path)
         for start, end, mode, offset, file, path in re.findall(row, f"\n{text}", re.ASCII)
     ]
+
+
+def resident_runs(pagemap: int, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The starts and ends of the runs of pages in a range that are in memory."""
+    for first in range(start // PAGE, end // PAGE, PAGEMAP_PAGES):
+        entries = os.pread(pagemap, min(PAGEMAP_PAGES, end // PAGE - first) * 8, first * 8)
+        for run in _PRESENT_RUN.finditer(entries[7::8]):
+            yield (first + run.start()) * PAGE, (first + run.end()) * PAGE

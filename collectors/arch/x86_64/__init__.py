@@ -1,1 +1,37 @@
-"""One package for each."""
+"""x86-64, with the System V calling convention."""
+
+from ...words import WORD_BYTES, WORD_MASK
+from ..analysis import Decoder
+from ..record import Architecture, Emulation, SyscallRestart
+from . import convention
+
+
+def _decoder() -> Decoder:
+    from .decoder import X86Decoder
+
+    return X86Decoder()
+
+
+def _emulation() -> Emulation:
+    from .emulation import EMULATION
+
+    return EMULATION
+
+
+X86_64 = Architecture(
+    name="x86_64",
+    registers=convention.REGISTERS,
+    pc="rip",
+    sp="rsp",
+    fp="rbp",
+    callee_saved=convention.CALLEE_SAVED,
+    address_mask=WORD_MASK,
+    syscall_in=convention.syscall_in,
+    syscall_numbers=convention.SYSCALL_NUMBERS,
+    syscall_restart=SyscallRestart(number="orig_rax", result="rax"),
+    return_slot_depth=WORD_BYTES,
+    called_address=convention.called_address,
+    thread_pointer_near=convention.thread_pointer_near,
+    decoder=_decoder,
+    emulation=_emulation,
+)

@@ -2,28 +2,20 @@
 
 import heapq
 import time
-from typing import NamedTuple
 
-from .instructions import Code, Instruction, Memory
-from .values import ENTRY_SP, Machine, State, Table, Value, entry_state
+from ..analysis import ENTRY_SP, AnalysisError, Exit, State, Value
+from .instructions import Code, Instruction, Memory, address_taken_by
+from .values import Machine, Table, entry_state
 
 MAX_STEPS = 400_000
 MAX_TABLE_ENTRIES = 2048
 _ENDS = ("ret", "ud2", "hlt", "int3")
-
-
-class AnalysisError(Exception):
-    pass
-
-
-class Exit(NamedTuple):
-    """A tail jump."""
-
-    target: Value
-    state: State
+_CANARY = Memory("fs", None, 1, 0x28, 8)
 
 
 class Flow:
+    """See arch.analysis.FunctionFlow."""
+
     def __init__(self, code: Code, entry: int, trusts_spills: bool, deadline: float) -> None:
         """Raises AnalysisError past its budget, or where it cannot see every path."""
         self._code, self._entry, self._trusts_spills = code, entry, trusts_spills
@@ -48,33 +40,32 @@ class Flow:
         address = self._run_start[stop]
         machine = Machine(dict(self._states[address]), self._trusts_spills)
         while (instruction := self._code.at(address)) and address != stop:
-            if not instruction.mnemonic.startswith("j"):
+            if not instruction.is_jump:
                 machine.step(instruction)
             address = instruction.end
-        target = (
-            machine.value_of(instruction.operands[0], instruction)
-            if instruction and not exact
-            else None
-        )
-        return machine.state, target
+        if exact or not instruction:
+            return machine.state, None
+        return machine.state, machine.value_of(instruction.operands[0], instruction)
 
     def _run(self, start: int) -> None:
+        """Follows one straight run. `bound` is the last index that a jump table can be given."""
         machine = Machine(dict(self._states[start]), self._trusts_spills)
         address, checks_canary = start, False
         bound, compared = self._bounds.get(start), None
         while instruction := self._code.at(address):
             self._steps += 1
             self._run_start[address] = start
-            name, operands, end = instruction
+            name, end = instruction.mnemonic, instruction.end
             if name in _ENDS:
                 return
             if name == "jmp":
                 self._jump(address, instruction, machine, bound)
                 return
-            if name.startswith("j"):
+            if instruction.is_jump:
                 bound = compared if name in ("ja", "jbe") else None
-                if name == "jbe" and bound is not None and isinstance(operands[0], int):
-                    self._bounds[operands[0]], bound = bound, None
+                target = instruction.operands[0]
+                if name == "jbe" and bound is not None and isinstance(target, int):
+                    self._bounds[target], bound = bound, None
                 # A failed stack check never returns, and would merge into whatever follows it.
                 if not (checks_canary and name == "jne"):
                     self._jump(address, instruction, machine, bound)
@@ -82,12 +73,12 @@ class Flow:
                     return
                 checks_canary = False
             else:
+                last = instruction.operands[-1] if name in ("cmp", "sub", "xor") else None
                 if name == "cmp":
-                    compared = operands[1] if isinstance(operands[1], int) else None
+                    compared = last if isinstance(last, int) else None
                 elif name in ("call", "and", "shr"):
                     bound = None
-                last = operands[-1] if name in ("cmp", "sub", "xor") else None
-                checks_canary |= isinstance(last, Memory) and last[:4] == ("fs", None, 1, 0x28)
+                checks_canary |= last == _CANARY
                 machine.step(instruction)
             if name == "call":
                 self._call_before[end] = address
@@ -103,7 +94,7 @@ class Flow:
         """After a call that never returns come padding and the next function."""
         while (found := self._code.at(address)) and found.mnemonic in ("nop", "int3"):
             address = found.end
-        return not found or self._code.function_at(address) == address
+        return not found or self._code.space.function_at(address) == address
 
     def _jump(self, at: int, jump: Instruction, machine: Machine, bound: int | None) -> None:
         state = machine.state
@@ -117,7 +108,10 @@ class Flow:
             for case in cases:
                 self._merge(case, state)
         elif target and target.base is None:
-            if frameless and target.offset == self._code.function_at(target.offset) != self._entry:
+            if (
+                frameless
+                and target.offset == self._code.space.function_at(target.offset) != self._entry
+            ):
                 self.exits[at] = Exit(target, dict(state))
             else:
                 self._merge(target.offset, state)
@@ -131,11 +125,12 @@ class Flow:
     def _cases(self, at: int, table: Table, origin: int, bound: int | None) -> set[int]:
         """With no check of its index, a table ends where the next begins, or makes no sense."""
         space, size = self._code.space, table.entry_size
-        starts, data = self._code.sweep(at) if bound is None else (set(), set())
+        function = self._code.sweep(at) if bound is None else []
+        starts = {instruction.address for instruction in function}
+        data = {address_taken_by(instruction) for instruction in function}
+        entries = MAX_TABLE_ENTRIES if bound is None else min(bound + 1, MAX_TABLE_ENTRIES)
         cases = set()
-        for index in range(
-            MAX_TABLE_ENTRIES if bound is None else min(bound + 1, MAX_TABLE_ENTRIES)
-        ):
+        for index in range(entries):
             address = table.address + size * index
             entry = int.from_bytes(space.read(address, size), "little", signed=size == 4)
             case = space.common(space.real(origin) + table.sign * entry)

@@ -1,12 +1,11 @@
 """What one instruction does to the values that registers and memory are known to hold."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
+from ..analysis import ENTRY_SP, MAX_ARGUMENTS, Argument, Loaded, Place, State, Value
+from .convention import ARGUMENT_REGISTERS
 from .instructions import Instruction, Memory, Operand, Register
 
-ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
-ARGUMENTS = 13  # as many as any MPI function has
 _CLOBBERED_BY_CALL = (*ARGUMENT_REGISTERS, "rax", "r10", "r11")
 _NO_WRITE = {"cmp", "test", "bt", "nop", "endbr64", "clflush", "ucomisd", "ucomiss", "comisd"}
 _IMPLICIT_WRITES: dict[str, tuple[str, ...]] = {
@@ -25,15 +24,6 @@ _IMPLICIT_WRITES: dict[str, tuple[str, ...]] = {
 _WRITES_BOTH = ("xchg", "xadd", "mulx")
 
 
-class Argument(NamedTuple):
-    position: int
-
-
-class Loaded(NamedTuple):
-    at: int
-    address: "Value"
-
-
 class Table(NamedTuple):
     """An entry of a switch statement's jump table, which is added to an origin or taken from it."""
 
@@ -42,36 +32,26 @@ class Table(NamedTuple):
     sign: int = 1
 
 
-class Value(NamedTuple):
-    """An unknown plus a constant, true of the low `width` bytes. With no base, the constant."""
-
-    base: Hashable
-    offset: int
-    width: int
-
-
-ENTRY_SP = "entry"
-Place = str | tuple[Hashable, int]  # a register, or memory at an unknown plus a constant
-State = dict[Place, Value]
-
-
 def entry_state() -> State:
+    """What holds at a function's first instruction."""
     state: State = {"rsp": Value(ENTRY_SP, 0, 8)}
-    for position in range(ARGUMENTS):
-        slot = ENTRY_SP, 8 * (position - 5)
-        state[ARGUMENT_REGISTERS[position] if position < 6 else slot] = Value(
-            Argument(position), 0, 8
-        )
+    for position, place in enumerate(_argument_places(state, is_call=False)):
+        state[place] = Value(Argument(position), 0, 8)
     return state
 
 
 def passed_arguments(state: State, is_call: bool) -> dict[int, Value]:
-    """What the function called or jumped to receives."""
+    """By position, what the function that is called or jumped to receives."""
+    places = _argument_places(state, is_call)
+    return {position: state[place] for position, place in enumerate(places) if place in state}
+
+
+def _argument_places(state: State, is_call: bool) -> list[Place]:
     places: list[Place] = list(ARGUMENT_REGISTERS)
     if sp := state.get("rsp"):
-        first = sp.offset + (0 if is_call else 8)
-        places += [(sp.base, first + 8 * slot) for slot in range(ARGUMENTS - 6)]
-    return {position: state[place] for position, place in enumerate(places) if place in state}
+        first = sp.offset + (0 if is_call else 8)  # a jump finds the return address pushed
+        places += [(sp.base, first + 8 * slot) for slot in range(MAX_ARGUMENTS - len(places))]
+    return places
 
 
 class Machine:
@@ -83,14 +63,18 @@ class Machine:
         self._end = 0
 
     def step(self, instruction: Instruction) -> None:
-        name, operands, self._end = instruction
+        """Applies an instruction that is not a jump to the state."""
+        name, self._end = instruction.mnemonic, instruction.end
+        if name in _NO_WRITE or name.startswith("prefetch"):
+            return
+        operands = () if name == "call" else instruction.operands
         state = self.state
         if name in ("mov", "movabs", "movsxd"):
             self._write(operands[0], self.value_of(operands[1], instruction))
         elif name == "movzx":
             self._write(operands[0], self._table_entry(operands[1]))
-        elif name in _NO_WRITE or name.startswith("prefetch") or name == "cdqe":
-            if name == "cdqe" and "rax" in state:
+        elif name == "cdqe":
+            if "rax" in state:
                 state["rax"] = _narrowed(state["rax"], 4)
         elif name == "lea" and isinstance(operands[1], Memory):
             self._write(operands[0], self._address(operands[1]))
@@ -110,6 +94,7 @@ class Machine:
             self._compute(name, operands)
 
     def value_of(self, operand: Operand, instruction: Instruction) -> Value | None:
+        """What an operand of the instruction holds, or None where that cannot be followed."""
         self._end = instruction.end
         if isinstance(operand, Register):
             return (
@@ -222,8 +207,6 @@ def _jump_target(left: Value | None, right: Value | None, sign: int) -> Value | 
 def _narrowed(value: Value, size: int) -> Value:
     if value.width <= size or isinstance(value.base, Table):
         return value
-    return (
-        Value(None, value.offset & 0xFFFFFFFF, 8)
-        if value.base is None
-        else value._replace(width=size)
-    )
+    if value.base is None:  # writing the low half of a register clears the high half
+        return Value(None, value.offset & 0xFFFFFFFF, 8)
+    return value._replace(width=size)

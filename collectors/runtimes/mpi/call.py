@@ -1,20 +1,19 @@
 """From a call's raw arguments to world ranks, tags and sizes."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Literal
 
 from msgspec.structs import replace
 
+from hangscope.model.calls import ArgumentPlaces, MessagePlaces, meaning_of
 from hangscope.model.capture import Call, Communicator, Operation, RankOrAny
-from hangscope.model.mpi_names import SENDS
+from hangscope.model.verbose import Attempt, log
 
 from ...stacks.arguments import Arguments
 from ...target.emulator import EmulationError
 from .communicators import Communicators, Resolved
 from .library import RankLibrary
 from .library_cache import LibraryCache
-from .prototypes import Message, Prototype
 from .requests import Pending, Requests
 
 MAX_ARRAY = 1 << 16
@@ -34,28 +33,31 @@ class CallInRank:
         self._resolved: dict[int | None, Resolved | None] = {None: None}
         self.records: list[Communicator] = []
 
-    def read(self, name: str, prototype: Prototype, count_size: int) -> Call:
-        if prototype.requests is not None:
-            return Call(name, operations=self._pending(prototype.requests))
-        on = self._resolve(self._handle(prototype.communicator))
+    def read(self, name: str, places: ArgumentPlaces, count_size: int) -> Call:
+        if places.requests is not None:
+            return Call(name, operations=self._pending(places.requests))
+        on = self._resolve(self._handle(places.communicator))
         root = None
-        if prototype.root is not None and on and not on.is_inter:
-            root = _world_rank(on, self._arguments.get(prototype.root, 4))
+        if places.root is not None and on and not on.is_inter:
+            root = _world_rank(on, self._arguments.get(places.root, 4))
         # Only at its root do a gather's receive arguments mean anything.
         has_size = name != "MPI_Gather" or root == self._ranks[0]
-        messages = [self._message(message, on, count_size) for message in prototype.messages]
-        if name in ("MPI_Recv", *SENDS) and (only := messages[0]):
+        messages = [self._message(message, on, count_size) for message in places.messages]
+        makes_request = meaning_of(name).names_one_message and meaning_of(name).nonblocking_form
+        if makes_request and (only := messages[0]):
             only = self._completed_from_request(only)
             return Call(name, only.communicator, operations=(only,))
         return Call(
             name,
             self._index(on),
             root,
-            self._size(prototype.elements, count_size) if has_size else None,
+            self._size(places.elements, count_size) if has_size else None,
             tuple(filter(None, messages)) or None,
         )
 
-    def _message(self, message: Message, on: Resolved | None, count_size: int) -> Operation | None:
+    def _message(
+        self, message: MessagePlaces, on: Resolved | None, count_size: int
+    ) -> Operation | None:
         abi, receives = self._library.abi, message.kind == "recv"
         peer, raw_tag = self._arguments.get(message.peer, 4), self._arguments.get(message.tag, 4)
         if peer == abi.proc_null:
@@ -73,7 +75,7 @@ class CallInRank:
         """A frame may keep nothing but a pointer to the request that the call made."""
         known = (message.peer, message.tag, message.communicator)
         requests = self._requests() if None in known else None
-        with contextlib.suppress(EmulationError):
+        with Attempt("read the call's own request", EmulationError):
             words = self._arguments.words_in_registers()
             found = requests.among(self._library.fresh(), words, self._ranks) if requests else []
             if len(found) == 1 and found[0].kind == message.kind:
@@ -107,7 +109,8 @@ class CallInRank:
             return tuple(
                 map(self._operation, requests.pending(library.fresh(), handles, self._ranks))
             )
-        except EmulationError:
+        except EmulationError as error:
+            log.debug("could not read the requests: %s", error)
             return None
 
     def _operation(self, pending: Pending) -> Operation:
@@ -131,7 +134,8 @@ class CallInRank:
                 self._resolved[handle] = self._communicators.resolve(
                     self._library, handle, self._ranks[0]
                 )
-            except EmulationError:
+            except EmulationError as error:
+                log.debug("could not read communicator %#x: %s", handle, error)
                 self._library = self._library.fresh()
         return self._resolved[handle]
 
@@ -148,7 +152,7 @@ class CallInRank:
             return None
         library, sizes = self._library, self._cache.type_sizes
         shared = library.predefined(datatype)
-        with contextlib.suppress(EmulationError):
+        with Attempt("read a datatype's size", EmulationError):
             size = sizes[shared] if shared in sizes else library.ask("Type_size", datatype)
             if shared:
                 sizes[shared] = size

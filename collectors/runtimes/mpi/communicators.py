@@ -1,10 +1,10 @@
 """A communicator's members, name and identity."""
 
-import contextlib
 from typing import NamedTuple
 
 from hangscope.model.capture import Communicator
 from hangscope.model.ranksets import fold
+from hangscope.model.verbose import Attempt
 
 from ...target.emulator import EmulationError
 from .library import RankLibrary
@@ -27,7 +27,7 @@ class Communicators:
         abi = library.abi
         self.world_size = library.ask("Comm_size", abi.world)
         self.context_fields: list[tuple[int, int]] = []
-        with contextlib.suppress(EmulationError):
+        with Attempt("find the context in a communicator", EmulationError):
             self.context_fields = _context_fields(library.fresh())
         members = "0" if self.world_size == 1 else f"0-{self.world_size - 1}"
         record = Communicator(members, 0, library.name_of(abi.world))

@@ -49,7 +49,7 @@ _OPEN_MPI_OBJECTS = (
 )
 
 
-def find_library(space: AddressSpace) -> Binary | None:
+def find_binary(space: AddressSpace) -> Binary | None:
     """A program that is linked statically is its own library."""
     images = [image for image in space.images if is_core_library(image.path)] or space.images[:1]
     binaries = (binary_of(space, image) for image in images)

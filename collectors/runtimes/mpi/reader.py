@@ -1,107 +1,75 @@
-"""A blocked call in world ranks. What cannot be proved stays None."""
+"""Finding the MPI call in a stack, on any CPU, and reading it where the CPU allows."""
 
-import contextlib
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from hangscope.model.capture import Call
-from hangscope.model.mpi_names import is_core_library, mpi_function
+from hangscope.model.calls import meaning_of
+from hangscope.model.capture import Stack
+from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry, mpi_function
+from hangscope.model.verbose import log
 
-from ...node.stack_reader import ThreadInCall
-from ...stacks.arguments import UNCHANGED, Analyses, Arguments, Passing
+from ...stacks.arguments import analyses_of
 from ...stacks.symbols import binary_of
-from ...stacks.unwind import RawFrame, called_address
+from ...stacks.unwind import RawFrame
 from ...target.address_space import AddressSpace
-from ...target.emulator import EmulationError
 from ...worker_results import CallReading
-from ..libc import Libc
-from .call import CallInRank
-from .communicators import Communicators
-from .library import SECONDS, RankLibrary, find_library
-from .library_cache import LibraryCache
+from ..interface import CallBoundary, ThreadInCall
 from .loops import polled_in_loop
-from .prototypes import PROTOTYPES
-from .windows import holds_lock, open_windows
+
+if TYPE_CHECKING:
+    from .rank import RankReader
 
 
-class CallReader:
-    def __init__(self) -> None:
-        self._analyses = Analyses()
-        self._cache: dict[tuple[int, int], LibraryCache] = defaultdict(LibraryCache)
+class MpiReader:
+    """See CallReader."""
 
-    def read(
-        self, space: AddressSpace, tid: int, blocked: ThreadInCall | None, ranks: Sequence[int]
-    ) -> CallReading | None:
-        """`ranks` are those on this node, this process's first."""
-        binary = find_library(space)
-        if not binary:
+    @cached_property
+    def _rank_reader(self) -> "RankReader":
+        from .rank import RankReader  # unicorn is not installed for every CPU
+
+        return RankReader()
+
+    def find_call(
+        self, space: AddressSpace, frames: list[RawFrame], named: list[Stack]
+    ) -> CallBoundary | None:
+        name, entry = mpi_entry([names[-1] for names in named])
+        if entry is None:
             return None
-        self._analyses.use(space)
-        name, large, arguments = self._entry(space, blocked) if blocked else (None, False, None)
-        reading = CallReading(Call(name) if name else None)
-        # Another program on the same library may have asked for another thread level.
-        cache = self._cache[binary.start, space.images[0].common]
-        libc = cache.libc.get(lambda: Libc(space, tid, SECONDS))
-        if not libc:
-            return reading
-        library = RankLibrary(space, tid, binary, libc)
-        if not blocked:
-            # It may be before MPI_Init or after MPI_Finalize, where asking fails.
-            size = cache.world_size.get(lambda: library.ask("Comm_size", library.abi.world))
-            return reading._replace(world_size=size)
-        communicators = cache.communicators.get(lambda: Communicators(library.fresh()))
-        level = cache.thread_level.get(lambda: library.fresh().ask("Query_thread"))
-        reading = reading._replace(
-            world_size=communicators.world_size if communicators else None,
-            thread_multiple=None if level is None else level == library.abi.thread_multiple,
-        )
-        if cache.has_windows.get(lambda: bool(open_windows(library.fresh()))):
-            with contextlib.suppress(EmulationError):
-                reading = reading._replace(holds_window_lock=holds_lock(library.fresh()))
-        prototype = PROTOTYPES.get((name or "").removeprefix("MPI_"))
-        if (
-            not (name and prototype and arguments and communicators)
-            or max(ranks) >= communicators.world_size
-        ):
-            return reading
-        call = CallInRank(library, cache, communicators, arguments, ranks)
-        found = call.read(name, prototype, count_size=8 if large else 4)
-        return reading._replace(call=found, communicators=tuple(call.records))
+        if entry + 1 == len(frames):
+            return CallBoundary(name, 0, 0)
+        caller = user = entry + 1
+        while user + 1 < len(frames) and is_binding_library(named[user][-1].module):
+            user += 1
+        return CallBoundary(_name_at_call_site(space, frames[caller]) or name, caller, user)
+
+    def read_calls(
+        self, space: AddressSpace, threads: dict[int, ThreadInCall], ranks: Sequence[int]
+    ) -> dict[int, CallReading]:
+        if not space.architecture.reads_calls:
+            return {}
+        meanings = [meaning_of(thread.boundary.name) for thread in threads.values()]
+        if any(meaning.kind == "startup" or meaning.leaving for meaning in meanings):
+            log.debug("asking the library nothing, since it is starting or ending")
+            return {}
+        # A rank that is outside MPI can still tell the size of its world.
+        tids = list(threads) or [space.target.main_thread]
+        readings = {
+            tid: self._rank_reader.read(space, tid, threads.get(tid), ranks) for tid in tids
+        }
+        return {tid: reading for tid, reading in readings.items() if reading}
 
     def polled_in_loop(self, space: AddressSpace, frames: list[RawFrame]) -> str | None:
-        self._analyses.use(space)
-        return polled_in_loop(self._analyses.code, frames)
-
-    def _entry(
-        self, space: AddressSpace, blocked: ThreadInCall
-    ) -> tuple[str | None, bool, Arguments | None]:
-        """The C function that was called, whether its counts are large, and its arguments."""
-        frames, caller = blocked.frames, blocked.caller
-        called = called_address(space, frames[caller].pc)
-        own = self._analyses.code.function_at(frames[caller - 1].pc - 1)
-        routes: dict[int, Passing] = {called: UNCHANGED} if called else {own: {}} if own else {}
-        if called and not _symbol(space, called):
-            # The program's own function ended in a tail jump to MPI.
-            routes = {
-                entry: passing
-                for entry, passing in self._analyses.tail_targets(called, False).items()
-                if _symbol(space, entry) and own in self._analyses.tail_targets(entry, True)
-            }
-        symbols = {entry: symbol for entry in routes if (symbol := _symbol(space, entry))}
-        if len({mpi_function(symbol) for symbol in symbols.values()}) != 1:
-            return blocked.name, False, None
-        entry, symbol = next(iter(symbols.items()))
-        arguments = Arguments(
-            self._analyses, blocked.snapshot, frames, caller, entry, routes[entry]
-        )
-        return mpi_function(symbol), symbol.endswith("_c"), arguments
+        analyses = analyses_of(space)
+        return polled_in_loop(space, analyses.decoder, frames) if analyses else None
 
 
-def _symbol(space: AddressSpace, address: int) -> str | None:
-    """Of a function of MPI's C interface that starts here."""
-    image = space.image_at(address)
-    symbol = image and binary_of(space, image).symbol_at(address)
-    if not image or not symbol or symbol.address != address:
+def _name_at_call_site(space: AddressSpace, caller: RawFrame) -> str | None:
+    """A tail jump can hide the entry's frame, but the call instruction still names it."""
+    target = space.called_address(caller.pc)
+    image = space.image_at(target) if target else None
+    if not target or not image:
         return None
-    is_c = symbol.name.removeprefix("P").removesuffix("_c") == mpi_function(symbol.name)
-    return symbol.name if is_c and (is_core_library(image.path) or symbol.name[0] == "P") else None
+    symbol = binary_of(space, image).symbol_at(target)
+    is_mpi = is_core_library(image.path) or is_binding_library(image.path)
+    return mpi_function(symbol.name) if symbol and is_mpi else None

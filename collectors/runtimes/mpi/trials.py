@@ -1,9 +1,10 @@
 """Posting marked requests in an emulator, and noting what the library writes for each."""
 
-import contextlib
 import random
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+from hangscope.model.verbose import Attempt, log
 
 from ...target.emulator import EmulationError
 from .communicators import Communicators
@@ -79,14 +80,18 @@ class Trials:
         done = []
         # In the MPICH family a send to another node tells no more, and opens a connection.
         peers = self.peers if receives or abi.handle_size == 8 else self._near
-        for peer in [*peers, *[abi.any_source] * receives]:
+        if receives:
+            peers = [*peers, abi.any_source]
+        for peer in peers:
             try:
                 # The first may grow a pool or open a connection, which is too much to watch.
                 self._start(post, peer, self._marked_tag())
                 done += [self._watch(post, peer, self._marked_tag(), own) for own in (False, True)]
                 # In its real context, a wildcard could take a message that is really waiting.
-                done += [self._watch(post, peer, abi.any_tag, True) for _ in range(2 * receives)]
-            except EmulationError:
+                if receives:
+                    done += [self._watch(post, peer, abi.any_tag, True) for _ in range(2)]
+            except EmulationError as error:
+                log.debug("could not try MPI_%s with peer %d: %s", post, peer, error)
                 self._restart()
         return done
 
@@ -185,6 +190,6 @@ def entry_found_by_cancel(library: RankLibrary, handle: int, pointer: int) -> in
             found.append(address)
 
     emulator.write(library.out, handle.to_bytes(8, "little"))
-    with contextlib.suppress(EmulationError), emulator.watching(on_read):
+    with Attempt("cancel a receive in the copy", EmulationError), emulator.watching(on_read):
         library.call("Cancel", library.out)
     return found[0] if found else None

@@ -1,16 +1,15 @@
 """Which MPI library a process uses."""
 
 import mmap
-import os
 import re
 from collections.abc import Sequence
 
 from hangscope.model.capture import Library
 from hangscope.model.mpi_names import is_core_library
+from hangscope.model.verbose import Attempt
 
-from ...target import procfs
 from ...target.elf import sections_of
-from ...target.procfs import Mapping
+from ...target.interface import Mapping, OpenFile
 
 # Derived libraries keep their ancestor's strings, so they come first.
 VENDORS = (
@@ -20,37 +19,30 @@ VENDORS = (
     ("MVAPICH", b"MVAPICH", rb"\0([1-9]\.\d{1,2}(?:\.\d{1,2})?(?:(?:a|b|rc)\d*)?)\0"),
     ("MPICH", b"MPICH Version", rb"\0([3-9]\.\d(?:\.\d{1,2})?(?:(?:a|b|rc)\d+)?)\0"),
 )
-FABRIC = re.compile(r"lib(\w+)-fi\.so|lib(ucp|psm2|nccl|hcoll)\.so|mca_((?:pml|mtl)_\w+)\.so")
 NOT_MPI_PROGRAMS = ("/bin/", "/usr/bin/", "/usr/sbin/")
 
 _by_file: dict[str, tuple[str, str | None] | None] = {}
 
 
-def find_library(pid: int, mappings: Sequence[Mapping]) -> Library | None:
-    code = [m for m in mappings if "x" in m.permissions and m.path.startswith("/")]
-    names = (FABRIC.match(os.path.basename(mapping.path)) for mapping in code)
-    fabric = tuple(sorted({name[name.lastindex or 0] for name in names if name}))
-    if torch := next((m for m in code if "/libtorch_cpu.so" in m.path), None):
-        fallback = Library("PyTorch", _torch_version(pid, torch), torch.path, fabric)
-    else:
-        fallback = None
-    if core := next((m for m in code if is_core_library(m.path)), None):
-        found = _identify(f"/proc/{pid}/root{core.path}", core.file)
-        return Library(*(found or ("MPI", None)), core.path, fabric)
-    may_be_linked_in = code and not fallback and not code[0].path.startswith(NOT_MPI_PROGRAMS)
-    if may_be_linked_in and (found := _identify(f"/proc/{pid}/exe", code[0].file)):
-        return Library(*found, code[0].path, fabric)
-    return fallback
+def find_library(code: Sequence[Mapping], open_file: OpenFile) -> Library | None:
+    """The MPI library among a process's code mappings, or the one linked into its program."""
+    if core := next((mapping for mapping in code if is_core_library(mapping.path)), None):
+        vendor, version = _identify(core, open_file) or ("MPI", None)
+        return Library(vendor, version, core.path)
+    may_be_linked_in = code and not code[0].path.startswith(NOT_MPI_PROGRAMS)
+    if may_be_linked_in and (found := _identify(code[0], open_file)):
+        return Library(*found, code[0].path)
+    return None
 
 
-def _identify(path: str, file_id: str) -> tuple[str, str | None] | None:
-    if file_id not in _by_file:
-        try:
-            with open(path, "rb") as file:
-                _by_file[file_id] = _vendor_and_version(file.fileno())
-        except (OSError, ValueError):
-            return None
-    return _by_file[file_id]
+def _identify(mapping: Mapping, open_file: OpenFile) -> tuple[str, str | None] | None:
+    if mapping.file not in _by_file:
+        with (
+            Attempt(f"look for a vendor's name in {mapping.path}", OSError, ValueError),
+            open(open_file(mapping.path), "rb") as file,
+        ):
+            _by_file[mapping.file] = _vendor_and_version(file.fileno())
+    return _by_file.get(mapping.file)
 
 
 def _vendor_and_version(fd: int) -> tuple[str, str | None] | None:
@@ -64,10 +56,3 @@ def _vendor_and_version(fd: int) -> tuple[str, str | None] | None:
                     versions = exact or versions
                     return vendor, versions.pop().decode() if len(versions) == 1 else None
     return None
-
-
-def _torch_version(pid: int, library: Mapping) -> str | None:
-    package = os.path.dirname(os.path.dirname(library.path))
-    text = procfs.read(f"/proc/{pid}/root{package}/version.py")
-    version = re.search(r"^__version__ = ['\"]([\w.+]+)", text, re.MULTILINE)
-    return version[1] if version else None

@@ -4,8 +4,8 @@ import ast
 from functools import cache
 from pathlib import Path
 
+from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Frame
-from hangscope.model.mpi_names import POLLING
 
 MAX_LOOP_LINES = 6
 MAX_SOURCE_BYTES = 1 << 20
@@ -22,6 +22,7 @@ def polled_in_loop(frame: Frame) -> str | None:
             continue
         if loop.end_lineno - MAX_LOOP_LINES < loop.lineno <= line <= loop.end_lineno:
             used = (node.attr for node in ast.walk(loop) if isinstance(node, ast.Attribute))
-            if polls := POLLING.intersection(f"MPI_{name.capitalize()}" for name in used):
+            calls = (f"MPI_{name.capitalize()}" for name in used)
+            if polls := [call for call in calls if meaning_of(call).polls]:
                 return min(polls)
     return None

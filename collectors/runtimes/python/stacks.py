@@ -12,7 +12,7 @@ import msgspec
 
 from hangscope.model.capture import Frame, Stack
 
-from ...target.procfs import Mapping
+from ...target.interface import Mapping
 
 SECONDS = 10
 ATTEMPTS = 3  # a running interpreter can change under py-spy's hands
@@ -48,7 +48,7 @@ def runs_python(mappings: Sequence[Mapping]) -> bool:
 
 
 def python_threads(pid: int) -> list[SpyThread]:
-    """Raises OSError with py-spy's reason."""
+    """The stack of each thread. Raises OSError with py-spy's reason."""
     command = [PY_SPY, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
     for _ in range(ATTEMPTS):
         try:

@@ -1,0 +1,72 @@
+"""All that the collectors know of a CPU. A capability that a CPU's package lacks is None."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hangscope.model.proctext import RawSyscall
+from hangscope.model.syscalls import Read
+
+from .analysis import CodeMemory, Decoder
+
+Registers = dict[str, int]
+
+
+class SyscallRestart(NamedTuple):
+    """The registers through which a syscall that a stop interrupted is made to restart."""
+
+    number: str
+    result: str
+
+
+class Emulation(NamedTuple):
+    """How to run this CPU's code in unicorn. Registers are unicorn's numbers for them."""
+
+    new_cpu: Callable[[], Any]
+    pc: int
+    result: int
+    thread_pointer: int
+    arguments: tuple[int, ...]
+    syscall_number: int
+    syscall_arguments: tuple[int, ...]
+    # Takes the CPU and a function, and has the function called in place of each syscall.
+    hook_syscalls: Callable[[Any, Callable[[], None]], None]
+    # Takes the CPU, the top of a stack, a return address, and the arguments that get no register.
+    prepare_stack: Callable[[Any, int, int, list[int]], None]
+    # The length of an instruction that unicorn lacks and that may be left out, or else 0.
+    skippable_length: Callable[[bytes], int]
+    # Machine code for patching a copy of libc.
+    return_zero: bytes
+    return_fresh_id: bytes  # a new number each time, with only the top bit of its high half set
+    jump: Callable[[int, int], bytes]  # from the first address to the second
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str  # as `uname -m` gives it
+    registers: tuple[str, ...]  # in the order of NT_PRSTATUS
+    pc: str
+    sp: str
+    fp: str
+    callee_saved: tuple[str, ...]
+    address_mask: int  # the bits of a code pointer that are its address
+    # The syscall that a thread with these registers was leaving when it stopped.
+    syscall_in: Callable[[Registers, Read], RawSyscall | None]
+    # Of the syscalls that we make or emulate; those in which a rank waits are in the model.
+    syscall_numbers: Mapping[str, int]
+
+    # Without it, a running thread is not stopped merely to catch its syscalls.
+    syscall_restart: SyscallRestart | None = None
+    # How far below its caller's stack pointer a call keeps its return address.
+    return_slot_depth: int | None = None
+    # The function that the call instruction before a return address names.
+    called_address: Callable[[CodeMemory, int], int | None] | None = None
+    # The thread pointer, from the address of the thread's robust futex list.
+    thread_pointer_near: Callable[[int, Read], int | None] | None = None
+    # These two import their libraries when they are called.
+    decoder: Callable[[], Decoder] | None = None
+    emulation: Callable[[], Emulation] | None = None
+
+    @property
+    def reads_calls(self) -> bool:
+        return bool(self.decoder and self.emulation)

@@ -1,0 +1,61 @@
+"""Registers, and how functions and the kernel are called."""
+
+from hangscope.model.proctext import RawSyscall
+from hangscope.model.syscalls import Read
+
+from ...words import from_bytes, to_signed
+from ..analysis import CodeMemory
+from ..record import Registers
+
+REGISTERS = (
+    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8"),
+    *("rax", "rcx", "rdx", "rsi", "rdi", "orig_rax", "rip", "cs", "eflags", "rsp"),
+    *("ss", "fs_base", "gs_base", "ds", "es", "fs", "gs"),
+)
+ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+SYSCALL_REGISTERS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
+CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
+SYSCALL_NUMBERS = {"write": 1, "mmap": 9, "brk": 12, "get_robust_list": 274, "perf_event_open": 298}
+
+_LARGEST_SYSCALL = 0xFFFF  # outside a syscall, orig_rax is -1
+_CALL_DIRECT, _CALL_THROUGH_GOT, _JUMP_THROUGH_GOT = b"\xe8", b"\xff\x15", b"\xff\x25"
+_BND, _ENDBR64 = b"\xf2", b"\xf3\x0f\x1e\xfa"
+_STUB_PREFIXES = (b"", _BND, _ENDBR64, _ENDBR64 + _BND)
+_DESCRIPTOR_ALIGNMENT, _DESCRIPTOR_REACH = 64, 2048
+
+
+def syscall_in(registers: Registers, _read: Read) -> RawSyscall | None:
+    if registers["orig_rax"] > _LARGEST_SYSCALL:
+        return None
+    arguments = tuple(registers[name] for name in SYSCALL_REGISTERS)
+    return RawSyscall(registers["orig_rax"], arguments, registers["rsp"], registers["rip"])
+
+
+def called_address(space: CodeMemory, return_address: int) -> int | None:
+    """The function that a call instruction names, directly or through the PLT or GOT.
+
+    It matches bytes, because instructions cannot be decoded backwards.
+    """
+    code = space.read(return_address - 6, 6)
+    if len(code) < 6:
+        return None
+    target = return_address + to_signed(from_bytes(code[2:]), 4)
+    if code[1:2] == _CALL_DIRECT and space.image_at(target):
+        prefix, jump, rest = space.read(target, 11).partition(_JUMP_THROUGH_GOT)
+        if not jump or prefix not in _STUB_PREFIXES:
+            return target
+        end_of_jump = target + len(prefix) + len(jump) + 4
+        target = end_of_jump + to_signed(from_bytes(rest[:4]), 4)
+    elif code[:2] != _CALL_THROUGH_GOT:
+        return None
+    pointer = space.word(target)
+    return space.common(pointer) if pointer else None
+
+
+def thread_pointer_near(robust_list: int, read: Read) -> int | None:
+    """The robust list lies in glibc's descriptor of the thread, which points to itself twice."""
+    nearest = robust_list - robust_list % _DESCRIPTOR_ALIGNMENT
+    for address in range(nearest, robust_list - _DESCRIPTOR_REACH, -_DESCRIPTOR_ALIGNMENT):
+        if address and from_bytes(read(address, 8)) == address == from_bytes(read(address + 16, 8)):
+            return address
+    return None

@@ -1,0 +1,44 @@
+"""The kernel's running totals for a thread or a process. Reading them stops nothing."""
+
+import os
+import re
+from typing import NamedTuple
+
+from hangscope.model.proctext import parse_fields, parse_stat
+
+from ..target import procfs
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+class Counters(NamedTuple):
+    state: str
+    cpu_seconds: float
+    system_share: float
+    sleeps: int
+    switches: int
+
+
+def wait_channel(pid: int, tid: int) -> str | None:
+    return procfs.read(f"/proc/{pid}/task/{tid}/wchan").lstrip("0") or None
+
+
+def counters(pid: int, tid: int) -> Counters | None:
+    """None for a thread that is gone."""
+    task = f"/proc/{pid}/task/{tid}"
+    stat = parse_stat(procfs.read(f"{task}/stat"))
+    switches = re.findall(r"ctxt_switches:\s+(\d+)", procfs.read(f"{task}/status"))
+    if not stat or len(switches) != 2:
+        return None
+    seconds = (stat.user_ticks + stat.system_ticks) / TICKS_PER_SECOND
+    # On a crowded node a rank's share of the window can be less than a tick.
+    if nanoseconds := procfs.read(f"{task}/schedstat").partition(" ")[0].lstrip("0"):
+        seconds = int(nanoseconds) / 1e9
+    sleeps, preemptions = map(int, switches)
+    share = stat.system_ticks / max(1, stat.user_ticks + stat.system_ticks)
+    return Counters(stat.state, seconds, share, sleeps, sleeps + preemptions)
+
+
+def io_bytes(pid: int) -> int:
+    fields = parse_fields(procfs.read(f"/proc/{pid}/io"))
+    return int(fields.get("rchar", 0)) + int(fields.get("wchar", 0))

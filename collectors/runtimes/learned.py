@@ -1,0 +1,28 @@
+"""Something that is found out in an emulator once a node."""
+
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from hangscope.model.verbose import Attempt, log
+
+from ..target.emulator import EmulationError
+
+ATTEMPTS = 3  # a copy of a running rank can be torn
+Result = TypeVar("Result")
+
+
+class Learned(Generic[Result]):
+    def __init__(self, what: str, attempts: int = ATTEMPTS) -> None:
+        self._what, self._attempts = what, attempts
+        self._result: Result | None = None
+
+    def get(self, learn: Callable[[], Result]) -> Result | None:
+        """The first result that `learn` gave, or None once its attempts are used up."""
+        while self._result is None and self._attempts:
+            self._attempts -= 1
+            start = time.monotonic()
+            with Attempt(f"learn {self._what}", EmulationError):
+                self._result = learn()
+                log.debug("learned %s in %.2f s", self._what, time.monotonic() - start)
+        return self._result

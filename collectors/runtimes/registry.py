@@ -1,0 +1,39 @@
+"""The runtimes that are read, and what is asked of them all."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Library
+
+from ..target.interface import Mapping, OpenFile
+from .interface import InterpreterReader
+from .mpi import MPI
+from .python import PYTHON
+from .torch import TORCH
+
+# Where two recognise a library or a call, the first counts.
+RUNTIMES = (MPI, TORCH, PYTHON)
+
+_FABRIC = re.compile(r"lib(\w+)-fi\.so|lib(ucp|psm2|nccl|hcoll)\.so|mca_((?:pml|mtl)_\w+)\.so")
+
+
+def find_library(mappings: Sequence[Mapping], open_file: OpenFile) -> Library | None:
+    """The library through which a process communicates, with its network plug-ins."""
+    code = [m for m in mappings if "x" in m.permissions and m.path.startswith("/")]
+    for runtime in RUNTIMES:
+        if runtime.find_library and (library := runtime.find_library(code, open_file)):
+            return replace(library, fabric=_fabric_plugins(code))
+    return None
+
+
+def find_interpreter(mappings: Sequence[Mapping]) -> InterpreterReader | None:
+    readers = (runtime.interpreter for runtime in RUNTIMES if runtime.interpreter)
+    return next((reader for reader in readers if reader.runs_in(mappings)), None)
+
+
+def _fabric_plugins(code: Sequence[Mapping]) -> tuple[str, ...]:
+    matches = (_FABRIC.match(os.path.basename(mapping.path)) for mapping in code)
+    return tuple(sorted({match[match.lastindex or 0] for match in matches if match}))

@@ -1,0 +1,6 @@
+"""Reads PyTorch from outside."""
+
+from ..interface import Runtime
+from .version import find_library
+
+TORCH = Runtime("torch", find_library=find_library)

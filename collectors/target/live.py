@@ -1,0 +1,123 @@
+"""A running process as a Target, through /proc and ptrace."""
+
+import ctypes
+import os
+import re
+from functools import cached_property
+from itertools import groupby
+
+from hangscope.model.proctext import RawSyscall, parse_stat, parse_syscall
+
+from ..arch.registry import HOST
+from . import procfs
+from .interface import LoadedFile, Mapping, Snapshot
+from .pause import pause, peek
+
+PEEKS = 30
+_PRIVATE_FILE = re.compile(r"\n(\w+)-(\w+) ..(.)p (\w+) (\S+ \d+) +(/.*|\[vdso\])", re.ASCII)
+_MEMORY_UNDER_DEV = ("/dev/shm/", "/dev/zero")
+_KERNEL_PAGES = ("[vvar", "anon_inode")
+
+
+class LiveProcess:
+    """See Target for what its methods do. Raises OSError if the memory is closed to us."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = self.main_thread = pid
+        self.architecture = HOST
+        self._memory = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115
+        self._maps = procfs.read(f"/proc/{pid}/maps")
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def read(self, address: int, size: int) -> bytes:
+        try:
+            return os.pread(self._memory.fileno(), size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    def mappings(self) -> list[Mapping]:
+        return self._mappings
+
+    @cached_property
+    def _mappings(self) -> list[Mapping]:
+        return procfs.parse_mappings(self._maps)
+
+    def loaded_files(self) -> list[LoadedFile]:
+        # From the text itself: most ranks need no more of it, and each has hundreds of lines.
+        rows = _PRIVATE_FILE.findall(f"\n{self._maps}")
+        loaded = []
+        for path, run in groupby(rows, key=lambda row: row[-1]):
+            starts, ends, executable, offsets, files, _ = zip(*run, strict=True)
+            if "x" in executable and int(offsets[0], 16) == 0:
+                loaded.append(LoadedFile(path, files[0], int(starts[0], 16), int(ends[-1], 16)))
+        return loaded
+
+    def harmless_runs(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, int]]:
+        # Reading a device's page could act on it, and reading a shared one would allocate it.
+        path = mapping.path
+        is_device = path.startswith("/dev/") and not path.startswith(_MEMORY_UNDER_DEV)
+        if is_device or path.startswith(_KERNEL_PAGES) or "r" not in mapping.permissions:
+            return []
+        if "s" not in mapping.permissions:
+            return [(start, end)]
+        with open(f"/proc/{self.pid}/pagemap", "rb", buffering=0) as pagemap:
+            return list(procfs.resident_runs(pagemap.fileno(), start, end))
+
+    def open_file(self, path: str) -> int:
+        return open_file_of(self.pid, path)
+
+    def snapshot(self, tid: int) -> Snapshot:
+        """Stops the thread only if it is running."""
+        schedule = f"/proc/{self.pid}/task/{tid}/schedstat"
+        for _ in range(PEEKS):
+            before = procfs.read(schedule)
+            if not (syscall := self.asleep_in(tid)):
+                return pause(tid, self.read)
+            snapshot = peek(syscall, self.read)
+            # A thread that wakes while its stack is copied writes over it.
+            if procfs.read(schedule) == before:
+                break
+        return snapshot
+
+    def thread_pointer(self, tid: int) -> int | None:
+        if not HOST.thread_pointer_near:
+            return None
+        head, size = ctypes.c_size_t(), ctypes.c_size_t()
+        number = HOST.syscall_numbers["get_robust_list"]  # which needs no stop
+        ctypes.CDLL(None).syscall(number, tid, ctypes.byref(head), ctypes.byref(size))
+        return HOST.thread_pointer_near(head.value, self.read)
+
+    def asleep_in(self, tid: int) -> RawSyscall | None:
+        """None for a thread that is running. Raises OSError."""
+        with open(f"/proc/{self.pid}/task/{tid}/syscall") as file:
+            return parse_syscall(file.read())
+
+    def state_of(self, tid: int) -> str:
+        """The kernel's letter for it, or nothing for a thread that is gone."""
+        stat = parse_stat(procfs.read(f"/proc/{self.pid}/task/{tid}/stat"))
+        return stat.state if stat else ""
+
+    def working_directory(self) -> str:
+        return procfs.link(f"/proc/{self.pid}/cwd") or ""
+
+    def thread_numbers(self) -> dict[int, int]:
+        """Our number for each thread, by the process's own. They differ in a container."""
+        tids = procfs.numbered_entries(f"/proc/{self.pid}/task")
+        if procfs.link(f"/proc/{self.pid}/ns/pid") == procfs.link("/proc/self/ns/pid"):
+            return {tid: tid for tid in tids}
+        numbers = {}
+        for tid in tids:
+            status = procfs.read(f"/proc/{self.pid}/task/{tid}/status")
+            if innermost := re.search(r"^NSpid:.*\b(\d+)$", status, re.MULTILINE):
+                numbers[int(innermost[1])] = tid
+        return numbers
+
+
+def open_file_of(pid: int, path: str) -> int:
+    """Opens a file as a process sees it, in its container. This needs no leave to trace it."""
+    if path == procfs.link(f"/proc/{pid}/exe"):
+        return os.open(f"/proc/{pid}/exe", os.O_RDONLY)  # even if it was deleted
+    inside = f"/proc/{pid}/root{path}"
+    return os.open(inside if os.path.exists(inside) else path, os.O_RDONLY)
