@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hangscope import attachment
 from hangscope.analysis.diagnosis import Diagnosis, Finding
-from hangscope.analysis.signatures import load_signatures
+from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.attachment import Attachment
 from hangscope.bundle.read import read_bundle
 from hangscope.errors import HangscopeError

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.analysis.signatures import Signature, load_signatures, log_phrases
+from hangscope.analysis.rules.signatures import Signature, load_signatures, log_phrases
 from hangscope.bundle.files import check_writable
 from hangscope.bundle.read import looks_like_bundle, read_bundle
 from hangscope.bundle.write import Renderings, bundle_path, write_bundle

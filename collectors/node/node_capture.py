@@ -117,7 +117,7 @@ class NodeCapture:
             process.files, process.file_count = files.open_files(process.pid, self._sockets)
             if process.file_count > files.MAX_FILES:
                 what = f"only the first {files.MAX_FILES} open files are listed"
-                self._tables.gap(what, "ThreadSample for a leak of file descriptors.", process)
+                self._tables.gap(what, "Look for a leak of file descriptors.", process)
         self._each("stdin", lambda p: files.mark_directory_stdin(p.pid, p.files))
 
     def _compare_files(self) -> None:

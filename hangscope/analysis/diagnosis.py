@@ -23,6 +23,7 @@ class Finding(Struct):
     verdict: Verdict
     note: bool
     details: list[str]  # the evidence that the groups do not show already
+    victims: str = ""  # the ranks that only wait
 
 
 class Location(Struct, frozen=True, gc=False):
@@ -73,6 +74,7 @@ class Group(Struct):
     where: str
     waiting_for: str
     culprit: bool
+    victim: bool = False
 
 
 class Edge(Struct, frozen=True):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hangscope.analysis.signatures import load_signatures
+from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.cli import options
 from hangscope.cli.output import print_grid
 from hangscope.errors import HangscopeError

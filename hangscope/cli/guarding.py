@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hangscope.analysis.signatures import load_signatures
+from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.bundle.files import check_writable
 from hangscope.bundle.write import bundle_path
 from hangscope.cli import options

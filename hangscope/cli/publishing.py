@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hangscope.analysis.signatures import load_signatures
+from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.attachment import diagnose
 from hangscope.bundle.files import write_new
 from hangscope.bundle.read import read_bundle

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.analysis.signatures import BUILT_IN, Signature, load_folders, load_signatures
+from hangscope.analysis.rules.signatures import BUILT_IN, Signature, load_folders, load_signatures
 from hangscope.attachment import diagnose, save
 from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.errors import HangscopeError

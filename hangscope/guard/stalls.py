@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.analysis.torch import RENDEZVOUS
 from hangscope.guard.traffic_probe import Totals, Traffic
-from hangscope.model.mpi_names import STARTUP
+from hangscope.model.calls import meaning_of
 
 MAX_BACKOFF_SECONDS = 120
 BACKOFF_SHARE = 0.25  # of the time for which the job has been well
@@ -80,7 +79,7 @@ class Stalls:
                 self._reported = None
             return False
         calls = {rank.call.name for rank in diagnosis.ranks if rank.call}
-        self._starting_up = not calls.isdisjoint({*STARTUP, RENDEZVOUS})
+        self._starting_up = any(meaning_of(call).kind == "startup" for call in calls)
         return picture.verdict == "hung" or picture == earlier
 
     def is_new(self, diagnosis: Diagnosis) -> bool:

@@ -16,24 +16,6 @@ _ENTRY = re.compile(
 CORE_LIBRARY = re.compile(r"libmpi(ch|_abi|_cray|_gnu\w*|_intel\w*|_nvidia|_ibm|_mt)?[.-]")
 _BINDING_LIBRARY = re.compile(r"libmpi(ch)?_?(fort|f90|cxx|mpifh|usempi|ilp64)|MPI\.\S*so$")
 
-# Rooted collectives let some members leave before others arrive.
-ROOTED = {f"MPI_{name}" for name in ["Bcast", "Gather", "Gatherv", "Reduce", "Scatter", "Scatterv"]}
-POLLING = {
-    f"MPI_{name}" for name in ["Test", "Testall", "Testany", "Testsome", "Iprobe", "Improbe"]
-}
-WAITS = {f"MPI_{name}" for name in ["Wait", "Waitall", "Waitany", "Waitsome"]}
-SENDS = {f"MPI_{name}" for name in ["Send", "Ssend", "Rsend", "Bsend"]}
-RECEIVES = {f"MPI_{name}" for name in ["Recv", "Probe", "Mprobe"]}
-EXCHANGES = {"MPI_Sendrecv", "MPI_Sendrecv_replace"}
-STARTUP = {"MPI_Init", "MPI_Init_thread", "MPI_Session_init"}
-COLLECTIVE = re.compile(
-    r"MPI_(Barrier|Bcast|(All)?[Gg]atherv?|Scatterv?|(All)?[Rr]educe|Reduce_scatter(_block)?"
-    r"|Alltoall[vw]?|(Exs|S)can|Neighbor_\w+|Finalize"
-    r"|Comm_(dup\w*|split\w*|create\w*|free|disconnect|spawn\w*)|Cart_(create|sub)"
-    r"|(Dist_g|G)raph_create\w*|Intercomm_(create|merge)|Win_(create\w*|allocate\w*|fence|free)"
-    r"|File_(open|close|sync|preallocate|set_(view|size|info|atomicity)|\w+_(all|ordered)\w*))"
-)
-
 
 @cache
 def mpi_function(symbol: str | None) -> str | None:

@@ -1,6 +1,6 @@
 """Signatures, explained with no job at hand."""
 
-from hangscope.analysis.signatures import PLACEHOLDER, Signature
+from hangscope.analysis.rules.signatures import PLACEHOLDER, Signature
 
 _GENERAL = {
     "culprits": "the culprit",
@@ -12,6 +12,9 @@ _GENERAL = {
     "library": "the MPI library",
     "line": "the log line",
     "resource": "the file",
+    "child_state": "not moving",
+    "children": "by name",
+    "doing": "busy",
     "pids": "its process",
     "error": "the error",
     "interrupted": "the interrupted line",
@@ -21,17 +24,23 @@ _GENERAL = {
 def explanation(signature: Signature) -> list[tuple[str, str]]:
     """Labels and their texts; a label is empty where its predecessor goes on."""
     verdicts = dict.fromkeys(rule.verdict or signature.verdict for rule in signature.when)
-    advice = [*signature.advice, *(hint.advice for hint in signature.hint)]
+    causes = dict.fromkeys(rule.cause or signature.cause for rule in signature.when)
+    advice = [
+        line
+        for rule in signature.when
+        for line in (signature.advice if rule.advice is None else rule.advice)
+    ]
+    advice += [hint.advice for hint in signature.hint]
     sections = {
         "Seen as": [signature.summary or signature.title],
         "Verdict": ["a note beside the cause" if signature.note else " or ".join(verdicts)],
-        "Cause": [signature.cause],
-        "Try": advice,
+        "Cause": list(causes),
+        "Try": list(dict.fromkeys(advice)),
         "To tell apart": [signature.experiment] if signature.experiment else [],
         "Sources": signature.sources,
     }
     return [
-        (label * (at == 0), _in_general(text))
+        ("" if at else label, _in_general(text))
         for label, texts in sections.items()
         for at, text in enumerate(texts)
     ]

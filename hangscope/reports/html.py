@@ -10,7 +10,7 @@ import jinja2
 import msgspec
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.analysis.wording import short_set
+from hangscope.analysis.job.wording import short_set
 from hangscope.model.capture import Capture
 from hangscope.model.ranksets import unfold
 from hangscope.reports.drawing import drawing_of, ranks_label

@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
-from hangscope.analysis.wording import library_text
+from hangscope.analysis.job.wording import library_text
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Node
 from hangscope.reports.text import one_line

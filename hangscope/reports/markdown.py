@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hangscope.analysis.diagnosis import Diagnosis, Finding
-from hangscope.analysis.wording import gap_text
+from hangscope.analysis.job.wording import gap_text
 from hangscope.model.capture import Capture
 from hangscope.reports.drawing import drawing_of, ranks_label
 from hangscope.reports.inventory import Facts, launch_commands, settings, system_facts

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from hangscope.analysis.wording import short_set
+from hangscope.analysis.job.wording import short_set
 from hangscope.model.capture import Capture, Frame, Node, Process, Stack, Thread
 from hangscope.model.mpi_names import mpi_entry
 from hangscope.reports.text import one_line

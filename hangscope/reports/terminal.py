@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hangscope.analysis.diagnosis import Diagnosis, Finding, Group
-from hangscope.analysis.wording import gap_text
+from hangscope.analysis.job.wording import gap_text
 from hangscope.model.ranksets import shortened
 from hangscope.reports.text import one_line
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope.analysis.diagnose import diagnose_capture
-from hangscope.analysis.signatures import BUILT_IN, load_folders
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.bundle.files import check_writable, names_for, write_new
 from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.model.capture import Capture

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib import resources
 
-from hangscope.analysis.signatures import BUILT_IN, load_folders, log_phrases
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders, log_phrases
 
 _SOFTWARE = (
     r"open-?mpi|ompi|mpich|mvapich|i?mpi|impi-rt|intel|oneapi|cray|hpcx|ucx|libfabric|pmix|slurm"

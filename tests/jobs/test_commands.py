@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from hangscope.analysis.fact_kinds import COMMON_VALUES, FACT_KINDS
+from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
 from support.tools import (

@@ -15,7 +15,7 @@ SHAPES = {"gather": "root_stuck_in_gather", "ring": "send_cycle", "halo": "halo_
 def expected(shape, size):
     """The signature and its culprits."""
     if shape == "halo":
-        return "message-never-sent", sorted({1, *_neighbours(1, size)})
+        return "message-never-sent", [1]
     return ("root-stuck-in-gather", [1]) if shape == "gather" else ("send-cycle", list(range(size)))
 
 

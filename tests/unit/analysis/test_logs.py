@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hangscope.analysis.diagnose import diagnose_capture
-from hangscope.analysis.signatures import BUILT_IN, load_folders
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.attachment import analyze_file
 from hangscope.model.capture import Capture, Job, Log
 from support.tools import TESTS

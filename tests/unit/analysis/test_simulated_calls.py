@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hangscope.analysis.diagnose import diagnose_capture
-from hangscope.analysis.signatures import BUILT_IN, load_folders
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.model.capture import (
     Call,
     Capture,
@@ -142,8 +142,8 @@ def test_unread_arguments_give_inferred_edges():
 
 def test_unread_peers_blame_no_rank_that_may_be_a_victim():
     (finding, *_) = diagnose([Call("MPI_Barrier"), Call("MPI_Recv"), Call("MPI_Recv")]).findings
-    assert (finding.culprits, finding.confidence) == ("1-2", "low")
-    assert "waiting for each other" in finding.evidence[-1]
+    assert (finding.culprits, finding.confidence) == ("", "low")
+    assert "waiting for each other" in " ".join(finding.evidence)
 
 
 def test_one_sample_proves_nothing():

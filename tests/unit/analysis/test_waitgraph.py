@@ -1,17 +1,20 @@
 """The graph analysis against a brute-force model."""
 
+from collections import defaultdict
 from itertools import combinations
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hangscope.analysis.waitgraph import WaitGraph
+from hangscope.analysis.graph.wait_graph import WaitGraph
+from hangscope.analysis.graph.waits import Wait
 
 SIZE = 7
 vertices = st.integers(0, SIZE - 1)
-waits = st.lists(
-    st.tuples(st.frozensets(vertices, max_size=3), st.booleans()), min_size=SIZE, max_size=SIZE
-)
+one_wait = st.tuples(st.frozensets(vertices, max_size=3), st.booleans())
+waits = st.lists(one_wait, min_size=SIZE, max_size=SIZE) | st.lists(
+    one_wait, min_size=1, max_size=3
+).flatmap(lambda few: st.lists(st.sampled_from(few), min_size=SIZE, max_size=SIZE))
 few = st.frozensets(vertices, max_size=2)
 
 
@@ -20,12 +23,17 @@ def subsets(items):
 
 
 def build(waits, gone, quitters):
-    graph = WaitGraph()
+    """Vertices that wait alike share one Wait, so the graph may fold them."""
+    alike = defaultdict(list)
     for vertex, (targets, any_of) in enumerate(waits):
-        graph.wait(vertex, targets, any_of)
-    graph.gone |= {vertex for vertex in gone if not waits[vertex][0]}
-    graph.may_give_up |= quitters - graph.gone
-    return graph
+        is_gone = vertex in gone and not targets
+        alike[targets, any_of, is_gone, vertex in quitters and not is_gone].append(vertex)
+    return WaitGraph(
+        [
+            Wait(waiters, targets, any_of, endless=endless, may_end=may_end)
+            for (targets, any_of, endless, may_end), waiters in alike.items()
+        ]
+    )
 
 
 @given(waits, few, few)
@@ -34,8 +42,8 @@ def test_the_stuck_are_the_largest_set_that_blocks_itself(waits, gone, quitters)
 
     def is_blocked(vertex, by):
         targets, any_of = waits[vertex]
-        if vertex in graph.gone or vertex in graph.may_give_up or not targets:
-            return vertex in graph.gone
+        if vertex in quitters or not targets:
+            return vertex in gone and not targets
         return targets <= by if any_of else bool(targets & by)
 
     blocking = [found for found in subsets(range(SIZE)) if all(is_blocked(v, found) for v in found)]
@@ -49,3 +57,11 @@ def test_cores_are_the_smallest_stuck_sets_that_wait_for_no_other(waits, gone, q
     closed = [s for s in subsets(sorted(stuck)) if s and all(waits[v][0] & stuck <= s for v in s)]
     smallest = [found for found in closed if not any(other < found for other in closed)]
     assert sorted(map(sorted, graph.cores(stuck))) == sorted(map(sorted, smallest))
+
+
+def test_ranks_that_wait_alike_are_one_vertex():
+    ranks = range(1, 10_000)
+    graph = WaitGraph([Wait([0], [1, "barrier"]), Wait(ranks, ["gather"]), Wait(["gather"], [0])])
+    assert len(list(graph.vertices())) == 5
+    assert graph.cores(graph.stuck()) == [{0, 1, "gather"}]
+    assert graph.stuck() == {0, *ranks, "gather"}

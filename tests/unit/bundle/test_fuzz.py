@@ -10,7 +10,7 @@ import pytest
 
 from hangscope import HangscopeError, load_bundle
 from hangscope.analysis.diagnose import diagnose_capture
-from hangscope.analysis.signatures import BUILT_IN, load_folders
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.model import capture as model
 from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report

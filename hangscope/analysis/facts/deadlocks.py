@@ -1,0 +1,66 @@
+"""What every deadlock has: sides, of which the smaller is to blame."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.waits import Vertex, is_point
+from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.job.wording import whereabouts
+from hangscope.analysis.wait_analysis import WaitAnalysis
+
+TIE = "the evidence cannot say which side is wrong, so all of them are named"
+
+
+def deadlock_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
+    """For signatures that know a deadlock by the frames in it."""
+    for core in analysis.cores:
+        states = ranks_around(analysis, core)
+        by_call = defaultdict(list)
+        for state in states:
+            by_call[state.lead.doing].append(state)
+        if len(by_call) > 1:
+            sides = [ranks_of(side) for side in by_call.values()]
+            yield fact_of_sides(analysis, "deadlock", core, sides, whereabouts(states), {})
+
+
+def ranks_around(analysis: WaitAnalysis, core: set[Vertex]) -> list[ProcessState]:
+    """Those in a collective count as its side, even where nobody in the core waits for them."""
+    collectives = [vertex for vertex in core if is_point(vertex, "collective")]
+    beside = analysis.states_in(analysis.graph.direct_waiters(collectives) - core)
+    return analysis.states_in(core) + [state for state in beside if not state.lead.meaning.leaving]
+
+
+def fact_of_sides(
+    analysis: WaitAnalysis,
+    kind: str,
+    core: set[Vertex],
+    sides: Sequence[frozenset[int]],
+    evidence: list[str],
+    values: dict[str, str],
+) -> Fact:
+    """For a deadlock between sets of ranks that do different things."""
+    fact = Fact(kind, analysis.states_in(core), evidence=evidence, values=values, waiters=core)
+    blame_minority(fact, sides)
+    fact.blame_is_certain = analysis.launch.size <= 2 or is_lone_side(fact.culprits, fact.subjects)
+    return fact
+
+
+def blame_minority(fact: Fact, sides: Sequence[frozenset[int]]) -> Fact:
+    """Blames all but the largest side. In a tie for that it blames all, and says so."""
+    largest = max(map(len, sides), default=0)
+    is_tie = sum(len(side) == largest for side in sides) > 1
+    fact.culprits = frozenset().union(*(side for side in sides if is_tie or len(side) < largest))
+    if is_tie:
+        fact.evidence = [*fact.evidence, TIE]
+    return fact
+
+
+def is_lone_side(ranks: frozenset[int], states: Sequence[ProcessState]) -> bool:
+    """Whether one rank is in one call, and all the others in one other.
+
+    It is then part of the deadlock and on its smaller side, whatever the calls' arguments are.
+    """
+    own = {state.lead.doing for state in states if state.rank in ranks}
+    others = {state.lead.doing for state in states if state.rank not in ranks}
+    return len(ranks) == 1 and len(others) == 1 and own != others

@@ -1,0 +1,24 @@
+"""All the facts that need no runtime."""
+
+from collections.abc import Iterator
+
+from hangscope.analysis.facts.deadlocks import deadlock_facts
+from hangscope.analysis.facts.delays import delay_facts, waiting_facts
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.facts.launchers import launcher_facts
+from hangscope.analysis.facts.processes import process_facts
+from hangscope.analysis.facts.setup import setup_facts
+from hangscope.analysis.facts.threads import thread_facts
+from hangscope.analysis.wait_analysis import WaitAnalysis
+
+
+def general_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
+    if not analysis.launch.ranks:
+        yield Fact("log")
+    yield from launcher_facts(analysis)
+    yield from process_facts(analysis)
+    yield from thread_facts(analysis)
+    yield from deadlock_facts(analysis)
+    yield from delay_facts(analysis)
+    yield from waiting_facts(analysis)
+    yield from setup_facts(analysis)

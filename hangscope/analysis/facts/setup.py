@@ -1,0 +1,97 @@
+"""Things about a job's set-up that are worth knowing beside any cause."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.job.states import ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, plural, size_text
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.model.capture import Node, Thread
+from hangscope.model.ranksets import runs_of
+
+NEARLY = 0.98
+FULL_BYTES = 1 << 20
+SPARE_FDS = 2
+MAX_NAPS = 100
+MAX_AFFINITY_LENGTH = 1000
+
+
+def setup_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
+    launch = analysis.launch
+    crowded, exhausted = {}, {}
+    for host, states in launch.by_host.items():
+        on_node = [state for state in states if state.rank is not None]
+        if text := _crowding(on_node):
+            crowded[host] = f"{text} on {host}"
+        if text := listed(_limits_reached(states[0].node, on_node), "; "):
+            exhausted[host] = f"{text} on {host}"
+    for problem, by_host in (("cpus", crowded), ("limit", exhausted)):
+        if evidence := list(by_host.values())[:MAX_LISTED]:
+            values = {"problem": problem, "what": evidence[0]}
+            yield Fact("setup", evidence=evidence, values=values, hosts=by_host)
+
+    ranks = [s for s in (*launch.ranks.values(), *launch.duplicates) if s.status != Status.ENDED]
+    alone = [state for state in ranks if state.process.library_size == 1]
+    if alone and len(ranks) > 1:
+        evidence = [f"{len(ranks)} processes were launched, and MPI_COMM_WORLD has size 1 in them"]
+        yield Fact("setup", alone, evidence=evidence, values={"problem": "singletons"})
+
+    lost = {state: what for state in ranks if (what := _lost_stdin(state))}
+    if lost:
+        evidence = [f"fd 0 of {name_ranks(ranks_of(lost))} is {listed(lost.values(), ' or ')}"]
+        yield Fact("setup", list(lost), ranks_of(lost), evidence, {"problem": "stdin"})
+
+
+def _spins(thread: Thread) -> bool:
+    """On a busy node, a thread that naps is often seen waiting for a CPU as well."""
+    return thread.mostly_ran and thread.wakeups < MAX_NAPS
+
+
+def _crowding(ranks: list[ProcessState]) -> str | None:
+    spinning = Counter(s.process.affinity or "" for s in ranks if _spins(s.lead.thread))
+    cpus = {affinity: _cpus_in(affinity) for affinity in spinning}
+    for affinity, allowed in cpus.items():
+        count = sum(spinning[other] for other, its in cpus.items() if its and its <= allowed)
+        if count > len(allowed) > 0:
+            shared = f"{len(allowed)} {plural('CPU', len(allowed))}"
+            return f"{count} spinning ranks share {shared} ({affinity})"
+    return None
+
+
+def _cpus_in(affinity: str) -> set[int]:
+    """Empty for a list that makes no sense."""
+    try:
+        runs = runs_of(affinity) if len(affinity) < MAX_AFFINITY_LENGTH else []
+    except ValueError:
+        return set()
+    return {cpu for run in runs for cpu in run}
+
+
+def _limits_reached(node: Node, ranks: list[ProcessState]) -> Iterator[str]:
+    for state in ranks:
+        process = state.process
+        limit = None if process.limits is None else node.limits[process.limits].get("nofile")
+        if limit and process.file_count >= limit - SPARE_FDS:
+            yield f"{state.name} has {process.file_count} of {limit} file descriptors open"
+    if not node.machine:
+        return
+    for mount in node.machine.mounts:
+        free, total = mount.free_bytes, mount.total_bytes
+        if total and free is not None and free < min(FULL_BYTES, total * (1 - NEARLY)):
+            yield f"{mount.point} is full ({size_text(total)})"
+    used, limit = node.machine.cgroup_memory_bytes, node.machine.cgroup_memory_limit
+    if used and limit and used > NEARLY * limit:
+        yield f"the job's cgroup uses {size_text(used)} of its {size_text(limit)}"
+
+
+def _lost_stdin(state: ProcessState) -> str | None:
+    """A socket, pipe, terminal or input file is what a healthy rank has there."""
+    if not state.process.files:
+        return None
+    first = state.process.files[0]
+    if first.fd != 0:
+        return "closed"
+    if first.kind in ("directory", "epoll", "other") or first.target.startswith("/dev/shm/"):
+        return f"{first.target} ({first.kind})"
+    return None

@@ -1,0 +1,1 @@
+"""Who waits for whom, and the one proof that a wait cannot end. It names no runtime."""

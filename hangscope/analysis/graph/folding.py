@@ -1,0 +1,26 @@
+"""Finding the vertices that the graph can hold as one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hangscope.analysis.graph.waits import Vertex, Wait
+
+
+def interchangeable_vertices(waits: Sequence[Wait]) -> list[set[Vertex]]:
+    """Sets of vertices that have one wait, and are awaited by just the same waits.
+
+    Such vertices share their fate and their cycles, so folding them changes no result.
+    """
+    blocks = [set(wait.waiters) for wait in waits if len(wait.waiters) > 1]
+    block_of = {vertex: index for index, block in enumerate(blocks) for vertex in block}
+    for wait in waits:
+        awaited: dict[int, set[Vertex]] = defaultdict(set)
+        for target in wait.targets:
+            if target in block_of:
+                awaited[block_of[target]].add(target)
+        for index, part in awaited.items():
+            if len(part) < len(blocks[index]):
+                blocks[index] -= part
+                block_of.update(dict.fromkeys(part, len(blocks)))
+                blocks.append(part)
+    return [block for block in blocks if len(block) > 1]

@@ -1,0 +1,37 @@
+"""The only way to the verdict `hung`, for every runtime and every signature."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from hangscope.analysis.graph.wait_graph import WaitGraph
+from hangscope.analysis.graph.waits import Doubt, Vertex
+
+
+class Proof(NamedTuple):
+    is_hung: bool
+    doubts: dict[Doubt, set[Vertex]]  # why it is not, and whose waits they concern
+    unread: list[str]
+    has_inferred_wait: bool
+
+
+def prove_hung(graph: WaitGraph, waiters: Collection[Vertex]) -> Proof:
+    """Whether one of the waiters can never go on, and what their waits rest on.
+
+    A waiter is hung if it stays stuck when everything goes as well as the evidence allows: each
+    wait that has a doubt ends, and each vertex that is free does all that others want of it.
+    """
+    is_hung = not graph.stuck().isdisjoint(waiters)
+    involved = set(waiters) | (graph.reach(waiters) & graph.deadlocked)
+    doubts: dict[Doubt, set[Vertex]] = defaultdict(set)
+    unread: dict[str, None] = {}
+    has_inferred_wait = False
+    waits = {id(wait): wait for wait in map(graph.wait_of, graph.delegates(involved))}
+    for wait in waits.values():
+        for doubt in () if is_hung else wait.doubts:
+            doubts[doubt].update(involved.intersection(wait.waiters))
+        if not wait.idle:
+            has_inferred_wait |= bool(wait.inferred)
+            if wait.unread:
+                unread[wait.unread] = None
+    return Proof(is_hung, dict(sorted(doubts.items())), sorted(unread), has_inferred_wait)

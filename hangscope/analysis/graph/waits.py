@@ -1,0 +1,50 @@
+"""What a runtime hands to the graph."""
+
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Vertex = Hashable  # a rank's number, or a Waitpoint
+
+
+class Waitpoint(NamedTuple):
+    """Anything in the graph that is not a rank: a collective, thread, process, lock or pipe."""
+
+    kind: str
+    key: Hashable
+    label: str
+
+
+class Doubt(NamedTuple):
+    """Why a wait may yet end. A grave doubt is whether it is a wait for these targets at all."""
+
+    text: str
+    grave: bool = False
+
+
+@dataclass(slots=True)
+class Wait:
+    """Each of the waiters needs all the targets to go on, or with `any_of`, one of them.
+
+    A vertex has at most one wait. With no wait, or no targets, it can go on.
+    """
+
+    waiters: Collection[Vertex]
+    targets: Collection[Vertex] = ()
+    any_of: bool = False
+    inferred: Collection[Vertex] = ()  # those of the targets that were not read
+    unread: str | None = None  # what was not read, where that leaves the cause open
+    may_end: bool = False  # by itself and by design, so it is never part of a deadlock
+    doubts: tuple[Doubt, ...] = ()  # it can be part of a deadlock, but not of a proved one
+    endless: bool = False  # the waiter never goes on, whatever anyone does
+    idle: bool = False  # the waiter only stands by: it counts for the proof, but is no cause
+    lock: str | None = None  # what it wants of its own process's threads, where only they can help
+    label: str = ""  # what is awaited, in words
+
+
+def ranks_in(vertices: Iterable[Vertex]) -> frozenset[int]:
+    return frozenset(vertex for vertex in vertices if isinstance(vertex, int))
+
+
+def is_point(vertex: Vertex, *kinds: str) -> bool:
+    return isinstance(vertex, Waitpoint) and vertex.kind in kinds

@@ -1,0 +1,189 @@
+"""From the records of one node to the states of its processes."""
+
+import re
+
+from hangscope.analysis.job.sites import Site, SiteReader
+from hangscope.analysis.job.states import (
+    IN_CALL,
+    UNREAD_GROUP,
+    WORKING,
+    ProcessState,
+    Status,
+    ThreadState,
+)
+from hangscope.analysis.job.traffic import mark_shared_memory
+from hangscope.analysis.job.ways_out import add_doubts
+from hangscope.model.calls import meaning_of
+from hangscope.model.capture import Call, Node, Process, Syscall, Thread
+from hangscope.model.syscall_names import COPIES_BETWEEN_PROCESSES, EPOLLS, SLEEPS
+
+BUSY_SHARE = 0.1  # of one CPU
+FILLING_BYTES = 4 << 20  # of fresh memory in one window; a rank that waits touches none
+_SLEEP_FRAME = re.compile(r"^[^<]*sleep")
+# Where ptrace is denied, the kernel function in which a thread sleeps stands in for its syscall.
+_WAIT_CHANNELS = (
+    ("pipe_write", Syscall("write")),
+    ("pipe_read", Syscall("read")),
+    ("lock_inode_wait", Syscall("flock")),
+    ("setlk", Syscall("flock")),
+    ("do_wait", Syscall("wait4")),
+    ("nanosleep", Syscall("nanosleep", timed=True)),
+)
+
+
+class NodeJudge:
+    """Needs no other node, so nodes can be judged as they arrive."""
+
+    def __init__(self, node: Node, sites: SiteReader) -> None:
+        self._node, self._sites = node, sites
+        self._known_sites: dict[tuple[int | None, int | None], Site] = {}
+
+    def processes(self, watched: bool, sole_rank: Process | None = None) -> list[ProcessState]:
+        """`watched` says that the capture had a window, which this node may have missed."""
+        states = []
+        for process in self._node.processes:
+            rank = process.rank if process.role == "rank" else None
+            state = self.process(process, 0 if process is sole_rank else rank)
+            if watched and not self._node.window and state.status != Status.ENDED:
+                state.status = Status.UNKNOWN
+            states.append(state)
+        mark_shared_memory(self._node, states)
+        add_doubts(states)
+        return states
+
+    def process(self, process: Process, rank: int | None) -> ProcessState:
+        main, *rest = process.threads or [Thread(process.pid, state=process.state)]
+        lead = self._thread(main)
+        is_blocked = lead.status == Status.BLOCKED
+        others = [self._thread(t) for t in rest if is_blocked or not self._is_service(t)]
+        if substitute := self._substitute_lead(lead, others):
+            others = [lead, *(other for other in others if other is not substitute)]
+            lead = substitute
+        state = ProcessState(self._node, process, rank, lead, others or (), lead.status)
+        if self._works_despite_its_call(state):
+            state.status = Status.COMPUTING
+        return state
+
+    def _substitute_lead(self, main: ThreadState, others: list[ThreadState]) -> ThreadState | None:
+        """A main thread that rests leaves the lead to one that communicates, or else works."""
+        is_at_rest = main.status not in WORKING or main.site.is_idle
+        if main.call or main.status == Status.STOPPED or not is_at_rest:
+            return None
+        communicating = [other for other in others if other.call and other.site.location]
+        communicating.sort(key=_only_listens)
+        return next(iter(communicating or filter(_is_working_for_user, others)), None)
+
+    def _works_despite_its_call(self, state: ProcessState) -> bool:
+        lead, process = state.lead, state.process
+        does_io = process.io_bytes or (lead.thread.state == "D" and lead.thread.wakeups)
+        if lead.meaning.file_io and does_io:
+            return True
+        if state.status not in IN_CALL:
+            return False
+        if process.memory_growth > FILLING_BYTES and lead.thread.seen_waiting is False:
+            return True
+        return state.may_call_from_other_threads and any(map(self._carries_on, state.others))
+
+    def _carries_on(self, other: ThreadState) -> bool:
+        """Whether a thread beside the lead does real work, unlike one that only ticks or polls."""
+        if not _is_working_for_user(other):
+            return False
+        earlier = (
+            self._sites.site_of(self._node.stacks[at], ()) for at in other.thread.other_stacks
+        )
+        polls = any(site.in_library for site in (other.site, *earlier)) and not other.call
+        return bool(other.call) or (self._is_busy(other.thread) and not polls)
+
+    def _is_service(self, thread: Thread) -> bool:
+        """In an older capture, a stackless thread that idles in epoll passes for a library's."""
+        if thread.stack is not None or self._node.checks_ways_out:
+            return self._site(thread).is_service
+        syscall = thread.syscall
+        return bool(syscall and syscall.name in EPOLLS and not syscall.timed)
+
+    def _site(self, thread: Thread) -> Site:
+        key = thread.stack, thread.python_stack
+        if key not in self._known_sites:
+            native, python = (() if at is None else self._node.stacks[at] for at in key)
+            self._known_sites[key] = self._sites.site_of(native, python)
+        return self._known_sites[key]
+
+    def _thread(self, thread: Thread) -> ThreadState:
+        site = self._site(thread)
+        call = self._sites.call_of(site, thread.call)
+        syscall = thread.syscall
+        if not syscall and thread.state in "SD":
+            syscall = next((s for name, s in _WAIT_CHANNELS if name in (thread.wchan or "")), None)
+        if thread.state in ("Z", "X"):
+            status = Status.ENDED
+        elif thread.state in ("T", "t") and not thread.samples_running:
+            status = Status.STOPPED
+        elif thread.lost_sight:
+            status = Status.UNKNOWN
+        elif call and not site.in_callback:
+            status = self._status_in_call(thread, site, call, syscall)
+        else:
+            status = self._status_outside_calls(thread, site, syscall)
+        index = call.communicator if call else None
+        group = UNREAD_GROUP if index is None else self._node.communicators[index]
+        return ThreadState(thread, site, call, group, syscall, status)
+
+    def _status_in_call(
+        self, thread: Thread, site: Site, call: Call, syscall: Syscall | None
+    ) -> Status:
+        meaning = meaning_of(call.name)
+        if meaning.polls:
+            return Status.POLLING
+        # A call that the stacks alone show may retry in a loop during start-up: no progress.
+        retries = meaning.kind == "startup" and not thread.call
+        if thread.earlier_python_stack is not None or (thread.changes and not retries):
+            return Status.COMMUNICATING
+        # A large message that the kernel copies passes through no shared page.
+        if syscall and syscall.name in COPIES_BETWEEN_PROCESSES:
+            return Status.COMMUNICATING
+        if site.is_working_in_call and not thread.seen_waiting:
+            return Status.COMPUTING
+        # A rank that got no CPU has had no chance to move.
+        has_run = thread.cpu_ms or thread.wakeups > thread.samples
+        is_starved = self._node.window and thread.mostly_ran and not has_run
+        is_starting = meaning.kind == "startup" and not retries
+        return Status.UNKNOWN if is_starved and not is_starting else Status.WAITING
+
+    def _status_outside_calls(self, thread: Thread, site: Site, syscall: Syscall | None) -> Status:
+        moved = thread.changes > 0 or thread.earlier_python_stack is not None
+        if site.in_library and not site.in_callback and not moved:
+            return Status.UNKNOWN  # in a call that has no name
+        if site.is_blocked and not moved:
+            return Status.BLOCKED
+        if thread.mostly_ran or self._is_busy(thread):
+            # With no stack, computing looks just like spinning in a library.
+            return Status.UNKNOWN if thread.stack is None else Status.COMPUTING
+        if syscall and _is_sleep(syscall, site):
+            return Status.SLEEPING
+        if moved:
+            return Status.COMPUTING
+        if thread.stack is None and thread.wakeups:
+            return Status.UNKNOWN
+        # Each wakeup from a wait with no timeout means that the wait ended.
+        has_been_served = thread.wakeups and syscall and not syscall.timed
+        return Status.COMPUTING if has_been_served else Status.BLOCKED
+
+    def _is_busy(self, thread: Thread) -> bool:
+        window_ms = 1000 * self._node.window
+        return window_ms > 0 and thread.cpu_ms > BUSY_SHARE * window_ms
+
+
+def _only_listens(thread: ThreadState) -> bool:
+    operations = (thread.call and thread.call.operations) or ()
+    return thread.status == Status.POLLING or any(op.peer == "any" for op in operations)
+
+
+def _is_working_for_user(thread: ThreadState) -> bool:
+    return thread.status in WORKING and thread.site.location is not None and not thread.site.is_idle
+
+
+def _is_sleep(syscall: Syscall, site: Site) -> bool:
+    if syscall.name == "restart_syscall":
+        return bool(_SLEEP_FRAME.match(site.names))
+    waits_for_nothing = syscall.name in ("select", "pselect6", "poll") and not syscall.fds
+    return syscall.name in SLEEPS or (syscall.timed and waits_for_nothing)

@@ -1,0 +1,44 @@
+"""Sorting a capture's processes into the launches that they belong to, a node at a time."""
+
+from hangscope.analysis.job.judging import NodeJudge
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.sites import SiteReader
+from hangscope.analysis.job.traffic import mark_connections
+from hangscope.model.capture import Capture, Process
+from hangscope.model.loglines import lines_of
+from hangscope.model.roles import WRAPPERS
+
+
+def launches_of(capture: Capture, sites: SiteReader) -> list[Launch]:
+    """Always at least one, which may have no ranks."""
+    lines, sole_rank = lines_of(capture.logs), _lone_program(capture)
+    launches: dict[str | None, Launch] = {}
+    others = []
+    for node in capture.nodes:
+        for state in NodeJudge(node, sites).processes(capture.window > 0, sole_rank):
+            name = state.process.world
+            if state.rank is None:
+                others.append(state)
+                continue
+            if name not in launches:
+                launches[name] = Launch(capture, lines, name or "")
+            launches[name].add_rank(state.rank, state)
+    for name, launch in launches.items():
+        launch.ranks = dict(sorted(launch.ranks.items()))
+        launch.others = [state for state in others if state.process.world in (None, name)]
+        mark_connections(launch)
+    return list(launches.values()) or [Launch(capture, lines, others=others)]
+
+
+def _lone_program(capture: Capture) -> Process | None:
+    """One with no launcher is rank 0 of 1."""
+    if len(capture.nodes) != 1 or len(capture.job.hosts) > 1:
+        return None
+    processes = capture.nodes[0].processes
+    if any(process.role != "other" for process in processes):
+        return None
+    programs = {process.pid: process for process in processes if process.library}
+    if not programs and not capture.job.scheduler:
+        programs = {p.pid: p for p in processes if not WRAPPERS.fullmatch(p.name)}
+    topmost = [process for process in programs.values() if process.parent not in programs]
+    return topmost[0] if len(topmost) == 1 else None

@@ -1,0 +1,107 @@
+"""What each thread and each process did during the window."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from hangscope.analysis.graph.waits import Doubt
+from hangscope.analysis.job.sites import Site
+from hangscope.model.calls import Meaning, meaning_of
+from hangscope.model.capture import Call, Communicator, File, Node, Process, Syscall, Thread
+
+
+class Status(StrEnum):
+    WAITING = "waiting"  # in one communication call for the whole window
+    POLLING = "polling"
+    BLOCKED = "blocked"  # in one syscall for the whole window
+    SLEEPING = "sleeping"
+    COMPUTING = "computing"
+    COMMUNICATING = "communicating"
+    STOPPED = "stopped"
+    ENDED = "ended"
+    UNKNOWN = "unknown"
+
+
+WORKING = (Status.COMPUTING, Status.COMMUNICATING)
+IN_CALL = (Status.WAITING, Status.POLLING)
+HELD = (*IN_CALL, Status.BLOCKED)
+UNREAD_GROUP = Communicator()
+
+
+@dataclass(slots=True, eq=False)
+class ThreadState:
+    thread: Thread
+    site: Site
+    call: Call | None
+    group: Communicator  # that the call is on, as far as it is known
+    syscall: Syscall | None
+    status: Status
+
+    @property
+    def doing(self) -> str:
+        """Its call or syscall, or else its status."""
+        if self.call and self.status not in (Status.STOPPED, Status.ENDED):
+            return self.call.name
+        if self.status == Status.BLOCKED and self.syscall:
+            return self.syscall.name
+        return self.status.value
+
+    @property
+    def meaning(self) -> Meaning:
+        return meaning_of(self.call and self.call.name)
+
+    @property
+    def is_uninterruptible(self) -> bool:
+        return self.thread.state == "D" and not self.thread.wakeups
+
+
+@dataclass(slots=True, eq=False)
+class ProcessState:
+    """Its lead is the thread that decides whether it goes on."""
+
+    node: Node
+    process: Process
+    rank: int | None  # None for all but ranks
+    lead: ThreadState
+    others: Sequence[ThreadState]  # runtimes' own threads only where the lead may wait for them
+    status: Status
+    near_traffic: bool = False  # shared memory that it uses changed, but others account for that
+    doubts: tuple[Doubt, ...] = ()  # that hold of its lead's wait, whatever that is for
+
+    @property
+    def name(self) -> str:
+        if self.rank is not None:
+            return f"rank {self.rank}"
+        return f"{self.process.name} (pid {self.process.pid} on {self.node.host})"
+
+    @property
+    def threads(self) -> list[ThreadState]:
+        return [self.lead, *self.others]
+
+    @property
+    def may_call_from_other_threads(self) -> bool:
+        """A rank that is shutting its library down may make no more calls from any thread."""
+        return self.process.thread_multiple is not False and not self.lead.meaning.leaving
+
+    def file(self, fd: int) -> File | None:
+        return next((file for file in self.process.files if file.fd == fd), None)
+
+    def awaited_files(self, syscall: Syscall) -> list[File]:
+        """Those that the syscall waits on, with an epoll set opened up."""
+        by_fd = {file.fd: file for file in self.process.files}
+        direct = [by_fd[fd] for fd in syscall.fds if fd in by_fd]
+        return [by_fd[fd] for file in direct for fd in file.watches or (file.fd,) if fd in by_fd]
+
+    def environment(self) -> dict[str, str]:
+        index = self.process.environment
+        return {} if index is None else self.node.environments[index]
+
+    def communicator(self, index: int | None) -> Communicator:
+        """One of which nothing is known, where the index was not read."""
+        return UNREAD_GROUP if index is None else self.node.communicators[index]
+
+
+def ranks_of(processes: Iterable[ProcessState]) -> frozenset[int]:
+    """A child or wrapper stands for its rank."""
+    ranks = (p.rank if p.rank is not None else p.process.rank for p in processes)
+    return frozenset(rank for rank in ranks if rank is not None)

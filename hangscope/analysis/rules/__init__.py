@@ -1,0 +1,1 @@
+"""Loading signatures, and matching them against facts."""

@@ -1,0 +1,129 @@
+"""Testing a signature's conditions against a fact."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
+from hangscope.model.loglines import Line
+
+# What a scheduler or launcher adds when it ends a job.
+_EPILOGUE = re.compile(
+    r"\W*(slurmstepd|srun:|\[?mpiexec@|\[?proxy:|=>> pbs|terminated|killed"
+    r"|bad termination|(rank \d+ )?pid \d+ running|exit (code|status)|cleaning up|you can ignore"
+    r"|forrtl: error \((69|78)\)"
+    r"|\^c|\d{4}-\d\d-\d\dt\S+ error: \*\*\*|```|\W*$)"
+)
+
+
+class Match(NamedTuple):
+    subjects: Sequence[ProcessState]
+    lines: list[Line]  # each phrase's last, but all those of the first phrase
+    blamed: frozenset[int]  # by the conditions on other ranks
+
+
+class LogIndex:
+    """Phrases are found whatever their letter case and spacing."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self.lines = lines
+        self._plain = [_plain(line.text) for line in lines]
+
+    def find(self, phrase: str) -> list[int]:
+        """The indices of the lines that have it."""
+        wanted = _plain(phrase)
+        return [at for at, text in enumerate(self._plain) if wanted in text]
+
+    def ends_with(self, phrase: str) -> bool:
+        """Whether it is in the last line that the job itself wrote."""
+        own = (text for text in reversed(self._plain) if not _EPILOGUE.match(text))
+        return _plain(phrase) in next(own, "")
+
+
+def match(conditions: Conditions, fact: Fact, launch: Launch, log: LogIndex) -> Match | None:
+    """None unless all the conditions hold."""
+    if not all(_found(p, fact.values.get(name, "")) for name, p in conditions.values.items()):
+        return None
+    lines = _match_log(conditions, log)
+    subjects = None if lines is None else _match_processes(conditions, fact.subjects)
+    if lines is None or subjects is None:
+        return None
+    blamed: frozenset[int] = frozenset()
+    for others in conditions.others:
+        rest = launch.states_of(launch.ranks.keys() - ranks_of(subjects))
+        found = _match_processes(others, rest)
+        if found is None or len(found) < others.at_least:
+            return None
+        if others.blame:
+            blamed |= ranks_of(found)
+    return Match(subjects, lines, blamed)
+
+
+def _match_log(conditions: Conditions, log: LogIndex) -> list[Line] | None:
+    places = [log.find(phrase) for phrase in conditions.log]
+    if not all(places) or (conditions.log_ends and not log.ends_with(conditions.log_ends)):
+        return None
+    # One log may hold a good run and then a bad one.
+    since = places[0][-1] if places else 0
+    if any(at >= since for phrase in conditions.log_lacks for at in log.find(phrase)):
+        return None
+    quoted = [*places[0], *(found[-1] for found in places[1:])] if places else []
+    return [log.lines[at] for at in quoted]
+
+
+def _match_processes(
+    conditions: ProcessConditions, states: Sequence[ProcessState]
+) -> Sequence[ProcessState] | None:
+    """Those that meet the conditions, if there are as many as they ask for."""
+    asks_of_processes = bool(conditions.patterns() or conditions.version)
+    if asks_of_processes:
+        states = [state for state in states if _holds(conditions, state)]
+    # A fact need not have any process.
+    has_too_few = len(states) < conditions.at_least and (
+        asks_of_processes or conditions.at_least > 1
+    )
+    has_too_many = conditions.at_most is not None and len(states) > conditions.at_most
+    return None if has_too_few or has_too_many else states
+
+
+def _holds(conditions: ProcessConditions, state: ProcessState) -> bool:
+    library, environment, files = state.process.library, state.environment(), state.process.files
+    return (
+        _found(conditions.call, state.lead.doing)
+        and _found(conditions.status, state.status)
+        and _found(conditions.role, state.process.role)
+        and _found(conditions.stack, state.lead.site.names)
+        and _found(conditions.library, library.vendor if library else "")
+        and (not conditions.version or _within(conditions.version, library and library.version))
+        and _found_in_any(conditions.fd, (file.target for file in files))
+        and _found_in_any(conditions.connection, (file.tcp.remote for file in files if file.tcp))
+        and all(_found(p, environment.get(name, "")) for name, p in conditions.environment.items())
+    )
+
+
+def _found_in_any(pattern: str | None, texts: Iterable[str]) -> bool:
+    return not pattern or any(_found(pattern, text) for text in texts)
+
+
+@lru_cache(maxsize=1 << 12)
+def _found(pattern: str | None, text: str) -> bool:
+    return pattern is None or bool(re.search(pattern, text))
+
+
+@lru_cache(maxsize=256)
+def _within(specifier: str, version: str | None) -> bool:
+    try:
+        return SpecifierSet(specifier).contains(Version(version or ""), prereleases=True)
+    except InvalidVersion:
+        return False
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.lower().split())

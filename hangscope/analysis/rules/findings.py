@@ -1,0 +1,173 @@
+"""From a signature that fits to a finding. Here the evidence limits what a signature may claim."""
+
+from dataclasses import dataclass
+
+from hangscope.analysis.diagnosis import Confidence, Finding
+from hangscope.analysis.facts.deadlocks import TIE
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.proof import Proof, prove_hung
+from hangscope.analysis.graph.waits import Vertex, Waitpoint, ranks_in
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.job.wording import (
+    MAX_LISTED,
+    Whereabouts,
+    library_text,
+    listed,
+    name_ranks,
+)
+from hangscope.analysis.rules.conditions import LogIndex, Match, match
+from hangscope.analysis.rules.signatures import PLACEHOLDER, Rule, Signature
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.hosts import fold_hosts
+from hangscope.model.ranksets import fold
+
+MAX_EVIDENCE = 16
+_CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
+# Each library's own switch first: where that is set already, a rerun adds nothing.
+_DEBUG_SETTINGS = {
+    "Intel MPI": "I_MPI_DEBUG=16 I_MPI_HYDRA_DEBUG=1 FI_LOG_LEVEL=warn",
+    "Open MPI": "OMPI_MCA_pml_base_verbose=10 OMPI_MCA_btl_base_verbose=30 UCX_LOG_LEVEL=info",
+    "MPICH": "MPIR_CVAR_DEBUG_SUMMARY=1 FI_LOG_LEVEL=warn UCX_LOG_LEVEL=info",
+    "Cray MPICH": "MPICH_ENV_DISPLAY=1 MPICH_OFI_VERBOSE=1 FI_LOG_LEVEL=warn",
+    "MVAPICH": "MV2_SHOW_ENV_INFO=2 MV2_DEBUG_SHOW_BACKTRACE=1",
+    "PyTorch": "TORCH_DISTRIBUTED_DEBUG=DETAIL TORCH_CPP_LOG_LEVEL=INFO NCCL_DEBUG=INFO",
+}
+
+
+@dataclass
+class Hit:
+    """A rule that fits a fact."""
+
+    signature: Signature
+    rule: Rule
+    fact: Fact
+    match: Match
+    culprits: frozenset[int]
+
+    @property
+    def is_note(self) -> bool:
+        """With nothing but a log, what would be a note is the cause."""
+        return self.signature.note and self.fact.kind != "log"
+
+
+def lowest_confidence(*confidences: Confidence) -> Confidence:
+    return min(confidences, key=_CONFIDENCES.index)
+
+
+def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
+    """A signature can lower the verdict and confidence that the proof allows, not raise them."""
+    signature, rule, fact = hit.signature, hit.rule, hit.fact
+    proof = prove_hung(analysis.graph, fact.waiters)
+    is_guess = any(doubt.grave for doubt in proof.doubts) or (
+        bool(proof.unread) and not fact.blame_is_certain
+    )
+    verdict = rule.verdict or signature.verdict
+    claims_hung = verdict == "hung"
+    if claims_hung and not proof.is_hung:
+        verdict = "stalled"
+    confidence = lowest_confidence(rule.confidence, fact.confidence)
+    if is_guess:
+        confidence = "low"
+    elif proof.unread or proof.has_inferred_wait or (proof.doubts and claims_hung):
+        confidence = lowest_confidence(confidence, "medium")
+
+    evidence = [line for line in dict.fromkeys(fact.evidence) if not (is_guess and line == TIE)]
+    evidence = evidence[:MAX_EVIDENCE] + _limits_of(analysis, proof, claims_hung or is_guess)
+    quoted = dict.fromkeys(f"log: {line.text.strip()}" for line in hit.match.lines)
+    evidence += list(quoted)[-MAX_LISTED:]
+    if analysis.launch.capture.nodes and not analysis.watched:
+        verdict, confidence = "unknown", "low"
+        evidence.append("from a single sample: these waits may have ended since")
+
+    text = _Text(analysis, hit, is_guess)
+    experiment = signature.experiment if rule.experiment is None else rule.experiment
+    return Finding(
+        signature=signature.id,
+        title=text.fill(rule.title or signature.title),
+        confidence=confidence,
+        culprits="" if is_guess else fold(hit.culprits),
+        victims="" if is_guess or hit.is_note else fold(_victims(analysis, hit)),
+        hosts=text.hosts,
+        evidence=[str(line) for line in evidence],
+        details=[line for line in evidence if not isinstance(line, Whereabouts)],
+        cause=text.fill(rule.cause or signature.cause),
+        advice=_advice(analysis, hit, log, text),
+        experiment=text.fill(experiment) if experiment else None,
+        verdict=verdict,
+        note=hit.is_note,
+    )
+
+
+class _Text:
+    """Fills in the placeholders of a signature's sentences."""
+
+    def __init__(self, analysis: WaitAnalysis, hit: Hit, is_guess: bool) -> None:
+        concerned = analysis.states_in(hit.culprits) or list(hit.match.subjects)
+        self.first = first = concerned[0] if concerned else None
+        self.hosts = fold_hosts(hit.fact.hosts or (state.node.host for state in concerned))
+        is_one = len(hit.culprits) <= 1
+        self._values = {
+            "culprits": _culprits_text(hit.culprits, first, is_guess),
+            "is": "is" if is_one else "are",
+            "s": "s" if is_one else "",
+            "call": first.lead.doing if first else "its call",
+            "location": (first and place(first.lead.site.location)) or "that place",
+            "hosts": self.hosts,
+            "library": (first and library_text(first.process.library)) or "the library",
+            "line": hit.match.lines[-1].text.strip() if hit.match.lines else "",
+        } | {name: value for name, value in hit.fact.values.items() if value}
+
+    def fill(self, template: str, **overrides: str) -> str:
+        values = self._values | overrides
+        filled = PLACEHOLDER.sub(lambda name: values.get(name[1], ""), template)
+        return filled[:1].upper() + filled[1:] if template.startswith("{") else filled
+
+
+def _culprits_text(culprits: frozenset[int], first: ProcessState | None, is_guess: bool) -> str:
+    if culprits:
+        return f"perhaps {name_ranks(culprits)}" if is_guess else name_ranks(culprits)
+    return f"process {first.name}" if first and first.process.rank is None else "a rank"
+
+
+def _victims(analysis: WaitAnalysis, hit: Hit) -> frozenset[int]:
+    """The ranks that the culprits hold up, directly or not. With no culprit, all that wait."""
+    if not hit.culprits:
+        return analysis.held
+    affected = hit.culprits | ranks_of(hit.fact.subjects) | set(hit.fact.waiters)
+    return (analysis.held & analysis.graph.reach(affected, backwards=True)) - hit.culprits
+
+
+def _limits_of(analysis: WaitAnalysis, proof: Proof, with_doubts: bool) -> list[str]:
+    """What was not read, and what is not proved."""
+    lines = [f"not read, so the waits are inferred: {listed(proof.unread)}"] if proof.unread else []
+    for doubt, vertices in proof.doubts.items() if with_doubts else ():
+        lines.append(f"not proved for {_names(analysis, vertices)}: {doubt.text}")
+    return lines
+
+
+def _names(analysis: WaitAnalysis, vertices: set[Vertex]) -> str:
+    known = analysis.waiters.known
+    ranks = ranks_in(vertices) | ranks_of(known[v].state for v in vertices if v in known)
+    labels = sorted(vertex.label for vertex in vertices if isinstance(vertex, Waitpoint))
+    return name_ranks(ranks) if ranks else listed(labels)
+
+
+def _advice(analysis: WaitAnalysis, hit: Hit, log: LogIndex, text: _Text) -> list[str]:
+    signature, advice = hit.signature, []
+    for hint in signature.hint:
+        if found := match(hint, hit.fact, analysis.launch, log):
+            hosts = fold_hosts(state.node.host for state in found.subjects)
+            advice.append(text.fill(hint.advice, hosts=hosts))
+    advice += map(text.fill, signature.advice if hit.rule.advice is None else hit.rule.advice)
+    if signature.rerun_with_debug_log and text.first:
+        advice += _rerun_advice(text.first)
+    return advice
+
+
+def _rerun_advice(state: ProcessState) -> list[str]:
+    library = state.process.library
+    settings = _DEBUG_SETTINGS.get(library.vendor if library else "", "")
+    if not settings or state.environment().get(settings.partition("=")[0], "0") != "0":
+        return []
+    return [f"For a debug log, rerun with: export {settings}"]

@@ -1,0 +1,107 @@
+"""Choosing among the signatures that fit: one cause for each fault, and the notes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from hangscope.analysis.diagnosis import Finding
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.facts.fact_kinds import RELEASED_FACTS
+from hangscope.analysis.graph.waits import ranks_in
+from hangscope.analysis.job.states import ranks_of
+from hangscope.analysis.rules.conditions import LogIndex, Match, match
+from hangscope.analysis.rules.findings import Hit, finding_of, lowest_confidence
+from hangscope.analysis.rules.signatures import Rule, Signature
+from hangscope.analysis.wait_analysis import WaitAnalysis
+
+
+def find_causes(
+    analysis: WaitAnalysis, facts: Iterable[Fact], signatures: list[Signature]
+) -> list[Finding]:
+    """The root cause first, and the notes last. `signatures` are in order of precedence."""
+    by_kind = defaultdict(list)
+    for fact in facts:
+        by_kind[fact.kind].append(fact)
+    log = LogIndex(analysis.launch.lines)
+    chosen: list[Hit] = []
+    explained: set[int] = set()
+    for signature in signatures:
+        hits = [
+            hit
+            for rule in signature.when
+            for fact in _facts_named(rule.fact, by_kind)
+            if (found := match(rule, fact, analysis.launch, log))
+            if (hit := _hit(signature, rule, fact, found, log))
+        ]
+        causes = {hit.signature.id for hit in chosen if not hit.is_note}
+        if causes and causes.isdisjoint(signature.beside):
+            hits = [hit for hit in hits if hit.is_note or _is_another_fault(hit, explained)]
+        if hits:
+            chosen.append(_merged([hit for hit in hits if hit.rule is hits[0].rule]))
+        if faults := [hit for hit in hits if not hit.is_note]:
+            explained |= _explained_by(analysis, faults)
+    chosen.sort(key=lambda hit: hit.is_note)
+    return [finding_of(analysis, hit, log) for hit in chosen]
+
+
+def _facts_named(name: str, by_kind: dict[str, list[Fact]]) -> Iterator[Fact]:
+    if name not in RELEASED_FACTS:
+        return iter(by_kind[name])
+    kind, value, pattern = RELEASED_FACTS[name]
+    return (fact for fact in by_kind[kind] if re.fullmatch(pattern, fact.values.get(value, "")))
+
+
+def _hit(signature: Signature, rule: Rule, fact: Fact, found: Match, log: LogIndex) -> Hit | None:
+    if rule.culprits == "none":
+        culprits: frozenset[int] = frozenset()
+    elif fact.kind == "log":
+        culprits = _ranks_in_log(rule, found, log)
+    elif rule.culprits == "matched":
+        culprits = fact.culprits & ranks_of(found.subjects)
+        if fact.culprits and not culprits:
+            return None
+    else:
+        culprits = found.blamed or fact.culprits
+    return Hit(signature, rule, fact, found, culprits)
+
+
+def _ranks_in_log(rule: Rule, found: Match, log: LogIndex) -> frozenset[int]:
+    if not rule.rank_in_log:
+        return frozenset(line.rank for line in found.lines if line.rank is not None)
+    named = (re.search(rule.rank_in_log, line.text, re.IGNORECASE) for line in log.lines)
+    numbers = [int(name[1]) for name in named if name and re.fullmatch("[0-9]{1,7}", name[1] or "")]
+    return frozenset(number - rule.first_rank for number in numbers if number >= rule.first_rank)
+
+
+def _involved(hit: Hit) -> frozenset[int]:
+    return hit.culprits | ranks_of(hit.fact.subjects)
+
+
+def _is_another_fault(hit: Hit, explained: set[int]) -> bool:
+    involved = _involved(hit)
+    return bool(involved) and involved.isdisjoint(explained)
+
+
+def _explained_by(analysis: WaitAnalysis, hits: list[Hit]) -> frozenset[int]:
+    """The ranks of these faults, and their victims. A fault of no rank explains them all."""
+    involved = frozenset().union(*map(_involved, hits))
+    if not involved or not any(hit.culprits for hit in hits):
+        return analysis.launch.everyone
+    return ranks_in(analysis.graph.reach(involved, backwards=True))
+
+
+def _merged(hits: list[Hit]) -> Hit:
+    """The same fault in several places is one finding."""
+    if len(hits) == 1:
+        return hits[0]
+    facts = [hit.fact for hit in hits]
+    fact = replace(
+        facts[0],
+        subjects=[state for found in facts for state in found.subjects],
+        evidence=[line for found in facts for line in found.evidence],
+        waiters={vertex for found in facts for vertex in found.waiters},
+        confidence=lowest_confidence(*(found.confidence for found in facts)),
+        blame_is_certain=all(found.blame_is_certain for found in facts),
+    )
+    return replace(hits[0], fact=fact, culprits=frozenset().union(*(hit.culprits for hit in hits)))

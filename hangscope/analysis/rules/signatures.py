@@ -1,0 +1,167 @@
+"""Loading signature files. docs/writing-a-signature.md describes their format."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from packaging.specifiers import SpecifierSet
+
+from hangscope.analysis.diagnosis import Confidence, Verdict
+from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS, general_fact
+from hangscope.errors import HangscopeError
+
+BUILT_IN = Path(str(resources.files("hangscope.signatures")))
+MAX_FILE_BYTES = 64 << 10
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class ProcessConditions(Struct, forbid_unknown_fields=True, kw_only=True):
+    """What must all hold of one process, and of how many."""
+
+    call: str | None = None
+    status: str | None = None
+    role: str | None = None
+    stack: str | None = None
+    fd: str | None = None
+    connection: str | None = None
+    library: str | None = None
+    version: str | None = None
+    environment: dict[str, str] = {}
+    at_least: Annotated[int, Meta(ge=0)] = 1
+    at_most: Annotated[int, Meta(ge=0)] | None = None
+
+    def patterns(self) -> list[str]:
+        single = (self.call, self.status, self.role, self.stack, self.fd, self.connection)
+        return [*filter(None, (*single, self.library)), *self.environment.values()]
+
+
+class OtherRanks(ProcessConditions, kw_only=True):
+    """What must hold of ranks beside those that met the rule's own conditions."""
+
+    blame: bool = False
+
+
+class Conditions(ProcessConditions, kw_only=True):
+    values: dict[str, str] = {}
+    others: list[OtherRanks] = []
+    log: list[Text] = []
+    log_lacks: list[Text] = []
+    log_ends: Text | None = None
+
+
+class Rule(Conditions, kw_only=True):
+    fact: str
+    culprits: Literal["fact", "matched", "none"] = "fact"
+    rank_in_log: str | None = None
+    first_rank: int = 0
+    confidence: Confidence = "high"
+    verdict: Verdict | None = None
+    title: Text | None = None
+    cause: Text | None = None
+    advice: list[Text] | None = None
+    experiment: str | None = None  # empty for none
+
+
+class Hint(Conditions, kw_only=True):
+    advice: Text
+
+
+class Signature(Struct, forbid_unknown_fields=True, kw_only=True):
+    id: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]*$")]
+    title: Text
+    cause: Text
+    when: Annotated[list[Rule], Meta(min_length=1)]
+    summary: str = ""
+    order: int = 0
+    verdict: Verdict = "stalled"
+    note: bool = False
+    beside: list[str] = []
+    advice: list[Text] = []
+    hint: list[Hint] = []
+    experiment: Text | None = None
+    rerun_with_debug_log: bool = False
+    sources: list[str] = []
+
+
+def config_folders() -> list[Path]:
+    """The site's, then the user's."""
+    user = os.getenv("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return [Path(root, "hangscope", "signatures") for root in ("/etc", user)]
+
+
+def load_signatures(folders: Iterable[Path] = ()) -> list[Signature]:
+    """In order of precedence. A later file replaces an earlier one with the same id."""
+    named = list(folders)
+    for folder in named:
+        if not os.path.isdir(folder):
+            raise HangscopeError(
+                f"There is no folder {folder}.", "Give --signatures a folder of .toml files."
+            )
+    return load_folders([BUILT_IN, *config_folders(), *named])
+
+
+def load_folders(folders: Iterable[Path]) -> list[Signature]:
+    """Of just these folders, which need not exist."""
+    paths = (path for f in folders if os.path.isdir(f) for path in sorted(f.glob("[!.]*.toml")))
+    by_id = {signature.id: signature for signature in map(read_signature, paths)}
+    return sorted(by_id.values(), key=lambda signature: (signature.order, signature.id))
+
+
+def read_signature(path: Path) -> Signature:
+    """Raises HangscopeError, with the file's name and its first mistake."""
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 10} KiB")
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        signature = msgspec.convert({"id": path.stem} | table, Signature)
+        _check(signature)
+    except (OSError, ValueError, msgspec.ValidationError, re.error, RecursionError) as error:
+        raise HangscopeError(
+            f"The signature {path} is invalid: {error}.",
+            "Correct it (UTF-8 TOML, as in docs/writing-a-signature.md), or move it away.",
+        ) from None
+    return signature
+
+
+def log_phrases(signatures: Iterable[Signature]) -> set[str]:
+    """All that the signatures look for in logs."""
+    conditions: list[Conditions] = [c for s in signatures for c in (*s.when, *s.hint)]
+    return {phrase for found in conditions for phrase in (*found.log, *found.log_lacks)}
+
+
+def _check(signature: Signature) -> None:
+    for rule in signature.when:
+        _check_rule(signature, rule)
+    for conditions in (*signature.when, *signature.hint):
+        for pattern in conditions.values.values():
+            re.compile(pattern)
+        for of_processes in (conditions, *conditions.others):
+            SpecifierSet(of_processes.version or "")
+            for pattern in of_processes.patterns():
+                re.compile(pattern)
+
+
+def _check_rule(signature: Signature, rule: Rule) -> None:
+    if general_fact(rule.fact) not in FACT_KINDS:
+        raise ValueError(f"there is no fact {rule.fact!r}; choose from {', '.join(FACT_KINDS)}")
+    if rule.fact == "log" and not rule.log:
+        raise ValueError("the fact 'log' needs phrases in `log`")
+    if rule.rank_in_log and not re.compile(rule.rank_in_log).groups:
+        raise ValueError("rank_in_log needs a group around the number")
+    texts = [rule.title or signature.title, rule.cause or signature.cause]
+    texts += signature.advice if rule.advice is None else rule.advice
+    texts += [
+        rule.experiment or signature.experiment or "",
+        *(hint.advice for hint in signature.hint),
+    ]
+    known = {*COMMON_VALUES, *FACT_KINDS[general_fact(rule.fact)]}
+    for name in (*PLACEHOLDER.findall(" ".join(texts)), *rule.values):
+        if name not in known:
+            raise ValueError(f"the fact {rule.fact!r} has no value {{{name}}}")

@@ -1,0 +1,1 @@
+"""Each runtime owns its frames, its waits and its facts. `registry` lists them."""

@@ -1,0 +1,1 @@
+"""Waits in the kernel: for locks, pipes, threads, children, disks and connections."""

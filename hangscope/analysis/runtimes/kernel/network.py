@@ -1,0 +1,113 @@
+"""Connections and nodes that do not answer, and addresses that lead to the wrong node."""
+
+import ipaddress
+from collections.abc import Iterator
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.job.wording import MAX_LISTED, listed
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.hosts import fold_hosts
+from hangscope.model.capture import Socket
+
+MAX_ENDS = 64  # whose far hosts are looked up
+Ends = list[tuple[ProcessState, Socket]]
+
+
+def network_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
+    launch = analysis.launch
+    if launch.ranks and not analysis.held:
+        return
+    still: Ends = [
+        (state, file.tcp)
+        for state in launch.processes
+        for file in state.process.files
+        if file.tcp and not file.tcp.moved and (file.tcp.lasting or not analysis.watched)
+    ]
+    connecting = [(state, tcp) for state, tcp in still if tcp.state == "SYN_SENT"]
+    unanswered = [
+        (state, tcp)
+        for state, tcp in still
+        if tcp.state == "ESTABLISHED" and tcp.unsent and tcp.retransmits
+    ]
+    if ends := _that_matter(analysis, connecting):
+        yield _fact(launch, "connecting", ends, "has been connecting (SYN-SENT) to")
+    if ends := _that_matter(analysis, unanswered):
+        yield _fact(launch, "unresponsive", ends, "retransmits queued data to")
+    elif launch.capture.silent_hosts and not analysis.cores and launch.unseen & analysis.awaited:
+        yield _silent_hosts_fact(launch.capture.silent_hosts)
+    if not analysis.working:
+        yield from _duplicate_addresses(analysis, still)
+
+
+def _that_matter(analysis: WaitAnalysis, ends: Ends) -> Ends:
+    """A helper thread that cannot reach the internet explains no deadlock or straggler."""
+    launch = analysis.launch
+    among_nodes = [(state, tcp) for state, tcp in ends if launch.hosts_with_address(tcp.remote)]
+    is_explained = (analysis.cores or analysis.working) and not launch.unseen
+    return among_nodes or ([] if is_explained else ends)
+
+
+def _fact(launch: Launch, problem: str, ends: Ends, verb: str) -> Fact:
+    evidence, peers = [], []
+    for state, tcp in ends[:MAX_ENDS]:
+        owners = launch.hosts_with_address(tcp.remote)
+        peers += owners
+        on = f" ({fold_hosts(owners)})" if owners else ""
+        evidence.append(f"{state.name} on {state.node.host} {verb} {tcp.remote}{on}")
+    values = {"problem": problem, "peers": fold_hosts(peers) or ends[0][1].remote}
+    subjects = [state for state, _ in ends]
+    hosts = [*peers, *(state.node.host for state in subjects)]
+    return Fact("network", subjects, frozenset(), evidence[:MAX_LISTED], values, hosts)
+
+
+def _silent_hosts_fact(hosts: list[str]) -> Fact:
+    names = fold_hosts(hosts)
+    evidence = [f"{names} did not answer us either, and ranks wait for those that ran there"]
+    values = {"problem": "unresponsive", "peers": names}
+    return Fact("network", evidence=evidence, values=values, hosts=hosts, confidence="medium")
+
+
+def _duplicate_addresses(analysis: WaitAnalysis, still: Ends) -> Iterator[Fact]:
+    """Most clusters with Docker have one, harmlessly. `use` says what shows that ranks use it."""
+    launch = analysis.launch
+    shared = {
+        address: hosts
+        for address, hosts in launch.hosts_by_address.items()
+        if len(set(hosts)) > 1 and _is_routable(address)
+    }
+    if not shared:
+        return
+    users = [(s, tcp) for s, tcp in still if s.rank is not None and _address(tcp.remote) in shared]
+    # A deadlock that the calls explain needs no network to explain it.
+    if analysis.cores and not any(tcp.state == "SYN_SENT" for _, tcp in users):
+        return
+    address = _address(users[0][1].remote) if users else min(shared)
+    interfaces = listed(
+        interface.name
+        for node in launch.capture.nodes
+        for interface in (node.machine.interfaces if node.machine else ())
+        if any(own.partition("/")[0] == address for own in interface.addresses)
+    )
+    hosts = fold_hosts(shared[address])
+    evidence = [f"{hosts} each have {address}, on {interfaces}"]
+    evidence += [
+        f"{s.name} on {s.node.host} has a connection to {tcp.remote}" for s, tcp in users[:2]
+    ]
+    values = {"problem": "duplicate-address", "peers": hosts, "address": address}
+    values |= {"interface": interfaces, "use": "connection" if users else "none"}
+    subjects = launch.states_of(analysis.held)
+    yield Fact("network", subjects, frozenset(), evidence, values, shared[address])
+
+
+def _address(endpoint: str) -> str:
+    return endpoint.rpartition(":")[0]
+
+
+def _is_routable(address: str) -> bool:
+    try:
+        parsed = ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    return not parsed.is_loopback and not parsed.is_link_local

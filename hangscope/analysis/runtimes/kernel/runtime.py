@@ -1,0 +1,142 @@
+"""The waits of threads that are blocked in a syscall."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.waits import Wait
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ProcessState, ThreadState
+from hangscope.analysis.runtimes.kernel.children import child_facts
+from hangscope.analysis.runtimes.kernel.network import network_facts
+from hangscope.analysis.runtimes.kernel.resource_facts import resource_facts
+from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
+from hangscope.analysis.runtimes.runtime import Runtime
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.analysis.waiters import Waiter, Waiters
+from hangscope.model.capture import File, Syscall
+from hangscope.model.syscall_names import CHILD_WAITS, EPOLLS, POLLS, READS, WRITES
+
+_IN_MUTEX = re.compile(r"pthread_mutex_\w*lock|__lll_lock_wait")
+_IN_JOIN = re.compile(r"pthread_\w*join|std::thread::join|^\? \(libc\.[^<]*< \? \(libc\.")
+
+
+class Kernel(Runtime):
+    def __init__(self, launch: Launch, waiters: Waiters) -> None:
+        super().__init__(launch, waiters)
+        self._resources = ResourceWaits(waiters)
+        self._thread_waits: list[Wait] = []
+
+    def take(self, waiter: Waiter) -> bool:
+        syscall = waiter.thread.syscall or Syscall("")
+        file = waiter.state.file(syscall.fds[0]) if syscall.fds else None
+        if waiter.thread.is_uninterruptible:
+            label = syscall.path or (file.target if file else "the kernel")
+            self._resources.add("disk", waiter, label)
+        elif syscall.name in ("flock", "fcntl(F_SETLKW)"):
+            self._add_lock(waiter, file)
+        elif syscall.name in CHILD_WAITS:
+            children = self.launch.children(waiter.state)
+            awaited = [child for child in children if child.process.pid == syscall.child]
+            self._resources.add("child", waiter, "a child", awaited or children)
+        elif syscall.name == "futex":
+            self._add_futex(waiter, syscall)
+        elif syscall.name in READS | WRITES | POLLS | EPOLLS:
+            self._add_descriptors(waiter, syscall)
+        return True
+
+    def waits(self) -> Iterator[Wait]:
+        yield from self._resources.waits()
+        yield from self._thread_waits
+
+    def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
+        records = self._resources.records
+        yield from resource_facts(analysis, records)
+        yield from child_facts(analysis, [r for r in records if r.kind in ("child", "pipe-read")])
+        yield from network_facts(analysis)
+
+    def _add_lock(self, waiter: Waiter, file: File | None) -> None:
+        node, pid = waiter.state.node, waiter.state.process.pid
+        label = f"a lock on {os.path.basename(file.target)}" if file else "a file lock"
+        blocker = next((wait for wait in node.lock_waits if wait.waiter == pid), None)
+        holder = blocker and self.launch.process_with_pid(node.host, blocker.holder)
+        if holder:
+            self._resources.add("lock", waiter, label, [holder])
+        elif blocker and blocker.holder_name:
+            label += f", held by {blocker.holder_name} (pid {blocker.holder}) outside the job"
+            self._resources.add("lock", waiter, label)
+        else:
+            # The kernel names no holder on another node, or of an open file description's lock.
+            holders = [
+                other
+                for other in self.launch.processes
+                for held in other.process.files
+                if file and held.lock and held.target == file.target and held is not file
+            ]
+            ranks = [other for other in holders if other.rank is not None]
+            self._resources.add("lock", waiter, label, ranks or holders, inferred=True)
+
+    def _add_futex(self, waiter: Waiter, syscall: Syscall) -> None:
+        thread, threads = waiter.thread, waiter.state.threads
+        owners = [other for other in threads if other.thread.tid == syscall.owner]
+        if owners and _IN_MUTEX.search(thread.site.names):
+            wait = self._wait_for_threads(waiter, owners, "mutex", "a mutex")
+        elif owners and _IN_JOIN.search(thread.site.names):
+            wait = self._wait_for_threads(waiter, owners, "join", "the end of a thread")
+        else:
+            # A condition variable or a Python lock has no owner. Any other thread may signal it.
+            others = [t for t in threads if t is not thread and t.site.has_user_code]
+            wait = self._wait_for_threads(waiter, others, "signal", "another thread")
+            wait.inferred, wait.may_end = wait.targets, not thread.thread.holds_gil
+        wait.may_end |= syscall.timed
+        self._thread_waits.append(wait)
+
+    def _wait_for_threads(
+        self, waiter: Waiter, threads: list[ThreadState], lock: str, label: str
+    ) -> Wait:
+        targets = [self.waiters.vertex_of(waiter.state, thread) for thread in threads]
+        return Wait(waiter.vertices, targets, any_of=True, lock=lock, label=label)
+
+    def _add_descriptors(self, waiter: Waiter, syscall: Syscall) -> None:
+        state = waiter.state
+        files, writing = state.awaited_files(syscall), syscall.name in WRITES
+        if not files and "pipe_write" in (waiter.thread.thread.wchan or ""):
+            self._resources.add("pipe-write", waiter, "a pipe")
+        elif len(files) == 1 and not writing and _is_input(state, files[0]):
+            self._resources.add("stdin", waiter, "input on stdin")
+        # A launcher's event loop waits for everything, and so for nothing in particular.
+        elif writing or state.process.role != "launcher":
+            for file in files:
+                self._add_file(waiter, file, is_polled=syscall.name in POLLS | EPOLLS)
+
+    def _add_file(self, waiter: Waiter, file: File, is_polled: bool) -> None:
+        state = waiter.state
+        if file.kind == "pipe":
+            kind, what = ("pipe-write", "room in") if file.writable else ("pipe-read", "data from")
+            label = f"{what} the pipe on fd {file.fd}"
+            self._resources.add(kind, waiter, label, self._other_ends(state, file))
+        elif file.tcp:
+            peer = self.launch.peer_of(state, file.tcp)
+            label = f"the connection to {file.tcp.remote}"
+            self._resources.add("connection", waiter, label, [peer] if peer else [])
+            may_time_out = state.node.checks_ways_out and file.tcp.has_timeout is not False
+            if may_time_out and not is_polled:
+                self._resources.may_end.add(waiter)
+        else:
+            self._resources.may_end.add(waiter)
+
+    def _other_ends(self, state: ProcessState, pipe: File) -> list[ProcessState]:
+        ends = [
+            other
+            for other in self.launch.by_host[state.node.host]
+            for file in other.process.files
+            if file.target == pipe.target and file.writable != pipe.writable
+        ]
+        return list(dict.fromkeys([other for other in ends if other is not state] or ends))
+
+
+def _is_input(state: ProcessState, file: File) -> bool:
+    """A child's stdin is often a pipe from its parent, which is no wait for a person."""
+    is_own = state.rank is not None or file.kind != "pipe"
+    return is_own and (file.fd == 0 or file.target == "/dev/tty")

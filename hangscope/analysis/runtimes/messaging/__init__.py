@@ -1,0 +1,1 @@
+"""Collectives and messages between ranks, for every call in the table of meanings."""

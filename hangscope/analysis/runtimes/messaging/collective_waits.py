@@ -1,0 +1,92 @@
+"""The waits of ranks in collectives. Each collective is one point, which waits for the absent."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ThreadState
+from hangscope.analysis.waiters import Waiter
+from hangscope.model.calls import FINALIZE, meaning_of
+from hangscope.model.ranksets import unfold
+
+_MAY_BE_COMPLETE = Doubt("they may be the whole group, and wait for no other rank", grave=True)
+
+
+class Collective(NamedTuple):
+    """What the members of one collective agree on. A field that was not read is None."""
+
+    name: str
+    members: str | None
+    context: int | None
+    root: int | None
+
+    @property
+    def point(self) -> Waitpoint:
+        return Waitpoint("collective", self, self.name)
+
+    @property
+    def is_on_everyone(self) -> bool:
+        return self.name == FINALIZE or meaning_of(self.name).kind == "startup"
+
+    @property
+    def unread(self) -> str | None:
+        """What would be needed to tell it from another call of its name."""
+        if self.is_on_everyone:
+            return None
+        if self.members is None or self.context is None:
+            return f"the communicator of {self.name}"
+        lacks_root = self.root is None and meaning_of(self.name).rooted
+        return f"the root of {self.name}" if lacks_root else None
+
+    def may_be(self, other: "Collective") -> bool:
+        return all(a is None or b is None or a == b for a, b in zip(self, other, strict=True))
+
+
+def collective_of(thread: ThreadState) -> Collective:
+    name = thread.doing.replace("MPI_Init_thread", "MPI_Init")
+    root = thread.call.root if thread.call else None
+    return Collective(name, thread.group.members, thread.group.context, root)
+
+
+class CollectiveWaits:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self.waiters: dict[Collective, list[Waiter]] = defaultdict(list)
+
+    def add(self, waiter: Waiter) -> None:
+        self.waiters[collective_of(waiter.thread)].append(waiter)
+
+    def waits(self) -> Iterator[Wait]:
+        vague = [collective for collective in self.waiters if collective.unread]
+        for collective, waiters in self.waiters.items():
+            candidates = self.waiters if collective.unread else vague
+            twins = [
+                other for other in candidates if other != collective and other.may_be(collective)
+            ]
+            yield self._wait_for_absent(collective, twins)
+            for waiter in waiters:
+                yield Wait(waiter.vertices, [collective.point])
+
+    def _wait_for_absent(self, collective: Collective, twins: list[Collective]) -> Wait:
+        """`twins` may be the same collective, so their ranks count as present."""
+        meaning = meaning_of(collective.name)
+        inside = [waiter for key in (collective, *twins) for waiter in self.waiters[key]]
+        present = {state.rank for waiter in inside for state in waiter.states}
+        members = unfold(collective.members) if collective.members else self._launch.everyone
+        absent = members - present
+        wait = Wait([collective.point], absent, may_end=meaning.kind == "startup")
+        if collective.is_on_everyone or collective.members is not None:
+            # Members may have left any other collective already, so one of the absent may do.
+            wait.any_of = not meaning.synchronising and not collective.is_on_everyone
+        else:
+            # A rank that is alone in it needs some other rank. Several may be the whole group.
+            wait.any_of, wait.inferred = True, absent
+            wait.doubts = (_MAY_BE_COMPLETE,) if len(present) > 1 and absent else ()
+        if twins or wait.inferred or not absent:
+            wait.unread = next(filter(None, (key.unread for key in (collective, *twins))), None)
+        sizes = (waiter.thread.call and waiter.thread.call.size for waiter in inside)
+        if not absent and meaning.same_size and None in sizes:
+            wait.unread = wait.unread or f"the size of {collective.name}"
+        return wait

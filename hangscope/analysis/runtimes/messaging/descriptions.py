@@ -1,0 +1,67 @@
+"""What a group of ranks waits for, in a few words."""
+
+from hangscope.analysis.graph.waits import ranks_in
+from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.job.wording import listed, name_ranks, operation_text
+from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits, collective_of
+from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits, operations_of
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.analysis.waiters import Waiter
+from hangscope.model.calls import FINALIZE
+from hangscope.model.capture import Operation
+
+
+def collective_text(
+    analysis: WaitAnalysis, collectives: CollectiveWaits, state: ProcessState
+) -> str | None:
+    """`ranks 1-2 to call MPI_Gather`."""
+    collective = collective_of(state.lead)
+    if collective not in collectives.waiters or not analysis.graph.targets(state.rank):
+        return None
+    wait = analysis.graph.wait_of(collective.point)
+    if not wait.targets:
+        return "not known" if wait.unread else "nobody: all have arrived"
+    absent = name_ranks(ranks_in(wait.targets))
+    if wait.inferred:
+        absent = f"perhaps {absent}"
+    return absent if collective.name == FINALIZE else f"{absent} to call {collective.name}"
+
+
+def messages_text(messages: MessageWaits, states: list[ProcessState], size: int) -> str | None:
+    """`tag 7 from rank 2`, or for many ranks `tag 7 from each one's rank+1`."""
+    of_ranks = (messages.by_rank.get(state.rank, ()) for state in states)
+    leads = [waiters[0] for waiters in of_ranks if waiters]
+    if len(leads) > 1:
+        return _text_of_many(leads, size)
+    if not leads:
+        return None
+    if not operations_of(leads[0]):
+        return "nobody: its requests are complete"
+    operations = messages.unmatched(leads[0])
+    known = [op for op in operations if op.peer is not None] or operations
+    return listed(map(operation_text, known), "; ") or "nobody: its partner is there"
+
+
+def _text_of_many(waiters: list[Waiter], size: int) -> str:
+    awaited = [(w.state.rank or 0, op) for w in waiters for op in operations_of(w)]
+    if not awaited:
+        return "nobody: their requests are complete"
+    awaited = [(rank, op) for rank, op in awaited if op.peer is not None] or awaited[:1]
+    kinds = {op.kind for _, op in awaited}
+    tags = {op.tag for _, op in awaited}
+    first = awaited[0][1]
+    peers = _peers_text(awaited, size) if any(op.peer != first.peer for _, op in awaited) else None
+    if len(kinds) > 1:
+        return f"messages to and from {peers or f'rank {first.peer}'}"
+    return operation_text(
+        Operation(first.kind, first.peer, first.tag if len(tags) == 1 else None), peers
+    )
+
+
+def _peers_text(awaited: list[tuple[int, Operation]], size: int) -> str:
+    """A ring reads better by its step than by its members."""
+    steps = {(op.peer - rank) % size if isinstance(op.peer, int) else 0 for rank, op in awaited}
+    step = steps.pop()
+    if steps or not step:
+        return name_ranks(ranks_in(op.peer for _, op in awaited))
+    return f"each one's rank+{step}" if 2 * step <= size else f"each one's rank-{size - step}"

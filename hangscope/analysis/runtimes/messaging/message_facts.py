@@ -1,0 +1,188 @@
+"""Deadlocks of sends and receives."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from hangscope.analysis.facts.deadlocks import blame_minority, is_lone_side
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.waits import Vertex, is_point, ranks_in
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import Status, ranks_of
+from hangscope.analysis.job.wording import (
+    MAX_LISTED,
+    Whereabouts,
+    doing_at,
+    listed,
+    name_ranks,
+    operation_text,
+    size_text,
+    whereabouts,
+)
+from hangscope.analysis.runtimes.messaging.message_waits import (
+    MessageWaits,
+    communicators_differ,
+    operations_of,
+    tags_differ,
+)
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.analysis.waiters import Waiter
+
+
+def message_facts(analysis: WaitAnalysis, messages: MessageWaits, core: set[Vertex]) -> list[Fact]:
+    """For a deadlock in which some ranks wait for messages."""
+    waiters = [messages.waiters[vertex] for vertex in core if vertex in messages.waiters]
+    waiters.sort(key=lambda waiter: waiter.state.rank or 0)
+    deadlock = _Deadlock(analysis, messages, core)
+    two_sided = [waiter for waiter in waiters if waiter.thread.meaning.kind != "window"]
+    return [
+        *deadlock.polling(waiters),
+        *deadlock.tag_mismatches(two_sided),
+        *deadlock.cycles(two_sided),
+        *deadlock.unanswered(two_sided),
+    ]
+
+
+class _Deadlock:
+    def __init__(self, analysis: WaitAnalysis, messages: MessageWaits, core: set[Vertex]) -> None:
+        self._analysis, self._graph = analysis, analysis.graph
+        self._messages, self._core = messages, core
+
+    def polling(self, waiters: list[Waiter]) -> Iterator[Fact]:
+        pollers = [waiter for waiter in waiters if waiter.thread.status == Status.POLLING]
+        if not pollers:
+            return
+        culprits = _ranks(pollers)
+        others = whereabouts(self._analysis.states_in(ranks_in(self._core) - culprits))
+        fact = self._fact(self._core, culprits, self._describe(pollers) + others, pattern="poll")
+        fact.blame_is_certain = is_lone_side(culprits, fact.subjects)
+        yield fact
+
+    def tag_mismatches(self, waiters: list[Waiter]) -> Iterator[Fact]:
+        messages = self._messages
+        pairs = [
+            ((receiver, awaited), (sender, sent))
+            for sender in waiters
+            for sent in operations_of(sender)
+            if sent.kind == "send"
+            for receiver, awaited in messages.facing(sender, sent)
+            if receiver.vertex in self._core
+            and tags_differ(awaited, sent)
+            and not communicators_differ((receiver, awaited), (sender, sent))
+            and awaited in messages.unmatched(receiver)
+            and sent in messages.unmatched(sender)
+        ]
+        if not pairs:
+            return
+        involved = list(dict.fromkeys(waiter for pair in pairs for waiter, _ in pair))
+        (receiver, awaited), (sender, sent) = pairs[0]
+        fact = self._fact(
+            self._core,
+            _ranks(involved),
+            self._describe(involved),
+            pattern="tags",
+            receiver=receiver.state.name,
+            awaited_tag=str(awaited.tag),
+            location=place(receiver.thread.site.location),
+            sender=sender.state.name,
+            sent_tag=str(sent.tag),
+            other_location=place(sender.thread.site.location),
+        )
+        # No third rank's request, read or not, can be the partner of one that names its peer.
+        peers = (op.peer for waiter in involved for op in operations_of(waiter))
+        fact.blame_is_certain = all(isinstance(peer, int) for peer in peers)
+        yield fact
+
+    def cycles(self, waiters: list[Waiter]) -> Iterator[Fact]:
+        within = {vertex for waiter in waiters for vertex in (waiter.vertex, waiter.state.rank)}
+        within |= {vertex for vertex in self._core if is_point(vertex, "anyone")}
+        for cycle in [self._core] if within >= self._core else self._graph.cycles(within):
+            # A wildcard that a rank outside could have answered is that rank's fault, and no cycle.
+            wildcards = [vertex for vertex in cycle if is_point(vertex, "anyone")]
+            if not all(within.issuperset(self._graph.targets(point)) for point in wildcards):
+                continue
+            inside = [waiter for waiter in waiters if waiter.vertex in cycle]
+            kinds = set(map(self._awaited_kind, inside))
+            sends = (op for waiter in inside for op in operations_of(waiter) if op.kind == "send")
+            smallest = min((op.size for op in sends if op.size is not None), default=None)
+            fact = self._fact(
+                cycle,
+                ranks_in(cycle),
+                self._describe(inside) + list(islice(self._crossed(inside), 1)),
+                pattern="cycle",
+                calls=kinds.pop() if len(kinds) == 1 else "wait",
+                size="an unknown size" if smallest is None else size_text(smallest),
+            )
+            # Of two ranks, neither has a third to wait for.
+            fact.blame_is_certain = self._analysis.launch.size <= 2
+            yield fact
+
+    def unanswered(self, waiters: list[Waiter]) -> Iterator[Fact]:
+        """Ranks wait for messages from, or to, ranks that are in a collective."""
+        states = self._analysis.states_in(self._core)
+        collecting = ranks_of(state for state in states if state.lead.meaning.is_collective)
+        left: list[Waiter] = []
+        named: set[int] = set()
+        wildcards: set[Vertex] = set()
+        for waiter in waiters if collecting else ():
+            targets = self._graph.targets(waiter.vertex)
+            its_peers = collecting & ranks_in(targets)
+            its_wildcards = {target for target in targets if is_point(target, "anyone")}
+            if its_peers or its_wildcards:
+                left.append(waiter)
+                named |= its_peers
+                wildcards |= its_wildcards
+        possible = ranks_in(rank for point in wildcards for rank in self._graph.targets(point))
+        peers = frozenset(named) or collecting & possible
+        if not peers:
+            return
+        absent = self._analysis.states_in(peers)
+        fact = self._fact(
+            self._core,
+            frozenset(),
+            self._describe(left) + whereabouts(absent),
+            pattern="unanswered",
+            waiters=name_ranks(_ranks(left)),
+            peers=name_ranks(peers),
+            call=left[0].thread.doing,
+            location=place(left[0].thread.site.location),
+            other_call=listed(state.lead.doing for state in absent),
+        )
+        if len(left) > 1 and all(op.peer is None for w in left for op in operations_of(w)):
+            fact.evidence.append(f"{fact.values['waiters']} may instead be waiting for each other")
+        blame_minority(fact, [_ranks(left), peers])
+        # Where a peer was not read, a rank that waits for one may be a victim of the other.
+        fact.blame_is_certain = len(waiters) == 1 and fact.culprits == _ranks(left)
+        yield fact
+
+    def _fact(
+        self, core: set[Vertex], culprits: frozenset[int], evidence: list[str], **values: str
+    ) -> Fact:
+        subjects = self._analysis.states_in(core)
+        return Fact("messages", subjects, culprits, evidence, values, waiters=core)
+
+    def _describe(self, waiters: list[Waiter]) -> list[str]:
+        lines = []
+        for waiter in waiters[:MAX_LISTED]:
+            awaited = listed(map(operation_text, self._messages.unmatched(waiter)), "; ")
+            lines.append(f"{waiter.state.name} is {doing_at(waiter.thread)}, waiting for {awaited}")
+        if len(waiters) > MAX_LISTED:
+            lines.append(f"and {len(waiters) - MAX_LISTED} more ranks")
+        return [Whereabouts(line) for line in lines]
+
+    def _awaited_kind(self, waiter: Waiter) -> str:
+        """`send` or `recv` for a call that is one of those, and `wait` for anything else."""
+        kinds = {operation.kind for operation in self._messages.unmatched(waiter)}
+        is_plain = len(kinds) == 1 and waiter.thread.meaning.kind != "requests"
+        return (kinds.pop() if is_plain else None) or "wait"
+
+    def _crossed(self, waiters: list[Waiter]) -> Iterator[str]:
+        for waiter in waiters[:MAX_LISTED]:
+            for ours in operations_of(waiter):
+                for other, theirs in self._messages.facing(waiter, ours):
+                    if communicators_differ((waiter, ours), (other, theirs)):
+                        pair = f"{waiter.state.name} and {other.state.name}"
+                        yield f"{pair} face each other on different communicators"
+
+
+def _ranks(waiters: list[Waiter]) -> frozenset[int]:
+    return ranks_of(waiter.state for waiter in waiters)

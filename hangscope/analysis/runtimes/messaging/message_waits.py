@@ -1,0 +1,148 @@
+"""The waits of ranks that send, receive or complete requests."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, Waitpoint
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.waiters import Waiter
+from hangscope.model.capture import Operation
+from hangscope.model.ranksets import unfold
+
+EAGER_BYTES = 1024  # every library sends this much without waiting for the receiver
+_MAY_BE_MATCHED = Doubt("a request that was not read may have its partner already", grave=True)
+
+Offer = tuple[Waiter, Operation]
+
+
+def operations_of(waiter: Waiter) -> tuple[Operation, ...]:
+    """Where they were not read, one of which only the call's name tells anything."""
+    call, kind = waiter.thread.call, waiter.thread.meaning.kind
+    if call and call.operations is not None:
+        return call.operations
+    return (Operation("send" if kind == "send" else "recv" if kind == "recv" else None),)
+
+
+class MessageWaits:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self.waiters: dict[Vertex, Waiter] = {}
+        self.by_rank: dict[int | None, list[Waiter]] = defaultdict(list)
+        self._wildcards: dict[Waitpoint, Wait] = {}
+
+    def add(self, waiter: Waiter) -> None:
+        self.waiters[waiter.vertex] = waiter
+        self.by_rank[waiter.state.rank].append(waiter)
+
+    def waits(self) -> Iterator[Wait]:
+        yield from map(self._wait_of, self.waiters.values())
+        yield from self._wildcards.values()
+
+    def unmatched(self, waiter: Waiter) -> list[Operation]:
+        """Those that nothing faces. A send and a receive that match can complete."""
+        return [op for op in _outstanding(waiter) if not any(self._partners(waiter, op))]
+
+    def facing(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
+        """The peer's operations of the opposite kind that are addressed to this rank."""
+        rank = waiter.state.rank
+        if operation.peer == "any":
+            yield from self._sends_by_peer.get(rank, ())
+        elif operation.peer is not None:
+            for other in self.by_rank.get(operation.peer, ()):
+                for theirs in operations_of(other):
+                    if theirs.peer in (rank, "any") and theirs.kind not in (None, operation.kind):
+                        yield other, theirs
+
+    @cached_property
+    def _sends_by_peer(self) -> dict[int | None, list[Offer]]:
+        sends: dict[int | None, list[Offer]] = defaultdict(list)
+        for waiter in self.waiters.values():
+            for operation in operations_of(waiter):
+                if operation.kind == "send" and isinstance(operation.peer, int):
+                    sends[operation.peer].append((waiter, operation))
+        return sends
+
+    @cached_property
+    def _kinds(self) -> set[str | None]:
+        return {op.kind for waiter in self.waiters.values() for op in operations_of(waiter)}
+
+    def _partners(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
+        """The operations that match this one, or would if what was not read agrees."""
+        for other, theirs in self.facing(waiter, operation):
+            offers = (waiter, operation), (other, theirs)
+            if not tags_differ(operation, theirs) and not communicators_differ(*offers):
+                yield other, theirs
+
+    def _wait_of(self, waiter: Waiter) -> Wait:
+        meaning, unmatched = waiter.thread.meaning, self.unmatched(waiter)
+        # Either half of an exchange may be complete, so only one of them is sure to be awaited.
+        wait = Wait(waiter.vertices, any_of=meaning.any_request or meaning.kind == "exchange")
+        if _can_complete(waiter, unmatched):
+            if not all(_is_fully_read(waiter, op) for op in _outstanding(waiter)):
+                wait.unread = f"a peer, tag or communicator of {waiter.thread.doing}"
+            return wait
+        known = [op for op in unmatched if op.peer is not None]
+        awaited = known if known and not wait.any_of else unmatched
+        targets = [self._target(waiter, op) for op in awaited]
+        wait.targets = tuple(dict.fromkeys(targets))
+        pairs = zip(targets, awaited, strict=True)
+        wait.inferred = tuple(target for target, op in pairs if None in (op.peer, op.tag))
+        wait.may_end = meaning.kind in ("local", "other")  # as for a device, a file or a client
+        if any(op.peer is None for op in awaited):
+            wait.unread = f"the peer of {waiter.thread.doing}"
+            if not known and any(map(self._may_be_faced, unmatched)):
+                wait.doubts = (_MAY_BE_MATCHED,)
+        return wait
+
+    def _may_be_faced(self, operation: Operation) -> bool:
+        """For an operation whose peer was not read: receives alone can never match each other."""
+        has_other_kind = operation.kind is None or self._kinds != {operation.kind}
+        return len(self.waiters) > 1 and has_other_kind
+
+    def _target(self, waiter: Waiter, operation: Operation) -> Vertex:
+        if isinstance(operation.peer, int):
+            return operation.peer
+        members = waiter.state.communicator(operation.communicator).members
+        point = Waitpoint("anyone", members, "any rank")
+        if point not in self._wildcards:
+            wait = self._wildcards[point] = Wait([point], any_of=True)
+            wait.targets = unfold(members) if members else self._launch.everyone
+            if not members:
+                wait.inferred, wait.unread = wait.targets, "a communicator's members"
+        return point
+
+
+def tags_differ(ours: Operation, theirs: Operation) -> bool:
+    """Only where both were read, and neither is a wildcard."""
+    return isinstance(ours.tag, int) and isinstance(theirs.tag, int) and ours.tag != theirs.tag
+
+
+def communicators_differ(ours: Offer, theirs: Offer) -> bool:
+    """Only where both were read."""
+    contexts = {waiter.state.communicator(op.communicator).context for waiter, op in (ours, theirs)}
+    return len(contexts) == 2 and None not in contexts
+
+
+def _outstanding(waiter: Waiter) -> list[Operation]:
+    """Without the small send of an exchange, which has left already."""
+    is_exchange = waiter.thread.meaning.kind == "exchange"
+    return [op for op in operations_of(waiter) if not (is_exchange and _is_eager_send(op))]
+
+
+def _can_complete(waiter: Waiter, unmatched: list[Operation]) -> bool:
+    meaning = waiter.thread.meaning
+    if meaning.any_request and len(unmatched) < len(operations_of(waiter)):
+        return True
+    if meaning.kind == "exchange":
+        return all(op.kind == "send" for op in unmatched)
+    return not unmatched
+
+
+def _is_fully_read(waiter: Waiter, operation: Operation) -> bool:
+    context = waiter.state.communicator(operation.communicator).context
+    return None not in (operation.kind, operation.peer, operation.tag, context)
+
+
+def _is_eager_send(operation: Operation) -> bool:
+    return operation.kind == "send" and operation.size is not None and operation.size <= EAGER_BYTES

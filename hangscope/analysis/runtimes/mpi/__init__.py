@@ -1,0 +1,1 @@
+"""MPI, with its language bindings and coarray runtimes."""

@@ -1,0 +1,1 @@
+"""OpenMP: the GNU, LLVM and Intel runtimes."""

@@ -1,0 +1,35 @@
+"""Python's tracebacks in a job's log."""
+
+import re
+
+from hangscope.analysis.job.states import ProcessState
+from hangscope.model.loglines import Line
+
+_HEADING = "Traceback (most recent call last)"
+_EXIT_FRAME = re.compile(r"Py_Finalize|Py_Exit|Py_RunMain")
+# Other ranks' output lands among a traceback's lines, so a name that says what it is comes first.
+_EXCEPTION_FORMS = (
+    re.compile(r"[\w.]*(Error|Exception|Exit|Interrupt|Iteration)(: |$)"),
+    re.compile(r"([\w.]+\.)?[A-Z]\w*: "),
+)
+
+
+def is_exiting(state: ProcessState) -> bool:
+    """Whether the process is an interpreter on its way out."""
+    return bool(_EXIT_FRAME.search(state.lead.site.names))
+
+
+def last_traceback(lines: list[Line]) -> list[Line]:
+    """Its heading, its innermost frame and its exception, as far as the log has them."""
+    starts = [at for at, line in enumerate(lines) if _HEADING in line.text]
+    if not starts:
+        return []
+    heading = lines[starts[-1]]
+    rest = [line for line in lines[starts[-1] + 1 :] if line.rank == heading.rank]
+    ends = (
+        at for form in _EXCEPTION_FORMS for at, line in enumerate(rest) if form.match(line.text)
+    )
+    end = next(ends, None)
+    frames = [line for line in rest[:end] if line.text.lstrip().startswith("File ")]
+    exception = [] if end is None else [rest[end]]
+    return [heading, *frames[-1:], *exception]

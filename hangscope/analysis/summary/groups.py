@@ -1,0 +1,169 @@
+"""The wait graph at a size that fits a screen: ranks in the same state are one group."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from functools import cache
+
+from hangscope.analysis.diagnosis import Edge, Group
+from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import file_work_text, listed, name_ranks
+from hangscope.analysis.runtimes.registry import AnalysedLaunch
+from hangscope.model.ranksets import fold
+
+MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
+MAX_HELPERS = 12
+MAX_LISTED_CANDIDATES = 1024
+_NOT_SHOWN = ("collective", "anyone", "caller")  # arrows pass through these to what lies behind
+
+End = tuple[int, bool, bool]  # a group, whether the wait is inferred, and whether it is a choice
+
+
+class Grouping:
+    def __init__(self, analysed: AnalysedLaunch, culprits: frozenset[int], victims: frozenset[int]):
+        self._analysis, self._runtimes = analysed
+        self._graph, self._launch = self._analysis.graph, self._analysis.launch
+        self._culprits, self._victims = culprits, victims
+        self._awaited_ranks = cache(self._nearest_ranks)
+        self._ends_behind = cache(self._ends_of)
+        self.groups: list[Group] = []
+        self.index: dict[Vertex, int] = {}  # each vertex's group
+        self._add_ranks()
+        self._add_unseen()
+        self._add_helpers()
+
+    def waits_for(self, rank: int) -> str | None:
+        """The nearest ranks that it waits for, folded. None where that is not known."""
+        if self._launch.ranks[rank].status == Status.UNKNOWN:
+            return None
+        targets = list(self._graph.targets(rank))
+        if len(targets) == 1 and isinstance(targets[0], Waitpoint):
+            ranks, folded = self._awaited_ranks(targets[0])
+            # A wildcard's candidates include the waiter; removing it for each of many is quadratic.
+            is_few = len(ranks) < MAX_LISTED_CANDIDATES
+            return fold(ranks - {rank}) if rank in ranks and is_few else folded
+        return fold(self._ranks_behind(targets))
+
+    def edges(self) -> list[Edge]:
+        edges: set[tuple[int, int, bool, bool]] = set()
+        for vertex, group in self.index.items():
+            edges.update((group, *end) for end in self._ends_of(vertex))
+        return [Edge(*edge) for edge in sorted(edges)]
+
+    def _ends_of(self, vertex: Vertex) -> set[End]:
+        wait = self._graph.wait_of(vertex)
+        # A collective needs all its absent members; only the proof makes do with one.
+        is_choice = wait.any_of and len(wait.targets) > 1 and not is_point(vertex, "collective")
+        ends = set()
+        for target in wait.targets:
+            is_inferred = target in wait.inferred
+            if target in self.index:
+                ends.add((self.index[target], is_inferred, is_choice))
+            elif is_point(target, *_NOT_SHOWN) and not self._graph.wait_of(target).idle:
+                for group, inferred, choice in self._ends_behind(target):
+                    ends.add((group, inferred or is_inferred, choice or is_choice))
+        return ends
+
+    def _add(self, group: Group, vertices: Iterable[Vertex]) -> None:
+        self.index.update(dict.fromkeys(vertices, len(self.groups)))
+        self.groups.append(group)
+
+    def _add_ranks(self) -> None:
+        by_key: dict[Hashable, list[ProcessState]] = defaultdict(list)
+        for alike in self._launch.classes:
+            first = alike[0]
+            targets = self._graph.targets(first.rank)
+            collective = next((t for t in targets if is_point(t, "collective")), None)
+            shared = first.status, first.lead.doing, first.lead.site.location, collective
+            for state in alike:
+                by_key[shared, self._part_in_fault(state)].append(state)
+        for states in by_key.values():
+            states.sort(key=lambda state: state.rank or 0)
+        for states in sorted(
+            by_key.values(), key=lambda s: (s[0].rank not in self._culprits, s[0].rank)
+        ):
+            first, ranks = states[0], ranks_of(states)
+            group = Group(
+                fold(ranks),
+                len(ranks),
+                first.status,
+                first.lead.doing,
+                place(first.lead.site.location),
+                self._waiting_for(states),
+                culprit=first.rank in self._culprits,
+                victim=first.rank in self._victims,
+            )
+            self._add(group, ranks)
+
+    def _part_in_fault(self, state: ProcessState) -> Hashable:
+        if state.rank not in self._culprits:
+            return "victim" if state.rank in self._victims else "none"
+        is_few = len(self._culprits) <= MAX_SINGLED_OUT
+        return "culprit", self._waiting_for([state]) if is_few else None
+
+    def _add_unseen(self) -> None:
+        launch = self._launch
+        status = "gone" if launch.gone or launch.departed else "not captured"
+        for ranks in filter(None, (launch.unseen & self._culprits, launch.unseen - self._culprits)):
+            is_culprit = ranks <= self._culprits
+            self._add(Group(fold(ranks), len(ranks), status, status, "", "", is_culprit), ranks)
+
+    def _add_helpers(self) -> None:
+        """Locks, pipes, threads and other processes, those with one label as one."""
+        room = len(self.groups) + MAX_HELPERS
+        by_label: dict[str, int] = {}
+        for vertex in self._graph.vertices():
+            if not isinstance(vertex, Waitpoint) or vertex.kind in _NOT_SHOWN:
+                continue
+            if vertex.label in by_label:
+                self.index[vertex] = by_label[vertex.label]
+            elif len(self.groups) < room:
+                waiter = self._analysis.waiters.known.get(vertex)
+                where = waiter and f"{waiter.thread.doing} {place(waiter.thread.site.location)}"
+                by_label[vertex.label] = len(self.groups)
+                group = Group("", 0, vertex.kind, vertex.label, (where or "").strip(), "", False)
+                self._add(group, [vertex])
+
+    def _ranks_behind(self, targets: Iterable[Vertex]) -> set[int]:
+        ranks = set()
+        for target in targets:
+            if isinstance(target, int):
+                ranks.add(target)
+            elif isinstance(target, Waitpoint) and not self._graph.wait_of(target).idle:
+                ranks |= self._awaited_ranks(target)[0]
+        return ranks
+
+    def _nearest_ranks(self, point: Waitpoint) -> tuple[frozenset[int], str]:
+        """Through whatever lies between, as a set and folded."""
+        seen: set[Vertex] = {point}
+        pending = [point]
+        while pending:
+            fresh = set(self._graph.targets(pending.pop())) - seen
+            seen |= fresh
+            pending += [vertex for vertex in fresh if isinstance(vertex, Waitpoint)]
+        return ranks_in(seen), fold(ranks_in(seen))
+
+    def _waiting_for(self, states: list[ProcessState]) -> str:
+        first = states[0]
+        if first.status == Status.COMMUNICATING:
+            return "(making progress)"
+        if (
+            first.status == Status.COMPUTING
+            and len(states) == 1
+            and (work := file_work_text(first))
+        ):
+            return f"({work})"
+        if first.lead.call and first.status in (Status.COMPUTING, Status.SLEEPING):
+            return (
+                "(at work in a thread)"
+                if first.lead.status in IN_CALL
+                else f"({first.status} in it)"
+            )
+        for runtime in self._runtimes:
+            if text := runtime.waiting_for(self._analysis, states):
+                return text
+        points = [t for t in self._graph.targets(first.rank) if isinstance(t, Waitpoint)]
+        holders = self._ranks_behind(points) - {first.rank}
+        labels = listed(point.label for point in points)
+        return f"{labels} ({name_ranks(holders)})" if holders else labels

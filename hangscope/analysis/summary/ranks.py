@@ -1,0 +1,60 @@
+"""Each rank's entry in the diagnosis."""
+
+import os
+from functools import lru_cache
+
+from hangscope.analysis.diagnosis import CallSummary, Location, RankSummary, RequestSummary
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.summary.groups import Grouping
+from hangscope.model.capture import Frame
+
+
+def rank_summaries(launch: Launch, grouping: Grouping) -> list[RankSummary]:
+    """In order. The ranks of a class share one record of their call and place."""
+    summaries = []
+    for alike in launch.classes:
+        location, call = _location(alike[0].lead.site.location), _call(alike[0])
+        for state in alike:
+            rank = state.rank or 0
+            if rank not in launch.departed:
+                waits_for, group = grouping.waits_for(rank), grouping.index[rank]
+                host, pid, status = state.node.host, state.process.pid, state.status.value
+                summaries.append(
+                    RankSummary(rank, host, pid, waits_for, location, call, status, group)
+                )
+    return sorted(summaries, key=lambda summary: summary.rank)
+
+
+@lru_cache(maxsize=1024)
+def _location(frame: Frame | None) -> Location | None:
+    if frame is None:
+        return None
+    name = frame.file and os.path.basename(frame.file)
+    return Location(name, frame.line, frame.function, frame.file)
+
+
+def _call(state: ProcessState) -> CallSummary | None:
+    call, group, meaning = state.lead.call, state.lead.group, state.lead.meaning
+    if not call:
+        return None
+    summary = CallSummary(
+        call.name,
+        root=call.root,
+        members=group.members,
+        size=call.size,
+        communicator=group.name,
+        context=group.context,
+    )
+    if call.operations and (meaning.names_one_message or meaning.kind == "exchange"):
+        # Of an exchange, the receiving half: it is the one that cannot complete alone.
+        main = call.operations[-1]
+        summary.peer, summary.tag, summary.size = main.peer, main.tag, main.size
+    if call.operations is not None and (meaning.polls or not meaning.names_one_message):
+        summary.requests = [
+            RequestSummary(
+                op.kind, op.peer, op.tag, op.size, state.communicator(op.communicator).members
+            )
+            for op in call.operations
+        ]
+    return summary

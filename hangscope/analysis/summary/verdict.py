@@ -1,0 +1,87 @@
+"""The verdict and the one-line summary."""
+
+import re
+
+from hangscope.analysis.diagnosis import Finding, Verdict
+from hangscope.analysis.facts.delays import moves_through_a_file
+from hangscope.analysis.graph.proof import prove_hung
+from hangscope.analysis.graph.waits import ranks_in
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
+from hangscope.analysis.job.wording import file_work_text, name_ranks
+from hangscope.analysis.wait_analysis import WaitAnalysis
+
+MAX_QUOTED = 200
+_CRASH = re.compile(
+    r"BAD TERMINATION|Segmentation fault|forrtl: severe|MPI_ABORT was invoked|called MPI_Abort"
+    r"|Traceback \(most recent call last\)|exited on signal|Fatal error in P?MPI_|oom[-_]kill"
+    r"|non-zero (exit code|status)|Exited with exit code",
+    re.IGNORECASE,
+)
+
+
+def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict, str]:
+    """That of the first cause. Without one, what the states of the processes allow."""
+    launch = analysis.launch
+    if causes := [finding for finding in findings if not finding.note]:
+        # What appears beside a start-up that is slow explains it, but does not prove it endless.
+        return causes[0].verdict, causes[0].title
+    if not launch.capture.nodes:
+        if crash := _crash_line(launch):
+            return "failed", f"The log shows a crash that matches no known hang: {crash}"
+        return "unknown", "The log shows no known hang. Attach while the job runs to see its ranks"
+    if not analysis.watched:
+        return "unknown", "One sample shows no known hang, and cannot show progress"
+    if prove_hung(analysis.graph, analysis.held).is_hung:
+        stuck = name_ranks(ranks_in(analysis.graph.stuck()) & analysis.held)
+        return "hung", f"{stuck.capitalize()} can never go on; no known hang matches"
+
+    states = list(launch.ranks.values()) or launch.others
+    statuses = {state.status for state in states}
+    has_newcomers = any(node.newcomers for node in launch.capture.nodes)
+    if statuses == {Status.ENDED} and not has_newcomers:
+        return _of_ended_job(launch, states)
+    if has_newcomers or any(map(_is_at_work, states)):
+        return "progressing", _awaited_work(
+            analysis
+        ) or "The job is doing work; no rank is held up for good"
+    if not statuses.isdisjoint(IN_CALL) and Status.SLEEPING not in statuses:
+        return "stalled", "Ranks waited for the whole window, and no known hang matches"
+    if ended := launch.ranks_that_are(Status.ENDED):
+        return "unknown", f"{name_ranks(ended).capitalize()} ended during the capture"
+    if Status.UNKNOWN in statuses:
+        return "unknown", "Too little could be seen to tell waiting from working"
+    return "unknown", "Nothing moved, but no rank is known to wait for another"
+
+
+def _is_at_work(state: ProcessState) -> bool:
+    is_ticking = state.status == Status.SLEEPING and state.lead.thread.wakeups > 0
+    return is_ticking or state.status in WORKING
+
+
+def _awaited_work(analysis: WaitAnalysis) -> str | None:
+    awaited = analysis.states_in(analysis.awaited - analysis.held)
+    worker = next(filter(moves_through_a_file, awaited), None)
+    if not worker:
+        return None
+    waiting = analysis.held & analysis.graph.reach([worker.rank], backwards=True)
+    verb = "waits" if len(waiting) == 1 else "wait"
+    work = f"{worker.name.capitalize()} is {file_work_text(worker)}"
+    return f"{work}, and {name_ranks(waiting)} {verb} for it"
+
+
+def _of_ended_job(launch: Launch, states: list[ProcessState]) -> tuple[Verdict, str]:
+    what = (
+        "The ranks ended during the capture" if launch.ranks else "The job ended during the capture"
+    )
+    if crash := _crash_line(launch):
+        return "failed", f"{what}, and the log shows a failure: {crash}"
+    threads = (state.lead for state in states)
+    if any(lead.thread.changes or (lead.thread.mostly_ran and not lead.call) for lead in threads):
+        return "progressing", f"{what}, after some work. The job's output tells how"
+    return "unknown", f"{what}. The job's output tells how"
+
+
+def _crash_line(launch: Launch) -> str | None:
+    crashes = (line.text.strip() for line in launch.lines if _CRASH.search(line.text))
+    return next((text[:MAX_QUOTED] for text in crashes), None)

@@ -1,0 +1,66 @@
+"""One launch with its wait graph: all that the facts are computed from."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from hangscope.analysis.graph.wait_graph import WaitGraph
+from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, ranks_in
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import HELD, WORKING, ProcessState, Status
+from hangscope.analysis.job.ways_out import thread_doubts
+from hangscope.analysis.waiters import Waiters
+
+MAX_CORES = 256
+_JUST_ENDED = Doubt("it ended only now, and the launcher may yet end the job")
+_SHUTDOWN = Doubt("a rank may leave a slow shutdown before the others do")
+
+
+class WaitAnalysis:
+    def __init__(self, launch: Launch, waiters: Waiters, waits: list[Wait]) -> None:
+        """Adds to the runtimes' waits the ways out that their processes have."""
+        self.launch, self.waiters = launch, waiters
+        self.watched = launch.capture.window > 0
+        self.held = launch.ranks_that_are(*HELD)
+        self.working = launch.ranks_that_are(*WORKING)
+        for wait in waits:
+            self._add_ways_out(wait)
+        self.graph = WaitGraph([*waiters.waits, *waits, *self._waits_of_absent_ranks()])
+
+    @cached_property
+    def cores(self) -> list[set[Vertex]]:
+        """Of each deadlock, proved or not, the part that all the rest of it waits for."""
+        cores = self.graph.cores(self.graph.deadlocked)
+        return sorted(cores, key=lambda core: min(ranks_in(core), default=0))[:MAX_CORES]
+
+    @cached_property
+    def awaited(self) -> set[Vertex]:
+        """All that some rank waits for, directly or not."""
+        graph = self.graph
+        return graph.reach(t for rank in graph.delegates(self.held) for t in graph.targets(rank))
+
+    def states_in(self, vertices: Iterable[Vertex]) -> list[ProcessState]:
+        """Of the ranks among them, in order."""
+        return self.launch.states_of(ranks_in(vertices))
+
+    def _add_ways_out(self, wait: Wait) -> None:
+        waiter = self.waiters.known.get(next(iter(wait.waiters)))
+        if not waiter or not wait.targets:
+            return
+        state = waiter.state
+        wait.idle = waiter.is_idle
+        wait.doubts += state.doubts
+        if not wait.lock:
+            wait.doubts += thread_doubts(state, waiter.thread)
+        # Even a library's own thread may be the one that serves for a launcher or a helper.
+        if state.process.role == "launcher" and len(state.process.threads) > 1:
+            wait.may_end = True
+
+    def _waits_of_absent_ranks(self) -> list[Wait]:
+        launch = self.launch
+        held = (alike[0] for alike in launch.classes if alike[0].status in HELD)
+        is_shutdown = all(state.lead.meaning.leaving for state in held)
+        waits = [Wait(launch.gone, endless=True, doubts=(_SHUTDOWN,) if is_shutdown else ())]
+        if not is_shutdown:
+            ended = launch.ranks_that_are(Status.ENDED)
+            waits.append(Wait(ended, endless=True, doubts=(_JUST_ENDED,)))
+        return waits

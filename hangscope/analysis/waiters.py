@@ -1,0 +1,85 @@
+"""The threads whose waits enter the graph: the ranks', and those of all that they depend on."""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint
+from hangscope.analysis.job.classes import RankClass
+from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, ThreadState, ranks_of
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    """One thread, or the leading threads of a whole class of ranks."""
+
+    vertices: Collection[Vertex]
+    states: RankClass
+    thread: ThreadState
+    is_idle: bool = False  # it stands by for messages, beside a lead that has a call of its own
+
+    @property
+    def vertex(self) -> Vertex:
+        return next(iter(self.vertices))
+
+    @property
+    def state(self) -> ProcessState:
+        return self.states[0]
+
+    @property
+    def ranks(self) -> frozenset[int]:
+        return ranks_of(self.states)
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self.known: dict[Vertex, Waiter] = {}  # by its first vertex
+        self.waits: list[Wait] = []  # those that need no runtime
+        self._pending: deque[Waiter] = deque()
+
+    def pending(self) -> Iterator[Waiter]:
+        """Each waiter once, including those that are added meanwhile."""
+        while self._pending:
+            yield self._pending.popleft()
+
+    def add_ranks(self, alike: RankClass) -> None:
+        first, ranks = alike[0], tuple(state.rank for state in alike)
+        callers = [other for other in first.others if other.thread.call and other.status in IN_CALL]
+        if first.status in IN_CALL and callers and first.may_call_from_other_threads:
+            self._add_callers(first, callers)
+        elif first.status in HELD:
+            self._add(Waiter(ranks, alike, first.lead))
+        elif first.status != Status.ENDED:
+            self.waits.append(Wait(ranks))
+
+    def vertex_of(self, state: ProcessState, thread: ThreadState | None = None) -> Vertex:
+        """For a process or thread that something waits for. What it waits for in turn is added."""
+        thread = thread or state.lead
+        vertex = vertex_for(state, thread)
+        if isinstance(vertex, Waitpoint) and vertex not in self.known:
+            waiter = self.known[vertex] = Waiter((vertex,), (state,), thread)
+            if thread.status == Status.BLOCKED:
+                self._pending.append(waiter)
+        return vertex
+
+    def _add_callers(self, state: ProcessState, callers: list[ThreadState]) -> None:
+        """The rank goes on as soon as one of its threads' calls ends."""
+        vertices = []
+        for thread in (state.lead, *callers):
+            tid = thread.thread.tid
+            vertices.append(Waitpoint("caller", (state.rank, tid), f"thread {tid} of {state.name}"))
+            is_idle = thread is not state.lead and thread.meaning.kind in ("recv", "requests")
+            self._add(Waiter(vertices[-1:], (state,), thread, is_idle))
+        self.waits.append(Wait((state.rank,), vertices, any_of=True))
+
+    def _add(self, waiter: Waiter) -> None:
+        self.known[waiter.vertex] = waiter
+        self._pending.append(waiter)
+
+
+def vertex_for(state: ProcessState, thread: ThreadState) -> Vertex:
+    """A rank's lead is the rank's number. Any other thread is a point of its own."""
+    key = state.node.host, thread.thread.tid
+    if thread is not state.lead:
+        return Waitpoint("thread", key, f"thread {thread.thread.tid} of {state.name}")
+    return Waitpoint("process", key, state.name) if state.rank is None else state.rank

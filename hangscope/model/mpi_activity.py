@@ -1,0 +1,78 @@
+"""Telling a thread that waits inside MPI from one that works there.
+
+Both can stay in one call for as long as we watch, with no message passing. So waiting needs a
+positive sign: the library's progress loop, or a sleep in the kernel until something happens.
+"""
+
+import os
+import re
+from functools import cache
+
+from hangscope.model.capture import Frame, Stack, Syscall
+from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry
+from hangscope.model.syscall_names import EPOLLS, POLLS, READS, SLEEPS
+
+_NETWORK_LIBRARY = re.compile(
+    r"lib(uc[pst]\w*|fabric|\w+-fi|ibverbs|rdmacm|mlx\d|efa|cxi|psm\w*|pmi\w*|event\w*)[.-]"
+)
+_OTHER_SUPPORT_LIBRARY = re.compile(r"mca_|lib(open-\w+|mca_\w+|uc[cm]\w*|hcoll|xpmem|pals)[.-]")
+_C_LIBRARY = re.compile(r"\[vdso\]|ld-|lib(c|pthread|rt)[.-]")
+_PROGRESS_LOOP = re.compile(r"progress|wait|poll|yield|cq_read|probe|lock|barrier", re.IGNORECASE)
+# Open MPI receives by calling opal_progress from these, and is often caught between two calls.
+_RECEIVE_LOOP = re.compile(r"mca_pml_\w+_(m?recv|send)$")
+_DATA_WORK = re.compile(
+    r"opal_(convertor_(un)?pack|datatype_copy|generic_simple_|(un)?pack_)|ompi_datatype_sndrcv"
+    r"|ompi_op_\w*[23]buff|MPIR_(Localcopy|Typerep_(un)?pack|Segment_|Reduce_local)|yaksa_i?(un)?pack"
+)
+_WAITING_SYSCALLS = {*EPOLLS, *POLLS, "sched_yield", "futex", "recvfrom", "recvmsg", "accept"}
+
+
+@cache
+def is_support_library(path: str | None) -> bool:
+    """Whether it is a plug-in, or a network or launch library, of the kind that MPI loads."""
+    name = os.path.basename(path or "")
+    return bool(_NETWORK_LIBRARY.match(name) or _OTHER_SUPPORT_LIBRARY.match(name))
+
+
+def is_data_work(frame: Frame) -> bool:
+    """Whether the frame copies, packs or reduces the user's data."""
+    return bool(_DATA_WORK.match(frame.function or ""))
+
+
+def shows_waiting(stack: Stack, syscall: Syscall | None, naps: bool, reads_file: bool) -> bool:
+    """Whether one sample of a thread in MPI catches it waiting.
+
+    `naps` says that it wakes many times a second, and `reads_file` that its syscall is on a file.
+    """
+    _, entry = mpi_entry(stack)
+    if entry is None:
+        return False
+    inside = stack[:entry]
+    if any(is_data_work(frame) or _is_foreign(frame, stack[entry]) for frame in inside):
+        return False
+    if syscall and syscall.name != "restart_syscall":
+        if syscall.name in SLEEPS:
+            return naps
+        if syscall.name in _WAITING_SYSCALLS or (syscall.name in READS and not reads_file):
+            return True
+    # A stripped C library has no name for memcpy, which a progress loop can call for long.
+    if inside and not inside[0].function and _C_LIBRARY.match(_name_of(inside[0])):
+        return False
+    return any(map(_is_in_progress_loop, inside))
+
+
+def _is_in_progress_loop(frame: Frame) -> bool:
+    function = frame.function or ""
+    is_named = _PROGRESS_LOOP.search(function.replace("block", "")) or _RECEIVE_LOOP.match(function)
+    return bool(is_named or _NETWORK_LIBRARY.match(_name_of(frame)))
+
+
+def _is_foreign(frame: Frame, entry: Frame) -> bool:
+    """Code that the library calls and that is none of its own, such as a user's operator."""
+    module = frame.module
+    is_known = is_core_library(module) or is_binding_library(module) or is_support_library(module)
+    return not (is_known or module == entry.module or _C_LIBRARY.match(_name_of(frame)))
+
+
+def _name_of(frame: Frame) -> str:
+    return os.path.basename(frame.module or "")
