@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hangscope.model.capture import Call, Communicator, Stack, Syscall
+from hangscope.model.capture import Call, Communicator, MpiState, Stack, Syscall
 
 
 class Fingerprint(NamedTuple):
@@ -41,3 +41,4 @@ class CallReading(NamedTuple):
     world_size: int | None = None
     thread_multiple: bool | None = None
     holds_window_lock: bool = False
+    mpi_state: MpiState | None = None

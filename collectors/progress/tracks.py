@@ -1,8 +1,10 @@
 """Following the threads of one process through the samples of a window."""
 
 import math
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from hangscope.model.capture import Call, Process, Syscall, Thread
 
@@ -90,17 +92,24 @@ class Track:
         """Records a call's arguments, with its communicators moved to the node's table."""
         indices = [tables.index(tables.node.communicators, c) for c in reading.communicators]
 
-        def in_node(index: int | None) -> int | None:
-            return None if index is None else indices[index]
-
-        if call := reading.call:
-            operations = call.operations and tuple(
-                replace(op, communicator=in_node(op.communicator)) for op in call.operations
-            )
-            self.thread.call = replace(
-                call, communicator=in_node(call.communicator), operations=operations
-            )
+        if reading.call:
+            self.thread.call = _reindexed(reading.call, indices)
+        if reading.mpi_state:
+            state = _reindexed(reading.mpi_state, indices)
+            process.mpi_state = tables.index(tables.node.mpi_states, state)
         process.holds_window_lock = reading.holds_window_lock
         process.library_size = reading.world_size or process.library_size
         if reading.thread_multiple is not None:
             process.thread_multiple = reading.thread_multiple
+
+
+def _reindexed(value: Any, communicators: list[int]) -> Any:
+    """A copy in which each field called `communicator` holds the entry that it was the index of."""
+    if isinstance(value, tuple):
+        return tuple(_reindexed(item, communicators) for item in value)
+    if not isinstance(value, Struct):
+        return value
+    fields = {name: _reindexed(field, communicators) for name, field in asdict(value).items()}
+    if fields.get("communicator") is not None:
+        fields["communicator"] = communicators[fields["communicator"]]
+    return type(value)(**fields)

@@ -121,7 +121,12 @@ def _nodes(bundle: zipfile.ZipFile, budget: Budget) -> Iterator[Node]:
 
 def _check_references(node: Node) -> None:
     """Raises IndexError, so that analysis never has to."""
+    for state in node.mpi_states:
+        lists = (state.arrived, state.collective_messages, state.posted, state.unstarted)
+        for records in (*lists, state.collective_counts, state.windows):
+            _check_indices(node.communicators, *(record.communicator for record in records or ()))
     for process in node.processes:
+        _check_indices(node.mpi_states, process.mpi_state)
         _check_indices(node.environments, process.environment)
         _check_indices(node.limits, process.limits)
         for thread in process.threads:

@@ -40,14 +40,32 @@ class Communicator(Value, frozen=True):
     name: str | None = None
 
 
+class PendingCollective(Value, frozen=True):
+    """A nonblocking or persistent collective."""
+
+    name: str | None = None  # of the call that started it
+    root: Rank | None = None
+    sequence: int | None = None  # its number among those on its communicator, from 1
+    awaits: tuple[Rank, ...] | None = None  # the ranks from which it needs something now
+
+
 class Operation(Value, frozen=True):
-    """One message that a call waits for."""
+    """One message that a call waits for, or with no `kind` perhaps a collective."""
 
     kind: Literal["send", "recv"] | None = None
     peer: RankOrAny | None = None
     tag: int | Literal["any"] | None = None
     size: int | None = None  # bytes
     communicator: Index | None = None  # into Node.communicators
+    collective: PendingCollective | None = None
+
+
+class Share(Value, frozen=True):
+    """The bytes that a collective moves between this rank and each of a run of world ranks."""
+
+    first: Rank
+    last: Rank
+    size: int
 
 
 class Call(Value, frozen=True):
@@ -56,6 +74,42 @@ class Call(Value, frozen=True):
     root: Rank | None = None
     size: int | None = None
     operations: tuple[Operation, ...] | None = None  # None where they could not be read
+    awaits: tuple[Rank, ...] | None = None  # the ranks from which a collective needs something now
+    message_tag: int | None = None  # the library's own tag on the messages of that collective
+    sends: tuple[Share, ...] | None = None  # leaves out the ranks that get nothing
+    receives: tuple[Share, ...] | None = None
+    sources: tuple[Rank, ...] | None = None  # of a neighbourhood collective
+    targets: tuple[Rank, ...] | None = None  # of that, or of a one-sided call
+    in_loop: bool | None = None  # whether the program's code can come round to this call again
+    after_wildcard: bool = False  # the same function may have received from MPI_ANY_SOURCE before
+
+
+class Window(Value, frozen=True):
+    """A rank's open epochs on a one-sided window. Each is None where it could not be read."""
+
+    communicator: Index | None = None  # only its members are known
+    locked: tuple[Rank, ...] | None = None  # the targets that it has locked, or is locking
+    posted: tuple[Rank, ...] | None = None  # the group of its MPI_Win_post
+    started: tuple[Rank, ...] | None = None  # the group of its MPI_Win_start
+
+
+class CollectiveCount(Value, frozen=True):
+    communicator: Index
+    started: int  # nonblocking and persistent collectives, since the communicator was made
+
+
+class MpiState(Value, frozen=True):
+    """What a rank's MPI library holds besides its current call. No list is sure to be complete."""
+
+    arrived: tuple[Operation, ...] | None = None  # and not received; each peer is the sender
+    collective_messages: tuple[Operation, ...] | None = None  # likewise, with the library's tags
+    posted: tuple[Operation, ...] = ()  # the program's requests that are not complete
+    unstarted: tuple[Operation, ...] = ()  # its persistent requests that are not active
+    collective_counts: tuple[CollectiveCount, ...] = ()
+    windows: tuple[Window, ...] = ()
+    # From the dynamic linker, which binds a function when it is first called.
+    called: tuple[str, ...] = ()
+    never_called: tuple[str, ...] = ()
 
 
 class Syscall(Value, frozen=True):
@@ -153,6 +207,7 @@ class Process(Record):
     limits: Index | None = None  # into Node.limits
     library: Library | None = None
     holds_window_lock: bool = False
+    mpi_state: Index | None = None  # into Node.mpi_states
     library_size: int | None = None  # the size of MPI_COMM_WORLD, as the library has it
     thread_multiple: bool | None = None  # whether several threads may call MPI at once
     threads: list[Thread] = []
@@ -232,6 +287,7 @@ class Node(Record):
     processes: list[Process] = []
     stacks: list[Stack] = []
     communicators: list[Communicator] = []
+    mpi_states: list[MpiState] = []
     environments: list[dict[str, str]] = []
     limits: list[dict[str, int]] = []
     lock_waits: list[LockWait] = []

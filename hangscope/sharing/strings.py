@@ -22,6 +22,8 @@ _KINDS: dict[type, dict[str, Kind]] = {
     model.Frame: {"function": "code", "file": "code-path", "module": "code-path"},
     model.Communicator: {"members": "ranks"},
     model.Call: {"name": "code"},
+    model.PendingCollective: {"name": "code"},
+    model.MpiState: {"called": "code", "never_called": "code"},
     model.Syscall: {"name": "code", "path": "path"},
     model.Thread: {"name": "code", "state": "code", "wchan": "code"},
     model.Socket: {"local": "endpoint", "remote": "endpoint", "state": "code"},
