@@ -69,6 +69,7 @@ def _nearest_to_the_cause(groups: list[Group], edges: list[Edge]) -> set[int]:
 
 
 def _lines(group: Group) -> list[str]:
-    title = ranks_label(group.ranks, group.count) + " (culprit)" * group.culprit
+    part = " (culprit)" if group.culprit else " (victim)" if group.victim else ""
+    title = ranks_label(group.ranks, group.count) + part
     lines = (title if group.ranks else "", group.doing, group.where)
     return [one_line(line, MAX_LABEL) for line in lines if line] or ["?"]

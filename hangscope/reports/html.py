@@ -18,7 +18,7 @@ from hangscope.reports.inventory import launch_commands, settings, system_facts
 from hangscope.reports.layout import LINE_HEIGHT, layout_of
 from hangscope.reports.rank_details import rank_details
 from hangscope.reports.stack_tree import Branch, merged_stacks
-from hangscope.reports.terminal import headline
+from hangscope.reports.terminal import headline, verdict_facts
 from hangscope.reports.text import log_end, one_line
 from hangscope.version import VERSION
 
@@ -62,6 +62,7 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         taken=capture.taken,
         colours=colours,
         ranks_label=ranks_label,
+        verdict_facts=verdict_facts,
         drawing=drawing,
         layout=layout_of(drawing) if drawing.arrows else None,
         line_height=LINE_HEIGHT,

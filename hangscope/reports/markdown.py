@@ -59,7 +59,8 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"- **{kind}** {_code(finding.signature)}, confidence {finding.confidence}: " + _prose(
         finding.title
     )
-    rows = [("Culprit ranks", finding.culprits), *(("Seen", e) for e in finding.evidence[:8])]
+    rows = [("Culprit ranks", finding.culprits), ("Ranks that only wait", finding.victims)]
+    rows += [("Seen", line) for line in finding.evidence[:8]]
     rows += [("Likely cause", finding.cause), *(("Try", advice) for advice in finding.advice[:6])]
     for label, text in (*rows, ("To tell apart", finding.experiment)):
         if text:

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from hangscope.analysis.diagnosis import Diagnosis, Finding, Group
-from hangscope.analysis.job.wording import gap_text
-from hangscope.model.ranksets import shortened
+from hangscope.analysis.job.wording import gap_text, plural
+from hangscope.model.ranksets import runs_of, shortened
 from hangscope.reports.text import one_line
 
 MAX_ROWS = 6
@@ -66,6 +66,15 @@ def headline(diagnosis: Diagnosis) -> Text:
     return text.append("".join(f" · {fact}" for fact in facts))
 
 
+def verdict_facts(finding: Finding) -> list[str]:
+    """`confidence high`, `culprit 2`, `victims 0-1,3`."""
+    facts = [f"confidence {finding.confidence}"]
+    for part, ranks in (("culprit", finding.culprits), ("victim", finding.victims)):
+        if count := sum(map(len, runs_of(ranks))):
+            facts.append(f"{plural(part, count)} {shortened(ranks, count, MAX_SET_LENGTH)}")
+    return facts
+
+
 def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
     def most(limit: int) -> int:
         return 200 if complete else limit
@@ -75,7 +84,7 @@ def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
     yield Text()
     yield Text(one_line(diagnosis.summary), "bold")
     if first:
-        yield Text(f"{first.signature} · confidence {first.confidence}", "dim")
+        yield Text(" · ".join([first.signature, *verdict_facts(first)]), "dim")
     groups = [group for group in diagnosis.groups if group.ranks]
     if groups:
         yield _indented(_groups_table(groups, most(MAX_ROWS)))
