@@ -132,6 +132,8 @@ def _check_references(node: Node) -> None:
         for thread in process.threads:
             stacks = (thread.stack, thread.python_stack, thread.earlier_python_stack)
             _check_indices(node.stacks, *stacks, *thread.other_stacks)
+            held = (*thread.variables, *thread.earlier_variables)
+            _check_indices(node.scopes, *(variables.scope for variables in held))
             if call := thread.call:
                 used = (operation.communicator for operation in call.operations or ())
                 _check_indices(node.communicators, call.communicator, *used)

@@ -34,6 +34,38 @@ class Frame(Value, frozen=True):
 Stack = tuple[Frame, ...]  # innermost first
 
 
+class Scope(Value, frozen=True):
+    """The names of the numbers and booleans that a native or Python frame holds."""
+
+    frame: Frame
+    names: tuple[str, ...]
+
+
+class Variables(Value, frozen=True):
+    scope: Index  # into Node.scopes
+    values: tuple[str | None, ...]  # one a name: "11", "0.5", "nan", "true"; None if not read
+
+
+class Block(Value, frozen=True):
+    """A loop or branch in the source."""
+
+    kind: Literal["loop", "branch"]
+    first: int  # a line, as are the rest
+    last: int
+    tests: tuple[int, ...] = ()  # where it is decided whether to enter, repeat or leave it
+    names: tuple[str, ...] = ()  # that those tests use
+
+
+class Excerpt(Value, frozen=True):
+    """The source around the line of a frame."""
+
+    file: str
+    line: int
+    text: tuple[tuple[int, str], ...] = ()  # numbered lines; none in a public copy
+    enclosing: tuple[Block, ...] | None = None  # innermost first; None where not understood
+    is_newer: bool = False  # the file changed after the program was built, or a script started
+
+
 class Communicator(Value, frozen=True):
     members: str | None = None  # world ranks, folded
     context: int | None = None  # with the members, the same on every rank
@@ -133,6 +165,8 @@ class Thread(Record):
     other_stacks: tuple[Index, ...] = ()  # also seen during the window
     python_stack: Index | None = None
     earlier_python_stack: Index | None = None  # only where it differs
+    variables: tuple[Variables, ...] = ()  # of the program's frames, innermost first
+    earlier_variables: tuple[Variables, ...] = ()  # only where it moved during the window
     holds_gil: bool = False
     call: Call | None = None
     lost_sight: bool = False  # it ran on after the last sample of its stack
@@ -286,6 +320,8 @@ class Node(Record):
     machine: Machine | None = None
     processes: list[Process] = []
     stacks: list[Stack] = []
+    scopes: list[Scope] = []
+    excerpts: list[Excerpt] = []
     communicators: list[Communicator] = []
     mpi_states: list[MpiState] = []
     environments: list[dict[str, str]] = []

@@ -41,6 +41,7 @@ class Request(Record):
     outputs: list[str] = []
     light: bool = False  # answer at once, with traffic totals alone
     verbose: bool = False  # send the log along
+    with_source: bool = True  # read source text, and the values of variables
 
 
 class RankTraffic(Record):

@@ -14,6 +14,7 @@ from hangscope.sharing.literals import lowered
 from hangscope.sharing.name_discovery import learn_from, learn_host
 from hangscope.sharing.scrubber import Scrubber, plain
 from hangscope.sharing.secrets import REMOVED, is_harmless, is_secret_name, without_secrets
+from hangscope.sharing.source import without_source
 from hangscope.sharing.strings import Kind, rewritten
 from hangscope.sharing.vocabulary import DATA_ENDING
 
@@ -28,6 +29,7 @@ class Private:
     hosts: Sequence[str] = ()
     users: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)  # only its secrets are used
+    source: bool = True  # source text, and the values of variables
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Redaction:
 
 def redact(capture: Capture, private: Private | None = None) -> Redaction:
     private = private or Private()
+    if private.source:
+        capture = without_source(capture)
     found = strings_in(capture)
     scrubber = Scrubber(private.words)
     _learn_names(scrubber, found, private)

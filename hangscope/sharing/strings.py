@@ -20,6 +20,10 @@ Visit = Callable[[Kind, Any], Any]
 # A field that is not here is text, which gets the most suspicious treatment.
 _KINDS: dict[type, dict[str, Kind]] = {
     model.Frame: {"function": "code", "file": "code-path", "module": "code-path"},
+    model.Scope: {"names": "code"},
+    model.Variables: {"values": "code"},
+    model.Block: {"names": "code"},
+    model.Excerpt: {"file": "code-path"},
     model.Communicator: {"members": "ranks"},
     model.Call: {"name": "code"},
     model.PendingCollective: {"name": "code"},

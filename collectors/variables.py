@@ -1,0 +1,36 @@
+"""Recording the numbers and booleans that a thread's frames hold, in any language."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from hangscope.model.capture import Frame, Scope, Thread, Variables
+
+from .tables import Tables
+
+MAX_FRAMES = 6
+MAX_VARIABLES = 48  # of one frame
+MAX_INTEGER_BITS = 64  # a longer one may be a key, and not a number
+
+
+class FrameValues(NamedTuple):
+    frame: Frame  # equal to the one in the thread's stack
+    values: Mapping[str, bool | int | float | None]  # None for one that could not be read
+
+
+def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tables) -> None:
+    """`frames` are the program's own, innermost first. A second reading keeps the first, too."""
+    recorded = []
+    for frame, values in frames[:MAX_FRAMES]:
+        if kept := dict(islice(values.items(), MAX_VARIABLES)):
+            scope = tables.index(tables.node.scopes, Scope(frame, tuple(kept)))
+            recorded.append(Variables(scope, tuple(map(_text, kept.values()))))
+    if recorded:
+        thread.earlier_variables = thread.earlier_variables or thread.variables
+        thread.variables = tuple(recorded)
+
+
+def _text(value: bool | int | float | None) -> str | None:
+    if value is None or (isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS):
+        return None
+    return repr(value).lower()

@@ -1,0 +1,27 @@
+"""Taking the program's source text and the values of its variables out of a capture."""
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Capture, Excerpt, Node, Process
+
+
+def without_source(capture: Capture) -> Capture:
+    """A copy that still knows on which lines loops and branches lie, but not what they say."""
+    return replace(capture, nodes=[_node(node) for node in capture.nodes])
+
+
+def _node(node: Node) -> Node:
+    excerpts = [_excerpt(excerpt) for excerpt in node.excerpts]
+    return replace(node, scopes=[], excerpts=excerpts, processes=[*map(_process, node.processes)])
+
+
+def _excerpt(excerpt: Excerpt) -> Excerpt:
+    blocks = excerpt.enclosing and tuple(replace(block, names=()) for block in excerpt.enclosing)
+    return replace(excerpt, text=(), enclosing=blocks)
+
+
+def _process(process: Process) -> Process:
+    if not any(thread.variables or thread.earlier_variables for thread in process.threads):
+        return process
+    threads = [replace(thread, variables=(), earlier_variables=()) for thread in process.threads]
+    return replace(process, threads=threads)
