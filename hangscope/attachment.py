@@ -1,6 +1,5 @@
 """Attaching, from start to end: capture, diagnose, and keep the bundle whatever goes wrong."""
 
-import contextlib
 import importlib
 import tempfile
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from hangscope.bundle.read import looks_like_bundle, read_bundle
 from hangscope.bundle.write import Renderings, bundle_path, write_bundle
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture
+from hangscope.model.verbose import Attempt
 from hangscope.sources.live.fanout import OnProgress
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.session import Options, capture_job
@@ -83,12 +83,14 @@ def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
 
 def _load_analysis() -> None:
     for module in ("analysis.diagnose", "reports.bundle_renderings", "reports.html"):
-        with contextlib.suppress(ImportError):  # it is reported where the module is needed
+        with Attempt(
+            f"load {module} ahead", ImportError
+        ):  # it is reported where the module is needed
             importlib.import_module(f"hangscope.{module}")
 
 
 def _write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path:
     """A quota can run out between the check and the write."""
-    with contextlib.suppress(HangscopeError):
+    with Attempt(f"write {path}", HangscopeError):
         return write_bundle(capture, renderings, path)
     return write_bundle(capture, renderings, Path(tempfile.gettempdir(), path.name))

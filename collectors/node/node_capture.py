@@ -17,8 +17,10 @@ from hangscope.model.verbose import log
 from hangscope.model.wire import Request
 
 from ..deadline import each_within, within
-from ..progress.counters import io_bytes
+from ..progress.return_watchpoints import has_watchpoints
 from ..progress.shared_memory import SharedMemory
+from ..progress.ways_out import add_ways_out
+from ..progress.work import WorkCounters
 from ..runtimes.registry import find_interpreter, find_library
 from ..tables import Tables
 from ..target import procfs
@@ -65,6 +67,8 @@ class NodeCapture:
         self.node.machine = self._once(
             "node details", lambda: machine.describe_machine(self._any_pid)
         )
+        if self.node.machine and request.tries_watchpoint:
+            self.node.machine.has_watchpoints = has_watchpoints()
 
     def take_first_sample(self) -> None:
         """Reads the logs, stacks and calls, and starts the window if there is one."""
@@ -78,7 +82,7 @@ class NodeCapture:
             self._shared = self._once("shared memory", lambda: SharedMemory(mappings))
             self._traffic = sockets.tcp_traffic()
             self._packets = machine.fabric_packets()
-            self._io = {p.pid: io_bytes(p.pid) for p in self.node.processes}
+            self._work = {p.pid: WorkCounters(p) for p in self.node.processes}
             self._sampler.start_window()
             self._start = time.monotonic()
 
@@ -93,13 +97,15 @@ class NodeCapture:
         if self._shared:
             self.node.shared_activity = self._once("shared memory", self._shared.activity)
         self.node.fabric_packets = machine.fabric_packets() - self._packets
-        for process in self.node.processes:
-            process.io_bytes = max(0, io_bytes(process.pid) - self._io[process.pid])
         now = find_job(self.request.uid, self.node.host, self.request.selector)
         self.node.newcomers = sum(found.pid not in self._environments for found in now)
         self._compare_files()
         self._add_waits()
+        for process in self.node.processes:
+            self._work[process.pid].record(process)
+            add_ways_out(process)
         self._read_logs()
+        self.node.checks_ways_out = True
         self.node.window = round(time.monotonic() - self._start, 2)
 
     def close(self) -> None:
@@ -149,6 +155,8 @@ class NodeCapture:
 
     def _read_logs(self) -> None:
         paths = logs.log_paths(self.request.outputs, self.node.processes, self._environments)
+        # The last words of a job that has just ended are still in the files that it had open.
+        paths = {known.path: known.path for known in self.node.logs} | paths
         environment = self._environments.get(self._any_pid, {})
         closed = self._once(
             "debug logs", lambda: logs.closed_debug_logs(self._any_pid, environment)

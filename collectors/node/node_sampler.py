@@ -10,6 +10,7 @@ from functools import partial
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Process
 from hangscope.model.verbose import Attempt, log
+from hangscope.model.wire import NO_WATCHPOINTS
 
 from ..arch.registry import HOST
 from ..deadline import within
@@ -19,6 +20,7 @@ from ..progress.tracks import Track
 from ..runtimes.interface import InterpreterReader
 from ..tables import Tables
 from ..worker_results import ThreadSample
+from .resampling import resample
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS = 15
@@ -26,6 +28,7 @@ CATCH_SECONDS = 0.4  # for the whole node
 SPIN_SHARE = 0.03  # of its CPU time in the kernel
 FEW_PROCESSES = 12  # with more, any one syscall will do for each
 MAX_INTERPRETERS_AT_ONCE = 4
+POLL_SAMPLES = 12
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
 INFLATE = "Build without -gz, or give the offsets in the bundle to `addr2line`."
@@ -47,7 +50,8 @@ class NodeSampler:
         self._processes: list[Process] = []
         self._interpreters: dict[int, InterpreterReader] = {}
         self._failed: set[int] = set()
-        self._pollers: set[int] = set()
+        self._in_poll_loops: set[int] = set()  # main threads whose machine code loops on a poll
+        self._bare_pollers: set[int] = set()  # those whose source shows a loop that only polls
 
     def first_sample(
         self, seconds: float, interpreters: dict[int, InterpreterReader], is_last: bool
@@ -58,12 +62,17 @@ class NodeSampler:
             self._tracks[process.pid] = {t.tid: Track(process.pid, t) for t in process.threads}
         self._interpreters = interpreters
         self._sample_all(seconds, first=True, last=is_last)
+        if not is_last:
+            self._catch_waiting()
 
     def start_window(self) -> None:
-        tracks = [track for found in self._tracks.values() for track in found.values()]
+        tracks = self._all_tracks()
         for track in tracks:
             track.start_window()
         self._watchpoints = ReturnWatchpoints(tracks)
+        if self._watchpoints.refusal:
+            what = f"no proof that calls never ended: {self._watchpoints.refusal}"
+            self._tables.gap(what, NO_WATCHPOINTS)
 
     def sample(self, seconds: float, finish: threading.Event) -> None:
         """Samples the threads that may have moved, and gives up once `finish` is set."""
@@ -77,6 +86,8 @@ class NodeSampler:
     def last_sample(self, seconds: float) -> None:
         self._watchpoints.close()
         self._sample_all(seconds, first=False, last=True)
+        for track in self._catch_waiting():
+            track.conclude_waiting()
 
     def close(self) -> None:
         self._worker.stop()
@@ -94,14 +105,34 @@ class NodeSampler:
                 if last:
                     self._catch_syscalls(process, end)
                     in_code = partial(self._worker.polled_in_loop, self._seconds(end))
-                    self._find_poll_loop(process, in_code)
+                    if self._find_poll_loop(process, in_code):
+                        self._in_poll_loops.add(process.pid)
             for process in self._processes:
                 if process.pid in interpreted:
                     self._add_interpreted(process, interpreted[process.pid].result())
-                    if last:
-                        self._find_poll_loop(process, partial(self._polled_in_source, process))
-                if last:
-                    self._drop_passing_poll(process)
+                    in_source = partial(self._polled_in_source, process)
+                    if last and self._find_poll_loop(process, in_source):
+                        self._bare_pollers.add(process.pid)
+        if last:
+            self._tell_polling_from_work(has_window=not first)
+
+    def _all_tracks(self) -> list[Track]:
+        return [track for tracks in self._tracks.values() for track in tracks.values()]
+
+    def _catch_waiting(self) -> list[Track]:
+        """Looks for a sign of waiting in each thread that stays in a call, and returns those."""
+        tracks = [
+            track for track in self._all_tracks() if track.return_slot or track.samples_in_call
+        ]
+        resample(tracks, _needs_no_sign, self._sample_once_more)
+        return tracks
+
+    def _sample_once_more(self, track: Track) -> None:
+        process = next(process for process in self._processes if process.pid == track.pid)
+        if process.pid not in self._failed:
+            with Attempt(f"sample {label_of(process)} once more", WorkerError, OSError):
+                for sample in self._worker.sample(2, process, [track.thread.tid]).values():
+                    track.add_sample(sample, self._tables)
 
     def _sample(
         self, process: Process, end: float, first: bool, spared: Container[int] = ()
@@ -180,26 +211,34 @@ class NodeSampler:
                     for syscall in self._worker.catch_syscalls(seconds, thread.tid, starting):
                         track.add_syscall(syscall)
 
-    def _find_poll_loop(self, process: Process, find: Callable[[], str | None]) -> None:
+    def _find_poll_loop(self, process: Process, find: Callable[[], str | None]) -> str | None:
+        """For a main thread that was not caught in any other call, gives it the one it polls."""
         if not process.threads or not process.library or process.pid in self._failed:
-            return
+            return None
         main = process.threads[0]
         may_poll = not main.call or meaning_of(main.call.name).polls
         if may_poll and main.was_awake:
             with Attempt(f"look for a poll loop in {label_of(process)}", WorkerError, OSError):
                 if name := find():
                     main.call = main.call or Call(name)
-                    self._pollers.add(process.pid)
+                    return name
+        return None
 
-    def _drop_passing_poll(self, process: Process) -> None:
-        """A rank that computes, and only now and then tests a request, is not waiting for it."""
-        if process.pid in self._pollers:
-            return
-        for track in self._tracks[process.pid].values():
-            thread = track.thread
-            is_seldom = 2 * track.samples_in_call < thread.samples
-            if thread.call and meaning_of(thread.call.name).polls and is_seldom:
-                thread.call = None
+    def _tell_polling_from_work(self, has_window: bool) -> None:
+        """A rank that computes, and tests a request between its chunks, is not waiting for it."""
+        tracks = [
+            track
+            for track in self._all_tracks()
+            if track.thread.call and meaning_of(track.thread.call.name).polls
+            if track.thread.tid not in self._bare_pollers
+        ]
+        if has_window:
+            resample(tracks, _has_enough_samples, self._sample_once_more)
+        for track in tracks:
+            is_seldom = 2 * track.samples_in_call < track.stack_samples
+            is_in_loop = track.thread.tid in self._in_poll_loops
+            if track.works_between_polls() or (is_seldom and not is_in_loop):
+                track.thread.call = None
 
     def _read_interpreter(self, process: Process, end: float) -> object:
         """What the interpreter's reader gave, or the exception that says why it gave nothing."""
@@ -234,3 +273,13 @@ class NodeSampler:
     @staticmethod
     def _seconds(end: float) -> float:
         return max(2, min(PROCESS_SECONDS, end - time.monotonic()))
+
+
+def _needs_no_sign(track: Track) -> bool:
+    call = track.thread.call
+    is_judged_otherwise = not call or meaning_of(call.name).polls or track.thread.changes > 0
+    return track.shows_waiting or is_judged_otherwise
+
+
+def _has_enough_samples(track: Track) -> bool:
+    return track.stack_samples - track.samples_yielding >= POLL_SAMPLES

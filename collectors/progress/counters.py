@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from hangscope.model.proctext import parse_fields, parse_stat
+from hangscope.model.proctext import parse_stat
 
 from ..target import procfs
 
@@ -37,8 +37,3 @@ def counters(pid: int, tid: int) -> Counters | None:
     sleeps, preemptions = map(int, switches)
     share = stat.system_ticks / max(1, stat.user_ticks + stat.system_ticks)
     return Counters(stat.state, seconds, share, sleeps, sleeps + preemptions)
-
-
-def io_bytes(pid: int) -> int:
-    fields = parse_fields(procfs.read(f"/proc/{pid}/io"))
-    return int(fields.get("rchar", 0)) + int(fields.get("wchar", 0))

@@ -9,7 +9,7 @@ import struct
 import time
 from collections.abc import Iterable
 
-from hangscope.model.verbose import Attempt
+from hangscope.model.verbose import Attempt, log
 
 from ..arch.registry import HOST
 from .tracks import Track
@@ -27,10 +27,18 @@ class ReturnWatchpoints:
     def __init__(self, tracks: Iterable[Track]) -> None:
         self._tracks = list(tracks)
         self._counters: dict[Track, int] = {}
+        self.refusal: str | None = None  # why the kernel gave none
         for track in self._tracks:
             if track.return_slot:
-                with Attempt(f"set a watchpoint on thread {track.thread.tid}", OSError):
-                    self._counters[track] = count_write(track.thread.tid, track.return_slot.address)
+                self._set(track, track.return_slot.address)
+
+    def _set(self, track: Track, address: int) -> None:
+        try:
+            self._counters[track] = count_write(track.thread.tid, address)
+        except OSError as error:
+            log.debug("could not set a watchpoint on thread %d: %s", track.thread.tid, error)
+            if not isinstance(error, ProcessLookupError):
+                self.refusal = f"perf_event_open is denied ({error.strerror})"
 
     def poll(self) -> None:
         """Where the kernel gave no counter. This sees only threads that run while we do."""
@@ -61,6 +69,14 @@ class ReturnWatchpoints:
             track.thread.stayed_in_call = track.thread.tid in untouched
             track.thread.changes += not track.thread.stayed_in_call
             os.close(counter)
+
+
+def has_watchpoints() -> bool:
+    """Whether the kernel lends this process a debug register."""
+    with Attempt("set a watchpoint on ourselves", OSError):
+        os.close(count_write(os.getpid(), ctypes.addressof(ctypes.c_uint64())))
+        return True
+    return False
 
 
 def count_write(tid: int, address: int) -> int:

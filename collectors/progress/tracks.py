@@ -1,12 +1,14 @@
 """Following the threads of one process through the samples of a window."""
 
 import math
+import re
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from hangscope.model.capture import Call, Process, Syscall, Thread
+from hangscope.model.mpi_activity import shows_waiting
 
 from ..tables import Tables
 from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
@@ -14,6 +16,9 @@ from .counters import Counters, counters, wait_channel
 
 MAX_OTHER_STACKS = 6
 STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
+IDLE_DEPTH = 3
+MAX_WORK_SHARE = 0.4  # of the samples of a thread that only polls
+_IDLING = re.compile(r"sleep|sched_yield|clock_gettime|gettimeofday")
 
 
 class Track:
@@ -25,7 +30,11 @@ class Track:
         self.latest: Counters | None = None
         self.fingerprint: Fingerprint | None = None
         self.return_slot: ReturnSlot | None = None
-        self.samples_in_call = 0
+        self.stack_samples = self.samples_in_call = self.samples_at_work = 0
+        self.samples_yielding = 0
+        self.shows_waiting = False  # in the latest sample
+        self.waited_before_window = False
+        self._cpu_at_sample = 0.0
         self._has_run = self._was_woken = False
 
     def has_run(self) -> bool:
@@ -40,13 +49,42 @@ class Track:
         self.baseline = self.baseline or self.latest
         self.thread.wakeups = self.latest.sleeps - self.baseline.sleeps
         used = 1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds)
+        self.thread.total_cpu_ms = round(1000 * self.latest.cpu_seconds)
         self.thread.cpu_ms = max(0, math.ceil(used - STOP_MS * self.thread.samples))
         if self.latest != previous or self.latest.state == "R":
             self.thread.wchan = wait_channel(self.pid, self.thread.tid)
             self._has_run = True
         return self._has_run
 
+    def has_used_cpu(self) -> bool:
+        """Whether it has run since this was last true, for longer than one of our stops takes."""
+        now = counters(self.pid, self.thread.tid)
+        if now is None or 1000 * (now.cpu_seconds - self._cpu_at_sample) < 5 * STOP_MS:
+            return False
+        self._cpu_at_sample = now.cpu_seconds
+        return True
+
+    def is_at_rest(self) -> bool:
+        """Whether it has ended, or has not woken since the last light sample."""
+        now = counters(self.pid, self.thread.tid)
+        return now is None or (now == self.latest and now.state != "R")
+
+    def works_between_polls(self) -> bool:
+        """On a crowded node a thread is mostly found where it gave up the CPU, however little of
+        its time it spends there. So only the other samples count."""
+        unbiased = self.stack_samples - self.samples_yielding
+        return self.samples_at_work > max(1, MAX_WORK_SHARE * unbiased)
+
+    def conclude_waiting(self) -> None:
+        """One sleep that outlasts the window is no nap of a progress loop."""
+        syscall = self.thread.syscall
+        is_one_sleep = syscall and syscall.timed and not syscall.fds and not self.thread.was_awake
+        self.thread.seen_waiting = (
+            self.waited_before_window and self.shows_waiting and not is_one_sleep
+        )
+
     def start_window(self) -> None:
+        self.waited_before_window = self.shows_waiting
         self.baseline = counters(self.pid, self.thread.tid)
         # Our own first sample is no sign of life. Any other run since then outdates that sample.
         if self._was_woken:
@@ -76,7 +114,7 @@ class Track:
         if self.fingerprint and sample.fingerprint:
             thread.changes += sample.fingerprint.differs_from(self.fingerprint)
         self.fingerprint, self.return_slot = sample.fingerprint, sample.return_slot
-        self.samples_in_call += bool(sample.call_name)
+        self._count(sample)
         seen = tables.index(tables.node.stacks, sample.stack)
         others = {*thread.other_stacks, seen}
         if thread.stack is not None:
@@ -87,6 +125,14 @@ class Track:
         thread.other_stacks = tuple(sorted(others - {thread.stack}))[:MAX_OTHER_STACKS]
         if sample.call_name and (not thread.call or thread.call.name != sample.call_name):
             thread.call = Call(sample.call_name)
+
+    def _count(self, sample: ThreadSample) -> None:
+        self.stack_samples += 1
+        self.samples_yielding += any("sched_yield" in (f.function or "") for f in sample.stack[:1])
+        self.samples_in_call += bool(sample.call_name)
+        is_idling = any(_IDLING.search(frame.function or "") for frame in sample.stack[:IDLE_DEPTH])
+        self.samples_at_work += not (sample.call_name or sample.syscall or is_idling)
+        self.shows_waiting = shows_waiting(sample.stack, sample.syscall)
 
     def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
         """Records a call's arguments, with its communicators moved to the node's table."""

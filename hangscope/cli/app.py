@@ -12,6 +12,7 @@ from hangscope.cli.diagnosing import analyze, attach, demo
 from hangscope.cli.doctor import doctor
 from hangscope.cli.guarding import allow_attach, run, watch
 from hangscope.cli.publishing import report, share
+from hangscope.cli.verbose import VerboseCommand
 from hangscope.errors import HangscopeError
 from hangscope.reports.text import printable
 from hangscope.version import VERSION
@@ -27,7 +28,9 @@ app = typer.Typer(
 for command in (attach, analyze, run, watch, report, share, demo, signatures, doctor, allow_attach):
     # From the first word of a command that is wrapped, options are that command's own.
     wraps = command in (run, allow_attach)
-    app.command(context_settings={"allow_interspersed_args": not wraps})(command)
+    app.command(cls=VerboseCommand, context_settings={"allow_interspersed_args": not wraps})(
+        command
+    )
 
 
 def _print_version(asked: bool) -> None:

@@ -7,13 +7,15 @@ from typing import Protocol
 
 from hangscope.analysis.diagnosis import Diagnosis
 from hangscope.errors import HangscopeError
+from hangscope.guard.confirmation import Observation, objection, seconds_apart
 from hangscope.guard.notices import say
 from hangscope.guard.reporter import Reporter
 from hangscope.guard.settings import Settings
-from hangscope.guard.stalls import Stalls, picture_of
+from hangscope.guard.stalls import Stalls
 from hangscope.guard.time_limit import capture_time, lead_of, poll_seconds
 from hangscope.guard.traffic_probe import probe
 from hangscope.model.capture import Capture
+from hangscope.model.verbose import log
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.session import DEFAULT_DEADLINE, Options, capture_job
 
@@ -51,6 +53,8 @@ class Guard:
             poll_seconds(0, subject.longest_poll) if allocation else FIRST_POLL_SECONDS
         )
         self._captured_for: float | None = None  # the end time
+        self._first_proof: Observation | None = None
+        self._second_proof_due = math.inf
         self._warnings: set[str] = set()
         self._start_clocks()
 
@@ -72,7 +76,8 @@ class Guard:
         return time.monotonic() + due - time.time() if due else math.inf
 
     def _next_step(self) -> float:
-        return min(self._next_poll, self._timeout, self._limit(), self._stalls.next_probe)
+        check = self._second_proof_due if self._first_proof else self._stalls.next_probe
+        return min(self._next_poll, self._timeout, self._limit(), check)
 
     def _step(self) -> None:
         now = time.monotonic()
@@ -87,6 +92,9 @@ class Guard:
         elif self.allocation and self._limit() <= time.monotonic():
             self._captured_for = self.allocation.end_time
             self._at_limit(self.allocation)
+        elif self._first_proof:
+            if now >= self._second_proof_due:
+                self._end_if_confirmed(self._first_proof)
         elif now >= self._stalls.next_probe:
             self._check_progress()
 
@@ -124,7 +132,7 @@ class Guard:
                 deadline = max(MIN_DEADLINE, min(self._deadline(target), 0.6 * lead))
                 look = self._look(target, deadline, keep=True)
                 self._report(f"the job reaches its time limit within {lead:.0f} s.", look)
-                self._end_if_confirmed(target, look[1])
+                self._await_second_proof(target, look)
 
     def _check_progress(self) -> None:
         stalls, now = self._stalls, time.monotonic()
@@ -139,10 +147,11 @@ class Guard:
             return
         stalls.begin_look(time.monotonic())
         look = self._look(target, deadline)
+        log.debug("no traffic for a while, and the job is %s", look[1].verdict)
         if stalls.add_look(look[1], time.monotonic()) and not self.over.is_set():
             with self.busy:
                 self._report(f"no progress for --stall ({self._settings.stall:g} s).", look, True)
-                self._end_if_confirmed(target, look[1])
+                self._await_second_proof(target, look)
 
     def _deadline(self, target: Target) -> float:
         return DEFAULT_DEADLINE + DEADLINE_PER_NODE * len(target.job.hosts)
@@ -163,17 +172,27 @@ class Guard:
         elif not quietly:
             say(f"{why} It is still {look[1].verdict}, as reported above.")
 
-    def _end_if_confirmed(self, target: Target, first: Diagnosis) -> None:
-        if not self._settings.kill or first.verdict != "hung" or self.over.is_set():
+    def _await_second_proof(self, target: Target, look: Look) -> None:
+        is_wanted = self._settings.kill and look[1].verdict == "hung" and not self._first_proof
+        if is_wanted and not self.over.is_set():
+            self._first_proof = self._observation(target, look)
+            self._second_proof_due = time.monotonic() + seconds_apart(self._settings.stall)
+
+    def _end_if_confirmed(self, first: Observation) -> None:
+        self._first_proof = None
+        target = self._subject.target(self.allocation)
+        if not target:
             return
-        capture, second = self._look(target, self._deadline(target))
-        worlds = {p.world for node in capture.nodes for p in node.processes if p.role == "rank"}
-        if picture_of(second) != picture_of(first):
-            self._warn_once("the job is left to run: a second look did not show the same hang.")
-        elif len(worlds) > 1:
-            self._warn_once("the job is left to run: it has other launches beside the hung one.")
-        else:
-            self._end("a second look confirms that it is hung", target, capture)
+        second = self._observation(target, self._look(target, self._deadline(target)))
+        with self.busy:
+            if why_not := objection(first, second):
+                self._warn_once(f"the job is left to run: {why_not}.")
+            else:
+                self._end("a second look confirms that it is hung", target, second.capture)
+
+    def _observation(self, target: Target, look: Look) -> Observation:
+        traffic = probe(target, self._settings.transport, self._deadline(target))
+        return Observation(*look, traffic, time.monotonic())
 
     def _end(self, why: str, target: Target | None, capture: Capture | None) -> None:
         if self.over.is_set():

@@ -18,6 +18,7 @@ from hangscope.guard.reporter import NO_LOG, Reporter
 from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture, Job, Log
 from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode, read_log
+from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.launchers import follow_launchers, sruns_under, step_under
 from hangscope.sources.live.schedulers import enclosing_job
@@ -93,7 +94,7 @@ def _explain_failure(launch: Launch, settings: Settings) -> None:
     job = Job(os.path.basename(launch.command[0]), outputs=list(launch.logs))
     logs = []
     for path, start in launch.logs.items():
-        with contextlib.suppress(OSError):
+        with Attempt(f"read {path}", OSError):
             logs.append(_written_since(path, start))
     Reporter(settings).explain_failure(Capture(job, logs=logs))
 

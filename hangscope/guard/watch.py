@@ -1,6 +1,5 @@
 """Guarding a scheduler's job from outside."""
 
-import contextlib
 import dataclasses
 
 from hangscope.errors import HangscopeError
@@ -8,6 +7,7 @@ from hangscope.guard.loop import Guard
 from hangscope.guard.notices import say
 from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture
+from hangscope.model.verbose import Attempt
 from hangscope.sources.live.schedulers import detect_scheduler
 from hangscope.sources.live.schedulers.base import Target, UnknownJobError
 from hangscope.sources.live.targets import target_of_job
@@ -49,6 +49,6 @@ def watch_job(job_id: str, settings: Settings) -> bool:
     job = (guard.allocation or first).job
     say(f"job {job.id} has ended.")
     if job.state not in _SUCCESSES:
-        with contextlib.suppress(HangscopeError):  # there is no output to read
+        with Attempt("read the output", HangscopeError):
             guard.reporter.explain_failure(capture_finished_job(job))
     return False

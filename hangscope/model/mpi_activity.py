@@ -10,21 +10,24 @@ from functools import cache
 
 from hangscope.model.capture import Frame, Stack, Syscall
 from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry
-from hangscope.model.syscall_names import EPOLLS, POLLS, READS, SLEEPS
+from hangscope.model.syscall_names import EPOLLS, POLLS, SLEEPS
 
 _NETWORK_LIBRARY = re.compile(
     r"lib(uc[pst]\w*|fabric|\w+-fi|ibverbs|rdmacm|mlx\d|efa|cxi|psm\w*|pmi\w*|event\w*)[.-]"
 )
 _OTHER_SUPPORT_LIBRARY = re.compile(r"mca_|lib(open-\w+|mca_\w+|uc[cm]\w*|hcoll|xpmem|pals)[.-]")
 _C_LIBRARY = re.compile(r"\[vdso\]|ld-|lib(c|pthread|rt)[.-]")
-_PROGRESS_LOOP = re.compile(r"progress|wait|poll|yield|cq_read|probe|lock|barrier", re.IGNORECASE)
+_PROGRESS_LOOP = re.compile(
+    r"progress|wait|poll|yield|cq_read|probe|(?<!b)lock|barrier", re.IGNORECASE
+)
 # Open MPI receives by calling opal_progress from these, and is often caught between two calls.
 _RECEIVE_LOOP = re.compile(r"mca_pml_\w+_(m?recv|send)$")
 _DATA_WORK = re.compile(
     r"opal_(convertor_(un)?pack|datatype_copy|generic_simple_|(un)?pack_)|ompi_datatype_sndrcv"
     r"|ompi_op_\w*[23]buff|MPIR_(Localcopy|Typerep_(un)?pack|Segment_|Reduce_local)|yaksa_i?(un)?pack"
 )
-_WAITING_SYSCALLS = {*EPOLLS, *POLLS, "sched_yield", "futex", "recvfrom", "recvmsg", "accept"}
+_WAITING_SYSCALLS = {*EPOLLS, *POLLS, *SLEEPS, "sched_yield", "futex", "restart_syscall"}
+_WAITING_SYSCALLS |= {"read", "recvfrom", "recvmsg", "accept", "accept4"}
 
 
 @cache
@@ -39,31 +42,29 @@ def is_data_work(frame: Frame) -> bool:
     return bool(_DATA_WORK.match(frame.function or ""))
 
 
-def shows_waiting(stack: Stack, syscall: Syscall | None, naps: bool, reads_file: bool) -> bool:
-    """Whether one sample of a thread in MPI catches it waiting.
-
-    `naps` says that it wakes many times a second, and `reads_file` that its syscall is on a file.
-    """
+def shows_waiting(stack: Stack, syscall: Syscall | None) -> bool:
+    """Whether one sample of a thread in MPI catches it waiting. The innermost sign decides."""
     _, entry = mpi_entry(stack)
     if entry is None:
         return False
-    inside = stack[:entry]
-    if any(is_data_work(frame) or _is_foreign(frame, stack[entry]) for frame in inside):
-        return False
-    if syscall and syscall.name != "restart_syscall":
-        if syscall.name in SLEEPS:
-            return naps
-        if syscall.name in _WAITING_SYSCALLS or (syscall.name in READS and not reads_file):
-            return True
+    waits_in_kernel = syscall is not None and syscall.name in _WAITING_SYSCALLS
     # A stripped C library has no name for memcpy, which a progress loop can call for long.
-    if inside and not inside[0].function and _C_LIBRARY.match(_name_of(inside[0])):
+    if not waits_in_kernel and not stack[0].function and _C_LIBRARY.match(_name_of(stack[0])):
         return False
-    return any(map(_is_in_progress_loop, inside))
+    for frame in stack[: entry + 1]:
+        if _C_LIBRARY.match(_name_of(frame)):
+            continue
+        if is_data_work(frame) or _is_foreign(frame, stack[entry]):
+            return False
+        is_entry = frame is stack[entry]
+        if waits_in_kernel or (not is_entry and _is_in_progress_loop(frame)):
+            return True
+    return False
 
 
 def _is_in_progress_loop(frame: Frame) -> bool:
     function = frame.function or ""
-    is_named = _PROGRESS_LOOP.search(function.replace("block", "")) or _RECEIVE_LOOP.match(function)
+    is_named = _PROGRESS_LOOP.search(function) or _RECEIVE_LOOP.match(function)
     return bool(is_named or _NETWORK_LIBRARY.match(_name_of(frame)))
 
 
@@ -71,7 +72,7 @@ def _is_foreign(frame: Frame, entry: Frame) -> bool:
     """Code that the library calls and that is none of its own, such as a user's operator."""
     module = frame.module
     is_known = is_core_library(module) or is_binding_library(module) or is_support_library(module)
-    return not (is_known or module == entry.module or _C_LIBRARY.match(_name_of(frame)))
+    return not (is_known or module == entry.module)
 
 
 def _name_of(frame: Frame) -> str:

@@ -19,6 +19,10 @@ MARKER = b"@hangscope "
 OWN_PROCESS = "HANGSCOPE_COLLECTOR"  # in the environment of all that we start on a job's nodes
 CHUNK = 720  # srun keeps lines of different nodes apart only up to about 1 kB
 MAX_REPORT_BYTES = 256 << 20
+NO_WATCHPOINTS = (
+    "Ask for kernel.perf_event_paranoid=2 or less, and a container that allows perf_event_open. "
+    "Until then a deadlock beside busy ranks is only `stalled`."
+)
 
 Stage = Literal["started", "listed", "sampled", "done"]
 
@@ -40,6 +44,7 @@ class Request(Record):
     seconds: float  # for the first sample, and again for the last
     outputs: list[str] = []
     light: bool = False  # answer at once, with traffic totals alone
+    tries_watchpoint: bool = False  # on the collector itself, for `doctor`
     verbose: bool = False  # send the log along
     with_source: bool = True  # read source text, and the values of variables
 

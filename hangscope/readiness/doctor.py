@@ -14,6 +14,7 @@ from msgspec import Struct
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, is_this_host
 from hangscope.model.capture import Node
+from hangscope.model.wire import NO_WATCHPOINTS
 from hangscope.sources.live import programs
 from hangscope.sources.live.fanout import run_once
 from hangscope.sources.live.schedulers import detect_scheduler
@@ -49,7 +50,9 @@ class Check(Struct):
 
 
 def examine(job_id: str | None) -> list[Check]:
-    """Raises HangscopeError only for a job that was named and is not to be found."""
+    """Checks a job's nodes, or else this machine.
+
+    Raises HangscopeError only for a job that was named and is not to be found."""
     checks, target = _scheduler(job_id)
     if target:
         return [*checks, *_transports(target), *_nodes(target)]
@@ -110,7 +113,9 @@ def _transports(target: Target) -> Iterator[Check]:
 def _nodes(target: Target) -> Iterator[Check]:
     """One sample of the real thing, which is not kept."""
     try:
-        capture = capture_job(target, Options(window=0, deadline=2 * SECONDS))
+        capture = capture_job(
+            target, Options(window=0, deadline=2 * SECONDS, tries_watchpoint=True)
+        )
     except HangscopeError as error:
         yield Check("install", "problem", error.cause, error.remedy)
         return
@@ -126,6 +131,16 @@ def _nodes(target: Target) -> Iterator[Check]:
             outcomes[outcome].append(node.host)
     for (what, remedy), names in outcomes.items():
         yield Check("ptrace", "problem" if remedy else "ok", f"{fold_hosts(names)}: {what}", remedy)
+    yield from _watchpoints(collected)
+
+
+def _watchpoints(nodes: list[Node]) -> Iterator[Check]:
+    refusing = [
+        node.host for node in nodes if node.machine and node.machine.has_watchpoints is False
+    ]
+    if refusing:
+        what = f"{fold_hosts(refusing)}: perf_event_open is denied, so a call's end can be missed"
+        yield Check("ptrace", "note", what, NO_WATCHPOINTS)
 
 
 def ptrace_outcome(node: Node) -> tuple[str, str] | None:

@@ -111,6 +111,8 @@ class NodeJudge:
     def _thread(self, thread: Thread) -> ThreadState:
         site = self._site(thread)
         call = self._sites.call_of(site, thread.call)
+        if thread.changes and call and meaning_of(call.name).kind == "local":
+            call = None  # caught in passing, as in a call for the time
         syscall = thread.syscall
         if not syscall and thread.state in "SD":
             syscall = next((s for name, s in _WAIT_CHANNELS if name in (thread.wchan or "")), None)

@@ -83,14 +83,15 @@ def _runs_by_itself(child: ProcessState) -> bool:
 
 def _call_doubts(state: ProcessState) -> Iterator[Doubt]:
     node, thread = state.node, state.lead.thread
+    is_unchecked = node.checks_ways_out and thread.seen_waiting is None
     if state.status == Status.POLLING:
         yield POLLS
-    elif node.checks_ways_out and node.window and thread.call and not thread.seen_waiting:
+    elif thread.seen_waiting is False or (is_unchecked and state.lead.site.in_library):
         yield _MAY_BE_WORKING
     if thread.was_awake and not thread.stayed_in_call:
         if state.near_traffic:
             yield _SHARED_MEMORY
-        elif node.checks_ways_out and node.window and node.shared_activity is None:
+        elif node.checks_ways_out and node.shared_activity is None:
             yield _SHARED_MEMORY_UNREAD
     if node.fabric_packets > FABRIC_NOISE_PACKETS * node.window:
         yield _FABRIC

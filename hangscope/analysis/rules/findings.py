@@ -81,6 +81,9 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
         evidence.append("from a single sample: these waits may have ended since")
 
     text = _Text(analysis, hit, is_guess)
+    cause = text.fill(rule.cause or signature.cause)
+    if claims_hung and proof.doubts:
+        cause = f"The wait may yet end by itself. If it does not: {cause}"
     experiment = signature.experiment if rule.experiment is None else rule.experiment
     return Finding(
         signature=signature.id,
@@ -91,7 +94,7 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
         hosts=text.hosts,
         evidence=[str(line) for line in evidence],
         details=[line for line in evidence if not isinstance(line, Whereabouts)],
-        cause=text.fill(rule.cause or signature.cause),
+        cause=cause,
         advice=_advice(analysis, hit, log, text),
         experiment=text.fill(experiment) if experiment else None,
         verdict=verdict,

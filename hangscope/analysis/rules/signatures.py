@@ -15,6 +15,7 @@ from packaging.specifiers import SpecifierSet
 from hangscope.analysis.diagnosis import Confidence, Verdict
 from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS, general_fact
 from hangscope.errors import HangscopeError
+from hangscope.model.verbose import log
 
 BUILT_IN = Path(str(resources.files("hangscope.signatures")))
 MAX_FILE_BYTES = 64 << 10
@@ -109,6 +110,8 @@ def load_signatures(folders: Iterable[Path] = ()) -> list[Signature]:
 
 def load_folders(folders: Iterable[Path]) -> list[Signature]:
     """Of just these folders, which need not exist."""
+    folders = list(folders)
+    log.debug("loading signatures from %s", ", ".join(map(str, folders)))
     paths = (path for f in folders if os.path.isdir(f) for path in sorted(f.glob("[!.]*.toml")))
     by_id = {signature.id: signature for signature in map(read_signature, paths)}
     return sorted(by_id.values(), key=lambda signature: (signature.order, signature.id))

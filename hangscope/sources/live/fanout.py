@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
+from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node
+from hangscope.model.verbose import log
 from hangscope.model.wire import FINISH, RankTraffic, Stage
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
 from hangscope.sources.live.transports.base import EXIT_SECONDS, Link, Transport, UnreachableError
@@ -21,8 +23,8 @@ OnProgress = Callable[[str, float, float], None]  # what is going on, how much i
 
 
 @dataclass
-class Attempt:
-    """One program on one link."""
+class Connection:
+    """One attempt to run one program on one link."""
 
     transport: Transport
     program: Program
@@ -34,7 +36,7 @@ class Peer:
     host: str
     routes: list[Transport]
     programs: list[Program]
-    attempt: Attempt | None = None
+    attempt: Connection | None = None
     logged_in: bool = False
     stage: Stage | None = None
     node: Node | None = None
@@ -140,14 +142,15 @@ class Fanout:
                 self._start(transport, peers)
 
     def _start(self, transport: Transport, peers: list[Peer]) -> None:
-        attempt = Attempt(transport, peers[0].programs[0])
+        attempt = Connection(transport, peers[0].programs[0])
         for peer in peers:
             peer.attempt, peer.logged_in = attempt, False
         threading.Thread(target=self._converse, args=(attempt, peers), daemon=True).start()
 
-    def _converse(self, attempt: Attempt, peers: list[Peer]) -> None:
+    def _converse(self, attempt: Connection, peers: list[Peer]) -> None:
         hosts = [peer.host for peer in peers]
         command = attempt.program.command("" if attempt.transport.reaches_many else hosts[0])
+        log.debug("%s: trying %s", fold_hosts(hosts), type(attempt.transport).__name__)
         try:
             with self._logins:
                 attempt.began = time.monotonic()
@@ -164,7 +167,7 @@ class Fanout:
                     self._give_up(peer, failure)
             self._changed.notify()
 
-    def _listen(self, attempt: Attempt, link: Link) -> None:
+    def _listen(self, attempt: Connection, link: Link) -> None:
         with self._changed:
             self._links.append(link)
             if self._closed:
@@ -184,11 +187,14 @@ class Fanout:
                 if report:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
                     self._reached[report.stage].set()
+                    for text in (*report.log, f"reached the stage {report.stage}"):
+                        log.debug("%s: %s", peer.host, text)
                 elif word == EXITED and peer.stage != "done":
                     self._give_up(peer, UnreachableError(error.rstrip(".") or "it was ended"))
                 self._changed.notify()
 
     def _give_up(self, peer: Peer, failure: UnreachableError) -> None:
+        log.debug("%s: gave up on this attempt: %s", peer.host, failure)
         peer.attempt, peer.idle_since = None, time.monotonic()
         if peer.stage not in (None, "started"):
             peer.collector_failure, peer.programs = str(failure), []

@@ -1,6 +1,5 @@
 """Following a launcher on this host to its ranks on others."""
 
-import contextlib
 import copy
 import os
 import re
@@ -13,6 +12,7 @@ import psutil
 from hangscope.errors import HangscopeError
 from hangscope.hosts import is_this_host, this_host, unfold_hosts
 from hangscope.model.roles import is_launcher
+from hangscope.model.verbose import Attempt
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.schedulers.slurm import Slurm
 
@@ -24,14 +24,14 @@ _LAUNCH_ID = "I_MPI_HYDRA_UUID"
 
 
 def family_of(root: psutil.Process) -> list[psutil.Process]:
-    with contextlib.suppress(psutil.Error):
+    with Attempt("list the launcher's family", psutil.Error):
         return [root, *root.children(recursive=True)]
     return []
 
 
 def sruns_under(root: psutil.Process) -> list[psutil.Process]:
     """Without the helper that each forks."""
-    with contextlib.suppress(psutil.Error):
+    with Attempt("look for srun", psutil.Error):
         sruns = [process for process in family_of(root) if process.name() == "srun"]
         return [srun for srun in sruns if srun.parent() not in sruns]
     return []
@@ -41,7 +41,7 @@ def step_under(root: psutil.Process) -> Target | None:
     """The Slurm step whose srun is `root` or a descendant. Its ranks are no kin of either."""
     slurm = Slurm()
     for srun in sruns_under(root):
-        with contextlib.suppress(psutil.Error, OSError):
+        with Attempt(f"find the step of srun {srun.pid}", psutil.Error, OSError):
             job = srun.environ().get("SLURM_JOB_ID")
             if step := slurm.step_of_srun(srun.pid, srun.uids().real, os.getsid(srun.pid), job):
                 return slurm.find(step)
@@ -58,7 +58,7 @@ def follow_launchers(root: psutil.Process, target: Target) -> Target:
     family = family_of(root)
     launchers = [process for process in family if _launches(process)]
     for process in family:
-        with contextlib.suppress(psutil.Error):
+        with Attempt(f"read the hosts of process {process.pid}", psutil.Error):
             if process in launchers and process.name() != "srun":
                 remote += hosts_named(process.cmdline(), process.cwd())
                 ports |= {found.laddr.port for found in process.net_connections("tcp")}
@@ -86,7 +86,7 @@ def hosts_named(command: Sequence[str], folder: str) -> list[str]:
             names += value.split(",")
         elif _HOSTFILE_OPTIONS.fullmatch(option):
             path = Path(folder, value)
-            with contextlib.suppress(OSError):
+            with Attempt(f"read the host file {path}", OSError):
                 if path.is_file() and path.stat().st_size < MAX_HOSTFILE_BYTES:
                     names += re.findall(r"(?m)^[ \t]*([^\s#]+)", path.read_text(errors="replace"))
     return _valid([name.partition(":")[0] for name in names])
@@ -119,13 +119,13 @@ def _options(command: Sequence[str]) -> Iterator[tuple[str, str]]:
 def _valid(names: list[str]) -> list[str]:
     hosts = []
     for name in dict.fromkeys(names):
-        with contextlib.suppress(HangscopeError):
+        with Attempt(f"take {name!r} for a host", HangscopeError):
             hosts += unfold_hosts(name.rpartition("@")[2])
     return hosts
 
 
 def _launches(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
+    with Attempt(f"read the command of process {process.pid}", psutil.Error):
         return is_launcher(process.name(), process.cmdline())
     return False
 

@@ -1,13 +1,16 @@
 """What can run on a node: the collector, a shell script where it cannot, and short errands."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from hangscope.model.capture import Node
+from hangscope.model.verbose import log
 from hangscope.model.wire import OWN_PROCESS, Report, ReportReader, Request
 from hangscope.sources.live.shell_fallback import ShellReader, shell_script
 
@@ -38,6 +41,8 @@ class Program(NamedTuple):
 
 
 def collector(request: Request) -> Program:
+    """The collector of this very install. It sends its log along if ours is on."""
+    request = replace(request, verbose=log.isEnabledFor(logging.DEBUG))
     settings = [f"{name}={os.environ[name]}" for name in _PYTHON_SETTINGS if name in os.environ]
     words = ["env", *settings, sys.executable, "-P", "-m", "hangscope.collectors"]
     return Program(words, msgspec.json.encode(request) + b"\n", ReportReader)

@@ -29,6 +29,7 @@ class Options:
     window: float = DEFAULT_WINDOW
     deadline: float = DEFAULT_DEADLINE  # beyond the window
     transport: TransportChoice = TransportChoice.AUTO
+    tries_watchpoint: bool = False
 
 
 def capture_job(
@@ -52,6 +53,7 @@ def capture_job(
     )
     seconds = options.deadline * (0.3 if options.window else 0.7)
     request = Request(target.uid, target.selector, options.window, seconds, job.outputs)
+    request.tries_watchpoint = options.tries_watchpoint
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
     fanout = Fanout(
         routes_to(target, options.transport),

@@ -12,6 +12,7 @@ from typing import Literal, Protocol
 from hangscope.errors import HangscopeError
 from hangscope.hosts import unfold_hosts
 from hangscope.model.capture import Job
+from hangscope.model.verbose import log
 from hangscope.model.wire import Selector
 
 SECONDS = 20
@@ -61,6 +62,7 @@ def ask(
     command: Sequence[str], environment: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Runs one of a scheduler's commands. A failure is the caller's to read."""
+    log.debug("asking the scheduler: %s", " ".join(command))
     try:
         return subprocess.run(
             command,

@@ -11,6 +11,7 @@ from functools import cache
 
 import paramiko
 
+from hangscope.model.verbose import Attempt
 from hangscope.sources.live.transports.base import (
     MAX_ERROR_BYTES,
     MAX_LINE,
@@ -29,12 +30,12 @@ class ParamikoLink:
         self._transport, self._channel = transport, channel
 
     def send(self, data: bytes) -> None:
-        with contextlib.suppress(*_FAILURES):
+        with Attempt("send over SSH", *_FAILURES):
             self._channel.sendall(data)
 
     def lines(self) -> Iterator[bytes]:
         output = self._channel.makefile("rb", MAX_LINE)
-        with contextlib.suppress(*_FAILURES):
+        with Attempt("read over SSH", *_FAILURES):
             while line := output.readline(MAX_LINE):
                 yield line if isinstance(line, bytes) else line.encode()
 
@@ -89,7 +90,9 @@ def _log_in(transport: paramiko.Transport, settings: Settings) -> None:
     with contextlib.closing(paramiko.Agent()) as agent:
         keys = [key for path in settings.identities if (key := _private_key(path))]
         for key in (*(agent.get_keys() if settings.use_agent else ()), *keys):
-            with contextlib.suppress(paramiko.AuthenticationException):
+            with Attempt(
+                f"log in with a key of type {key.get_name()}", paramiko.AuthenticationException
+            ):
                 transport.auth_publickey(settings.user, key)
             if transport.is_authenticated():
                 return
@@ -99,6 +102,6 @@ def _log_in(transport: paramiko.Transport, settings: Settings) -> None:
 @cache
 def _private_key(path: str) -> paramiko.PKey | None:
     """None for one that is absent, or needs a passphrase."""
-    with contextlib.suppress(*_FAILURES, TypeError, paramiko.pkey.UnknownKeyType):
+    with Attempt(f"load the key {path}", *_FAILURES, TypeError, paramiko.pkey.UnknownKeyType):
         return paramiko.PKey.from_path(path)
     return None

@@ -1,0 +1,60 @@
+"""What could end a wait from outside it: signal handlers, timers and socket timeouts."""
+
+import ctypes
+import os
+import socket
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Process
+from hangscope.model.proctext import parse_fields
+from hangscope.model.syscall_names import READS, WRITES
+from hangscope.model.verbose import Attempt
+
+from ..target import procfs
+
+PIDFD_GETFD = 438  # on every architecture
+TIMEVAL_BYTES = 16
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def add_ways_out(process: Process) -> None:
+    """An alarm or an interval timer shows only by its handler."""
+    status = parse_fields(procfs.read(f"/proc/{process.pid}/status"))
+    if "SigCgt" in status:
+        process.caught_signals = int(status["SigCgt"], 16)
+        process.timers = procfs.read(f"/proc/{process.pid}/timers").count("ID:")
+    blocked_on = {
+        fd
+        for thread in process.threads
+        if (syscall := thread.syscall) and syscall.name in READS | WRITES and not thread.call
+        for fd in syscall.fds
+    }
+    for file in process.files:
+        if file.tcp and file.fd in blocked_on:
+            with Attempt(f"read the timeouts of fd {file.fd} of pid {process.pid}", OSError):
+                file.tcp = replace(file.tcp, has_timeout=_has_timeout(process.pid, file.fd))
+
+
+def _has_timeout(pid: int, fd: int) -> bool:
+    """Only the socket itself tells, so this borrows its descriptor and reads two options."""
+    process = os.pidfd_open(pid)
+    try:
+        borrowed = _libc.syscall(PIDFD_GETFD, process, fd, 0)
+    finally:
+        os.close(process)
+    if borrowed < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    try:
+        return any(_option(borrowed, socket.SO_RCVTIMEO) + _option(borrowed, socket.SO_SNDTIMEO))
+    finally:
+        os.close(borrowed)
+
+
+def _option(fd: int, option: int) -> bytes:
+    """Through libc: a socket object may change the blocking mode, which the job shares."""
+    value, size = ctypes.create_string_buffer(TIMEVAL_BYTES), ctypes.c_uint(TIMEVAL_BYTES)
+    if _libc.getsockopt(fd, socket.SOL_SOCKET, option, value, ctypes.byref(size)):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return value.raw
