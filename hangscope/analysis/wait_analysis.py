@@ -38,6 +38,13 @@ class WaitAnalysis:
         graph = self.graph
         return graph.reach(t for rank in graph.delegates(self.held) for t in graph.targets(rank))
 
+    @cached_property
+    def unplaced(self) -> frozenset[int]:
+        """The ranks of which it is not known where they are."""
+        launch = self.launch
+        stackless = (rank for rank, s in launch.ranks.items() if s.lead.thread.stack is None)
+        return launch.ranks_that_are(Status.UNKNOWN).union(launch.unseen - launch.gone, stackless)
+
     def states_in(self, vertices: Iterable[Vertex]) -> list[ProcessState]:
         """Of the ranks among them, in order."""
         return self.launch.states_of(ranks_in(vertices))

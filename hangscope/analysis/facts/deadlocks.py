@@ -48,8 +48,9 @@ def fact_of_sides(
 
 def blame_minority(fact: Fact, sides: Sequence[frozenset[int]]) -> Fact:
     """Blames all but the largest side. In a tie for that it blames all, and says so."""
-    largest = max(map(len, sides), default=0)
-    is_tie = sum(len(side) == largest for side in sides) > 1
+    largest, second, *_ = *sorted(map(len, sides), reverse=True), 0, 0
+    fact.majority = largest - second
+    is_tie = len(sides) > 1 and not fact.majority
     fact.culprits = frozenset().union(*(side for side in sides if is_tie or len(side) < largest))
     if is_tie:
         fact.evidence = [*fact.evidence, TIE]

@@ -22,3 +22,5 @@ class Fact:
     confidence: Confidence = "high"
     # Where part of those waits was not read, nobody is blamed unless any reading would blame them.
     blame_is_certain: bool = False
+    # Where the smaller side is blamed, by how many ranks the largest leads. 0 for a tie.
+    majority: int | None = None

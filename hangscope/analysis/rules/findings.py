@@ -59,8 +59,11 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     """A signature can lower the verdict and confidence that the proof allows, not raise them."""
     signature, rule, fact = hit.signature, hit.rule, hit.fact
     proof = prove_hung(analysis.graph, fact.waiters)
-    is_guess = any(doubt.grave for doubt in proof.doubts) or (
-        bool(proof.unread) and not fact.blame_is_certain
+    unknown = _ranks_that_could_outvote(analysis, fact)
+    is_guess = (
+        any(doubt.grave for doubt in proof.doubts)
+        or bool(proof.unread and not fact.blame_is_certain)
+        or bool(unknown)
     )
     verdict = rule.verdict or signature.verdict
     claims_hung = verdict == "hung"
@@ -69,11 +72,15 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     confidence = lowest_confidence(rule.confidence, fact.confidence)
     if is_guess:
         confidence = "low"
-    elif proof.unread or proof.has_inferred_wait or (proof.doubts and claims_hung):
+    elif proof.unread or proof.has_inferred_wait or (claims_hung and not proof.is_hung):
         confidence = lowest_confidence(confidence, "medium")
 
     evidence = [line for line in dict.fromkeys(fact.evidence) if not (is_guess and line == TIE)]
     evidence = evidence[:MAX_EVIDENCE] + _limits_of(analysis, proof, claims_hung or is_guess)
+    if unknown:
+        evidence.append(
+            f"not seen, and enough to make the other side the odd one: {name_ranks(unknown)}"
+        )
     quoted = dict.fromkeys(f"log: {line.text.strip()}" for line in hit.match.lines)
     evidence += list(quoted)[-MAX_LISTED:]
     if analysis.launch.capture.nodes and not analysis.watched:
@@ -125,6 +132,14 @@ class _Text:
         values = self._values | overrides
         filled = PLACEHOLDER.sub(lambda name: values.get(name[1], ""), template)
         return filled[:1].upper() + filled[1:] if template.startswith("{") else filled
+
+
+def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[int]:
+    """The awaited ranks whose place is not known, if they outnumber the majority's lead."""
+    if fact.majority is None:
+        return frozenset()
+    unknown = analysis.unplaced & analysis.graph.reach(fact.waiters)
+    return unknown if len(unknown) > fact.majority else frozenset()
 
 
 def _culprits_text(culprits: frozenset[int], first: ProcessState | None, is_guess: bool) -> str:

@@ -102,6 +102,7 @@ def _merged(hits: list[Hit]) -> Hit:
         evidence=[line for found in facts for line in found.evidence],
         waiters={vertex for found in facts for vertex in found.waiters},
         confidence=lowest_confidence(*(found.confidence for found in facts)),
+        majority=min((f.majority for f in facts if f.majority is not None), default=None),
         blame_is_certain=all(found.blame_is_certain for found in facts),
     )
     return replace(hits[0], fact=fact, culprits=frozenset().union(*(hit.culprits for hit in hits)))

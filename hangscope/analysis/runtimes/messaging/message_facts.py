@@ -151,7 +151,8 @@ class _Deadlock:
             fact.evidence.append(f"{fact.values['waiters']} may instead be waiting for each other")
         blame_minority(fact, [_ranks(left), peers])
         # Where a peer was not read, a rank that waits for one may be a victim of the other.
-        fact.blame_is_certain = len(waiters) == 1 and fact.culprits == _ranks(left)
+        is_lone = is_lone_side(fact.culprits, fact.subjects)
+        fact.blame_is_certain = is_lone and fact.culprits == _ranks(left)
         yield fact
 
     def _fact(
