@@ -86,3 +86,6 @@ class Decoder(Protocol):
 
     def calls_in_loops(self, pc: int, max_bytes: int) -> list[list[int]]:
         """For each small loop around `pc`, smallest first, the return addresses of its calls."""
+
+    def previous_calls(self, return_address: int) -> set[int]:
+        """The return addresses of the calls of the same function that can come right before one."""

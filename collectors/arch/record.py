@@ -19,6 +19,11 @@ class SyscallRestart(NamedTuple):
     result: str
 
 
+class CallTarget(NamedTuple):
+    address: int
+    is_slot: bool  # the address is not the function's, but that of a word that points to it
+
+
 class Emulation(NamedTuple):
     """How to run this CPU's code in unicorn. Registers are unicorn's numbers for them."""
 
@@ -59,8 +64,8 @@ class Architecture:
     syscall_restart: SyscallRestart | None = None
     # How far below its caller's stack pointer a call keeps its return address.
     return_slot_depth: int | None = None
-    # The function that the call instruction before a return address names.
-    called_address: Callable[[CodeMemory, int], int | None] | None = None
+    # What the call instruction before a return address names.
+    call_target: Callable[[CodeMemory, int], CallTarget | None] | None = None
     # The thread pointer, from the address of the thread's robust futex list.
     thread_pointer_near: Callable[[int, Read], int | None] | None = None
     # These two import their libraries when they are called.

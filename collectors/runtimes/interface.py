@@ -22,6 +22,7 @@ class CallBoundary(NamedTuple):
     name: str | None
     caller: int  # the first frame outside the library
     user: int  # the first frame outside its language bindings too
+    is_wrapped: bool = False  # `name` is a profiler's wrapper, which may have made another call
 
 
 class ThreadInCall(NamedTuple):

@@ -66,7 +66,7 @@ class Binary:
         outermost = readable_name(symbol.name) if symbol else None
         places = []
         if self._has_lines:
-            with Attempt(f"find the line of {self.path}+{pc - self.start:#x}", *_DRGN_ERRORS):
+            with contextlib.suppress(*_DRGN_ERRORS):  # parts of a file can lack lines
                 places = list(self._program.source_location(address))
         offset = pc - self.start
         frames = []

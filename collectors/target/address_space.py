@@ -8,6 +8,7 @@ import bisect
 import os
 from typing import NamedTuple
 
+from ..arch.record import CallTarget
 from ..words import from_bytes
 from .elf import function_starts
 from .interface import LoadedFile, Mapping, Target
@@ -80,7 +81,19 @@ class AddressSpace:
 
     def called_address(self, return_address: int) -> int | None:
         """The function that the call before a return address names. Both addresses are common."""
-        decode = self.architecture.called_address
+        target = self._call_target(return_address)
+        if not target or not target.is_slot:
+            return target.address if target else None
+        pointer = self.word(target.address)
+        return self.common(pointer) if pointer else None
+
+    def called_slot(self, return_address: int) -> int | None:
+        """For a call of an imported function, the common address of the word that points to it."""
+        target = self._call_target(return_address)
+        return target.address if target and target.is_slot else None
+
+    def _call_target(self, return_address: int) -> CallTarget | None:
+        decode = self.architecture.call_target
         return decode(self, return_address) if decode else None
 
     def open_file(self, image: Image) -> int:

@@ -1,8 +1,10 @@
-"""Two small tables of a 64-bit ELF file. A general ELF library takes longer to import than a node
+"""A few small tables of a 64-bit ELF file. A general ELF library takes longer to import than a node
 takes to sample."""
 
 import os
 import struct
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from hangscope.model.syscalls import Read
@@ -11,12 +13,16 @@ from hangscope.model.verbose import Attempt
 from ..words import from_bytes
 
 COMPRESSED = 0x800
-PT_LOAD, PT_GNU_EH_FRAME = 1, 0x6474E550
+DT_PLTRELSZ, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_STRSZ, DT_JMPREL = 2, 5, 6, 7, 8, 10, 23
+MAX_TABLE_BYTES = 32 << 20
+PT_LOAD, PT_DYNAMIC, PT_GNU_EH_FRAME = 1, 2, 0x6474E550
 PAGE_BYTES = 4096
 _SECTION_TABLE = struct.Struct("<40xQ12xHH")  # its offset and length, and which has the names
 _SECTION = struct.Struct("<I4xQ8xQQ24x")  # name, flags, offset, size
 _SEGMENT_TABLE = struct.Struct("<32xQ16xH")  # its offset and length
 _SEGMENT = struct.Struct("<I12xQ32x")  # kind, address
+_RELOCATION = struct.Struct("<Q4xI8x")  # where, and which symbol
+_SYMBOL = struct.Struct("<I2xH16x")  # its name, and its section or 0
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"  # the one encoding of .eh_frame_hdr that linkers write
 
 
@@ -25,6 +31,12 @@ class Section(NamedTuple):
     start: int  # in the file, as is the next
     end: int
     inflated_size: int  # 0 unless it is compressed
+
+
+class Import(NamedTuple):
+    name: str
+    slot: int  # the word that holds its address
+    is_lazy: bool  # the dynamic linker may leave it unbound until the first call
 
 
 def sections_of(fd: int) -> list[Section]:
@@ -45,13 +57,54 @@ def sections_of(fd: int) -> list[Section]:
 def function_starts(read: Read, base: int) -> list[int]:
     """Where each function of the image at `base` starts, in order, from its unwind table."""
     with Attempt("read an unwind table", struct.error):
-        table, count = _SEGMENT_TABLE.unpack(read(base, _SEGMENT_TABLE.size))
-        segments = list(_SEGMENT.iter_unpack(read(base + table, count * _SEGMENT.size)))
-        lowest = min((address for kind, address in segments if kind == PT_LOAD), default=0)
-        bias = base - (lowest - lowest % PAGE_BYTES)
+        bias, segments = _segments(read, base)
         for kind, address in segments:
             header = bias + address
             if kind == PT_GNU_EH_FRAME and read(header, 4) == _SORTED_TABLE:
                 entries = read(header + 12, 8 * from_bytes(read(header + 8, 4)))
                 return [header + start for (start,) in struct.iter_unpack("<i4x", entries)]
     return []
+
+
+def imports_of(read: Read, base: int, loaded_at: int, marks: Sequence[bytes] = ()) -> list[Import]:
+    """The symbols that the image at `base` takes from others, with their slots relative to it.
+
+    `loaded_at` is where the process has the image. With `marks`, the list is empty unless some name
+    holds one of them.
+    """
+    with Attempt("read a file's imports", struct.error, LookupError):
+        bias, segments = _segments(read, base)
+        dynamic = read(bias + dict(segments).get(PT_DYNAMIC, -bias), 1024)
+        entries = dict(takewhile(lambda entry: entry[0], struct.iter_unpack("<QQ", dynamic)))
+        if DT_STRTAB not in entries:
+            return []
+
+        def address_of(key: int) -> int:
+            # glibc has added the load address to these; other linkers leave them.
+            value: int = entries[key]
+            return value - loaded_at + base if value >= loaded_at else value + bias
+
+        names = read(address_of(DT_STRTAB), min(entries[DT_STRSZ], MAX_TABLE_BYTES))
+        if marks and not any(mark in names for mark in marks):
+            return []
+        imports = []
+        for table, size in ((DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)):
+            if entries.get(size, 0) not in range(1, MAX_TABLE_BYTES):
+                continue
+            for slot, index in _RELOCATION.iter_unpack(read(address_of(table), entries[size])):
+                if index:
+                    symbol = read(address_of(DT_SYMTAB) + index * _SYMBOL.size, _SYMBOL.size)
+                    start, section = _SYMBOL.unpack(symbol)
+                    name = names[start : names.find(0, start)].decode(errors="replace")
+                    if not section:
+                        imports.append(Import(name, bias + slot, is_lazy=table == DT_JMPREL))
+        return imports
+    return []
+
+
+def _segments(read: Read, base: int) -> tuple[int, list[tuple[int, int]]]:
+    """What to add to the file's own addresses, and each segment's kind and address."""
+    table, count = _SEGMENT_TABLE.unpack(read(base, _SEGMENT_TABLE.size))
+    segments = list(_SEGMENT.iter_unpack(read(base + table, count * _SEGMENT.size)))
+    lowest = min((address for kind, address in segments if kind == PT_LOAD), default=0)
+    return base - (lowest - lowest % PAGE_BYTES), segments

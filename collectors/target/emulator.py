@@ -3,6 +3,7 @@ copied on first use, writes go to the copy, and no syscall gets to the kernel.""
 
 import contextlib
 import errno
+import re
 import time
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,8 @@ from ..words import WORD_MASK, from_bytes, to_unsigned
 from .address_space import AddressSpace
 
 PAGE_BYTES = 4096
+STDERR = 2
+_LAST_WORDS = re.compile("assert|abort|fatal", re.IGNORECASE)
 CHUNK = 64 << 10
 MAX_CHUNKS = 1024
 MAX_INSTRUCTIONS = 300_000
@@ -32,6 +35,14 @@ class OutOfStepsError(EmulationError):
     """The function is waiting for something, or has too much to do."""
 
 
+class UnsupportedInstructionError(EmulationError):
+    """The function came to code for a CPU feature that unicorn lacks."""
+
+
+class AbortedError(EmulationError):
+    """The function took its arguments, or the state of the copy, for a fatal error."""
+
+
 class Emulator:
     """One copy of a process, in which code runs as one of its threads. Raises EmulationError."""
 
@@ -45,6 +56,7 @@ class Emulator:
         self.space, self._emulation = space, space.architecture.emulation()
         self._patches = {space.real(address): code for address, code in patches.items()}
         self._deadline = time.monotonic() + seconds
+        self.borrows_pages = False  # see Target.borrowed_pages, which is slow
         self._chunks: set[int] = set()
         self._free = SCRATCH + STACK_SIZE
         self._cpu = self._emulation.new_cpu()
@@ -85,20 +97,24 @@ class Emulator:
         emulation.prepare_stack(cpu, STACK_TOP, SCRATCH, words[len(emulation.arguments) :])
         for register, word in zip(emulation.arguments, words, strict=False):
             cpu.reg_write(register, word)
-        pc, self._stopped = self.space.real(function), False
+        pc, self._stopped, self._last_words = self.space.real(function), False, ""
         while time.monotonic() < self._deadline:
             try:
                 cpu.emu_start(pc, SCRATCH, count=steps)
                 fault = None
             except unicorn.UcError as error:
-                fault = str(error)
+                fault = error
             pc = cpu.reg_read(emulation.pc)
+            if self._last_words:
+                raise AbortedError(self._last_words)
             if self._stopped:
                 return None
             if pc == SCRATCH:
                 return int(cpu.reg_read(emulation.result))
             if length := emulation.skippable_length(self.read(pc, 4)):
                 pc += length
+            elif fault and fault.errno == unicorn.UC_ERR_INSN_INVALID:
+                raise UnsupportedInstructionError(f"{fault} at {self._describe(pc)}")
             elif fault:
                 raise EmulationError(f"{fault} at {self._describe(pc)}")
             else:
@@ -109,6 +125,12 @@ class Emulator:
         """Ends the running call, from a hook."""
         self._stopped = True
         self._cpu.emu_stop()
+
+    def skip_function(self, function: int) -> None:
+        """From now on, it returns 0 at once."""
+        address, code = self.space.real(function), self._emulation.return_zero
+        self.write(address, code)
+        self._cpu.ctl_remove_cache(address, address + len(code))
 
     def intercept(self, function: int, on_entry: Callable[[int], None]) -> None:
         """Calls `on_entry` with the function's first argument, each time that it is entered."""
@@ -147,13 +169,23 @@ class Emulator:
         numbers = self.space.architecture.syscall_numbers
         number, result = cpu.reg_read(emulation.syscall_number), -errno.EAGAIN
         if number == numbers["write"]:  # libraries retry a wake-up until it seems to be written
-            result = cpu.reg_read(emulation.syscall_arguments[2])
+            fd, text, result = map(cpu.reg_read, emulation.syscall_arguments[:3])
+            if fd == STDERR:
+                self._note_output(self.read(text, min(result, 200)).decode(errors="replace"))
+        elif number == numbers["getpid"]:
+            result = self.space.target.main_thread
         elif number == numbers["brk"]:  # its way of failing
             result = 0
         elif number == numbers["mmap"]:
             with Attempt("serve an emulated mmap", EmulationError):
                 result = self.allocate(cpu.reg_read(emulation.syscall_arguments[1]))
         cpu.reg_write(emulation.result, to_unsigned(result))
+
+    def _note_output(self, text: str) -> None:
+        """A library that is giving up would go on to wait for its launcher."""
+        if _LAST_WORDS.search(text):
+            self._last_words = " ".join(text.split())
+            self.stop()
 
     def _load(self, address: int, size: int) -> bool:
         """Copies the chunks of a range that are still missing. False if one is not mapped."""
@@ -168,6 +200,9 @@ class Emulator:
             self._cpu.mem_map(start, CHUNK)
             for mapping in mappings:
                 overlap = max(mapping.start, start), min(mapping.end, end)
+                if self.borrows_pages:
+                    for low, data in self.space.target.borrowed_pages(mapping, *overlap):
+                        self._cpu.mem_write(low, data)
                 for low, high in self.space.target.harmless_runs(mapping, *overlap):
                     self._cpu.mem_write(low, self.space.read(low, high - low))
             for at, code in self._patches.items():

@@ -62,6 +62,9 @@ class Target(Protocol):
     def harmless_runs(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, int]]:
         """The starts and ends of the parts of a range that can be read with no effect."""
 
+    def borrowed_pages(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, bytes]]:
+        """Parts of a range of shared memory, by address, as other processes have them in use."""
+
     def open_file(self, path: str) -> int:
         """See OpenFile."""
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import groupby
 
 from hangscope.model.proctext import RawSyscall, parse_stat, parse_syscall
+from hangscope.model.verbose import Attempt
 
 from ..arch.registry import HOST
 from . import procfs
@@ -14,6 +15,7 @@ from .interface import LoadedFile, Mapping, Snapshot
 from .pause import pause, peek
 
 PEEKS = 30
+MAX_SIBLINGS, SIBLING_PID_REACH = 16, 2000
 _PRIVATE_FILE = re.compile(r"\n(\w+)-(\w+) ..(.)p (\w+) (\S+ \d+) +(/.*|\[vdso\])", re.ASCII)
 _MEMORY_UNDER_DEV = ("/dev/shm/", "/dev/zero")
 _KERNEL_PAGES = ("[vvar", "anon_inode")
@@ -56,14 +58,44 @@ class LiveProcess:
 
     def harmless_runs(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, int]]:
         # Reading a device's page could act on it, and reading a shared one would allocate it.
-        path = mapping.path
-        is_device = path.startswith("/dev/") and not path.startswith(_MEMORY_UNDER_DEV)
-        if is_device or path.startswith(_KERNEL_PAGES) or "r" not in mapping.permissions:
+        if _is_device(mapping) or "r" not in mapping.permissions:
             return []
         if "s" not in mapping.permissions:
             return [(start, end)]
         with open(f"/proc/{self.pid}/pagemap", "rb", buffering=0) as pagemap:
             return list(procfs.resident_runs(pagemap.fileno(), start, end))
+
+    def borrowed_pages(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, bytes]]:
+        if mapping.permissions != "rw-s" or _is_device(mapping):
+            return []
+        pages = []
+        for pid, theirs in self._siblings_mappings:
+            shift = theirs.start - theirs.offset - (mapping.start - mapping.offset)
+            low, high = max(start + shift, theirs.start), min(end + shift, theirs.end)
+            if theirs.file != mapping.file or low >= high:
+                continue
+            with (
+                Attempt(f"borrow shared pages from pid {pid}", OSError),
+                open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap,
+                open(f"/proc/{pid}/mem", "rb", buffering=0) as memory,
+            ):
+                for first, last in procfs.resident_runs(pagemap.fileno(), low, high):
+                    pages.append((first - shift, os.pread(memory.fileno(), last - first, first)))
+        return pages
+
+    @cached_property
+    def _siblings_mappings(self) -> list[tuple[int, Mapping]]:
+        """The shared mappings of the nearest few processes that have the same parent."""
+        stat = parse_stat(procfs.read(f"/proc/{self.pid}/stat"))
+        found = []
+        for pid in sorted(procfs.numbered_entries("/proc"), key=lambda n: abs(n - self.pid))[1:]:
+            theirs = parse_stat(procfs.read(f"/proc/{pid}/stat"))
+            if stat and theirs and theirs.parent == stat.parent:
+                found.append(pid)
+            if len(found) == MAX_SIBLINGS or abs(pid - self.pid) > SIBLING_PID_REACH:
+                break
+        maps = {pid: procfs.read(f"/proc/{pid}/maps") for pid in found}
+        return [(pid, m) for pid in found for m in procfs.parse_mappings(maps[pid], "rw-s")]
 
     def open_file(self, path: str) -> int:
         return open_file_of(self.pid, path)
@@ -113,6 +145,12 @@ class LiveProcess:
             if innermost := re.search(r"^NSpid:.*\b(\d+)$", status, re.MULTILINE):
                 numbers[int(innermost[1])] = tid
         return numbers
+
+
+def _is_device(mapping: Mapping) -> bool:
+    is_under_dev = mapping.path.startswith("/dev/")
+    is_memory = mapping.path.startswith(_MEMORY_UNDER_DEV)
+    return (is_under_dev and not is_memory) or mapping.path.startswith(_KERNEL_PAGES)
 
 
 def open_file_of(pid: int, path: str) -> int:

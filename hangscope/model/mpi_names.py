@@ -13,8 +13,11 @@ _ENTRY = re.compile(
     r"|ompi_(?P<fortran>[a-z_]+)_f|(?:ompi_mpi|MPII)_(?P<body>finalize|init|init_thread))",
     re.IGNORECASE,
 )
-CORE_LIBRARY = re.compile(r"libmpi(ch|_abi|_cray|_gnu\w*|_intel\w*|_nvidia|_ibm|_mt)?[.-]")
+CORE_LIBRARY = re.compile(
+    r"libmpi(ch)?(_(abi|ibm|mt|(cray|gnu|intel|nvidia|amd|aocc|pgi)\w*))?[.-]"  # most are Cray's
+)
 _BINDING_LIBRARY = re.compile(r"libmpi(ch)?_?(fort|f90|cxx|mpifh|usempi|ilp64)|MPI\.\S*so$")
+_PROFILER_LIBRARY = re.compile(r"lib(darshan|mpiP|scorep|TAU|ipm|eztrace|mpitrace|VT|caliper)")
 
 
 @cache
@@ -34,14 +37,36 @@ def is_binding_library(path: str | None) -> bool:
     return bool(_BINDING_LIBRARY.match(os.path.basename(path or "")))
 
 
+@cache
+def is_profiler_library(path: str | None) -> bool:
+    return bool(_PROFILER_LIBRARY.match(os.path.basename(path or "")))
+
+
 def mpi_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
-    """The MPI call that a stack is in, and the index of the library's outermost frame.
+    """The MPI call that the program made, and the index of the outermost frame of that call.
+
+    A profiler's wrapper counts as part of the library, whichever calls it makes itself.
+    """
+    name, entry = library_entry(frames)
+    if entry is None:
+        return None, None
+    for at in range(len(frames) - 1, entry, -1):
+        if wrapped := _wrapped_by(frames[at]):
+            return wrapped, at
+    return name, entry
+
+
+def library_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
+    """The MPI call that a stack is in, and the index of the library's own outermost frame.
 
     The outermost name counts, because MPI_Finalize can sit in an internal MPI_Bcast. Outside the
     MPI libraries only well-known names count: programs have routines called mpi_setup.
     """
     inside = [at for at, frame in enumerate(frames) if is_core_library(frame.module)]
-    inside = inside or [at for at, frame in enumerate(frames) if _is_linked_in(frame.function)]
+    if not inside:
+        linked = [at for at, frame in enumerate(frames) if _is_linked_in(frame.function)]
+        # A wrapper that is linked in too calls the name with a P.
+        inside = [at for at in linked if (frames[at].function or "").startswith("P")] or linked
     if not inside:
         return None, None
     last = inside[-1]
@@ -52,6 +77,15 @@ def mpi_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
         if name := mpi_function(frame.function):
             return name, inside[-1]
     return None, inside[-1]
+
+
+def _wrapped_by(frame: Frame) -> str | None:
+    """Outside MPI's own files, only a wrapper has the exact name of one of its blocking calls."""
+    name = mpi_function(frame.function)
+    if not name or not frame.module or is_binding_library(frame.module):
+        return None
+    is_exact = frame.function in (name, f"{name.lower()}_")
+    return name if is_exact and meaning_of(name).kind not in ("local", "other") else None
 
 
 def _is_linked_in(symbol: str | None) -> bool:

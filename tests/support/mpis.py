@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from support.tools import HOME, PROGRAMS, require, require_tools, run
@@ -126,6 +126,18 @@ def installed_at(prefix):
     )
 
 
+def with_standard_abi(mpi):
+    """The same library, through the ABI of MPI 5. Its own header shuts out mpi.h."""
+    flags = [flag.replace("libmpi.so.12", "libmpi_abi.so.1") for flag in mpi.flags]
+    return replace(
+        mpi,
+        name=f"{mpi.name}-abi",
+        library=mpi.library.with_name("libmpi_abi.so.1"),
+        flags=[*flags, "-DMPI_ABI"],
+        lacks=("mpif.h", "mpi", "mpi_f08", "mpi4py"),
+    )
+
+
 def intel(version):
     prefix = HOME / f"mpi/impi-rt-{version}"
     settings = {
@@ -148,4 +160,7 @@ MPICH4 = _debian("mpich-4", "MPICH", "mpich", "libmpich.so.12", {})
 MPICH5 = _wheel("mpich-5", "MPICH", "mpich-5.0.2", "libmpi.so.12", {})
 INTEL_OLD = intel("2021.3.1")
 INTEL_NEW = intel("2021.19.0")
+MVAPICH = _wheel("mvapich-4", "MVAPICH", "mvapich-4", "libmpi.so.0", {})
+MPICH_ABI = with_standard_abi(MPICH5)
+INTEL_ABI = with_standard_abi(INTEL_NEW)
 ALL = (OPENMPI4, OPENMPI5, MPICH4, MPICH5, INTEL_OLD, INTEL_NEW)

@@ -30,7 +30,7 @@ X86_64 = Architecture(
     syscall_numbers=convention.SYSCALL_NUMBERS,
     syscall_restart=SyscallRestart(number="orig_rax", result="rax"),
     return_slot_depth=WORD_BYTES,
-    called_address=convention.called_address,
+    call_target=convention.call_target,
     thread_pointer_near=convention.thread_pointer_near,
     decoder=_decoder,
     emulation=_emulation,

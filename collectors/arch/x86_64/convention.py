@@ -5,7 +5,7 @@ from hangscope.model.syscalls import Read
 
 from ...words import from_bytes, to_signed
 from ..analysis import CodeMemory
-from ..record import Registers
+from ..record import CallTarget, Registers
 
 REGISTERS = (
     *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8"),
@@ -15,7 +15,14 @@ REGISTERS = (
 ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 SYSCALL_REGISTERS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
-SYSCALL_NUMBERS = {"write": 1, "mmap": 9, "brk": 12, "get_robust_list": 274, "perf_event_open": 298}
+SYSCALL_NUMBERS = {
+    "write": 1,
+    "mmap": 9,
+    "brk": 12,
+    "getpid": 39,
+    "get_robust_list": 274,
+    "perf_event_open": 298,
+}
 
 _LARGEST_SYSCALL = 0xFFFF  # outside a syscall, orig_rax is -1
 _CALL_DIRECT, _CALL_THROUGH_GOT, _JUMP_THROUGH_GOT = b"\xe8", b"\xff\x15", b"\xff\x25"
@@ -31,11 +38,8 @@ def syscall_in(registers: Registers, _read: Read) -> RawSyscall | None:
     return RawSyscall(registers["orig_rax"], arguments, registers["rsp"], registers["rip"])
 
 
-def called_address(space: CodeMemory, return_address: int) -> int | None:
-    """The function that a call instruction names, directly or through the PLT or GOT.
-
-    It matches bytes, because instructions cannot be decoded backwards.
-    """
+def call_target(space: CodeMemory, return_address: int) -> CallTarget | None:
+    """Matches bytes, because instructions cannot be decoded backwards."""
     code = space.read(return_address - 6, 6)
     if len(code) < 6:
         return None
@@ -43,13 +47,10 @@ def called_address(space: CodeMemory, return_address: int) -> int | None:
     if code[1:2] == _CALL_DIRECT and space.image_at(target):
         prefix, jump, rest = space.read(target, 11).partition(_JUMP_THROUGH_GOT)
         if not jump or prefix not in _STUB_PREFIXES:
-            return target
+            return CallTarget(target, is_slot=False)
         end_of_jump = target + len(prefix) + len(jump) + 4
-        target = end_of_jump + to_signed(from_bytes(rest[:4]), 4)
-    elif code[:2] != _CALL_THROUGH_GOT:
-        return None
-    pointer = space.word(target)
-    return space.common(pointer) if pointer else None
+        return CallTarget(end_of_jump + to_signed(from_bytes(rest[:4]), 4), is_slot=True)
+    return CallTarget(target, is_slot=True) if code[:2] == _CALL_THROUGH_GOT else None
 
 
 def thread_pointer_near(robust_list: int, read: Read) -> int | None:

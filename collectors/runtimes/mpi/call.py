@@ -1,164 +1,228 @@
 """From a call's raw arguments to world ranks, tags and sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
 
-from hangscope.model.calls import ArgumentPlaces, MessagePlaces, meaning_of
-from hangscope.model.capture import Call, Communicator, Operation, RankOrAny
-from hangscope.model.verbose import Attempt, log
+from hangscope.model.calls import AmountPlaces, ArgumentPlaces, MessagePlaces, meaning_of
+from hangscope.model.capture import Call, Operation, Share, Window
+from hangscope.model.verbose import Attempt
 
-from ...stacks.arguments import Arguments
 from ...target.emulator import EmulationError
+from ...words import from_bytes
+from .amounts import Amounts, neighbours_of
 from .communicators import Communicators, Resolved
 from .library import RankLibrary
-from .library_cache import LibraryCache
-from .requests import Pending, Requests
+from .program.entry import Entry
+from .program.sites import CallSites
+from .requests.rank_requests import RankRequests
 
 MAX_ARRAY = 1 << 16
+MAX_LISTED_RANKS = 1024
+_ENVELOPE = ("peer", "tag", "communicator")
 
 
 class CallInRank:
+    """Reads one call of one rank."""
+
     def __init__(
         self,
         library: RankLibrary,
-        cache: LibraryCache,
+        entry: Entry,
+        sites: CallSites,
         communicators: Communicators,
-        arguments: Arguments,
-        ranks: Sequence[int],
+        requests: Callable[[], RankRequests | None],
+        type_sizes: dict[int | None, int],
     ) -> None:
-        self._library, self._cache, self._communicators = library, cache, communicators
-        self._arguments, self._ranks = arguments, ranks
-        self._resolved: dict[int | None, Resolved | None] = {None: None}
-        self.records: list[Communicator] = []
+        self._library, self._sites = library, sites
+        self._communicators, self._requests = communicators, requests
+        self._name, self._arguments = entry.name, entry.arguments
+        self._amounts = Amounts(library, entry.arguments, entry.count_size, type_sizes)
 
-    def read(self, name: str, places: ArgumentPlaces, count_size: int) -> Call:
+    def read(self, places: ArgumentPlaces, windows: dict[int, Window]) -> Call:
+        """`windows` are the rank's, by handle."""
         if places.requests is not None:
-            return Call(name, operations=self._pending(places.requests))
-        on = self._resolve(self._handle(places.communicator))
-        root = None
-        if places.root is not None and on and not on.is_inter:
-            root = _world_rank(on, self._arguments.get(places.root, 4))
-        # Only at its root do a gather's receive arguments mean anything.
-        has_size = name != "MPI_Gather" or root == self._ranks[0]
-        messages = [self._message(message, on, count_size) for message in places.messages]
-        makes_request = meaning_of(name).names_one_message and meaning_of(name).nonblocking_form
-        if makes_request and (only := messages[0]):
-            only = self._completed_from_request(only)
-            return Call(name, only.communicator, operations=(only,))
-        return Call(
-            name,
-            self._index(on),
-            root,
-            self._size(places.elements, count_size) if has_size else None,
-            tuple(filter(None, messages)) or None,
-        )
+            return Call(self._name, operations=self._pending(places.requests))
+        if places.messages:
+            return self._messages(places)
+        if places.window is not None:
+            return self._one_sided(places, windows)
+        if places.file is not None:
+            group = self._group_of("File_get_group", self._arguments.get(places.file, 8))
+            return Call(self._name, self._communicators.index(group))
+        return self._collective(places)
 
-    def _message(
-        self, message: MessagePlaces, on: Resolved | None, count_size: int
-    ) -> Operation | None:
-        abi, receives = self._library.abi, message.kind == "recv"
-        peer, raw_tag = self._arguments.get(message.peer, 4), self._arguments.get(message.tag, 4)
+    def _messages(self, places: ArgumentPlaces) -> Call:
+        on = self._communicators.resolve(self._handle(places.communicator))
+        messages = [found for at in places.messages if (found := self._message(at, on))]
+        meaning = meaning_of(self._name)
+        if messages and meaning.names_one_message and meaning.nonblocking_form:
+            only = self._completed_from_request(messages[0])
+            return Call(self._name, only.communicator, operations=(only,))
+        return Call(self._name, self._communicators.index(on), operations=tuple(messages) or None)
+
+    def _message(self, places: MessagePlaces, on: Resolved | None) -> Operation | None:
+        """None for a message to or from MPI_PROC_NULL."""
+        abi, receives = self._library.abi, places.kind == "recv"
+        peer, raw_tag = self._arguments.get(places.peer, 4), self._arguments.get(places.tag, 4)
         if peer == abi.proc_null:
             return None
         tag: int | Literal["any"] | None = raw_tag if raw_tag is None or raw_tag >= 0 else None
+        world_peer = on.world_rank(peer) if on else None
         return Operation(
-            message.kind,
-            "any" if receives and peer == abi.any_source else _world_rank(on, peer),
+            places.kind,
+            "any" if receives and peer == abi.any_source else world_peer,
             "any" if receives and raw_tag == abi.any_tag else tag,
-            self._size(message.elements, count_size),
-            self._index(on),
+            self._amounts.size(places.elements),
+            self._communicators.index(on),
         )
 
     def _completed_from_request(self, message: Operation) -> Operation:
         """A frame may keep nothing but a pointer to the request that the call made."""
-        known = (message.peer, message.tag, message.communicator)
-        requests = self._requests() if None in known else None
+        lacking = [field for field in _ENVELOPE if getattr(message, field) is None]
+        requests = self._requests() if lacking else None
         with Attempt("read the call's own request", EmulationError):
-            words = self._arguments.words_in_registers()
-            found = requests.among(self._library.fresh(), words, self._ranks) if requests else []
-            if len(found) == 1 and found[0].kind == message.kind:
-                read = self._operation(found[0])
-                pairs = list(zip(known, (read.peer, read.tag, read.communicator), strict=True))
-                if all(None in pair or pair[0] == pair[1] for pair in pairs):
-                    fields = ("peer", "tag", "communicator")
-                    lacking = (field for field in fields if getattr(message, field) is None)
-                    return replace(message, **{field: getattr(read, field) for field in lacking})
+            found = requests.among(self._arguments.words_in_registers()) if requests else []
+            if len(found) == 1 and found[0].kind == message.kind and _agree(message, found[0]):
+                return replace(message, **{field: getattr(found[0], field) for field in lacking})
         return message
 
-    def _requests(self) -> Requests | None:
-        return self._cache.requests.get(
-            lambda: Requests(self._library, self._communicators, self._ranks)
-        )
-
     def _pending(self, position: int) -> tuple[Operation, ...] | None:
-        library, size = self._library, self._library.abi.handle_size
+        size = self._library.abi.handle_size
         array = self._arguments.get(position, 8)
         count = self._arguments.get(0, 4) if position else 1
         if not array or count is None or not 0 < count <= MAX_ARRAY:
             return None
-        data = library.space.read(array, count * size)
+        data = self._library.space.read(array, count * size)
         requests = self._requests()
         if not requests or len(data) < count * size:
             return None
-        handles = [
-            int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)
-        ]
-        try:
-            return tuple(
-                map(self._operation, requests.pending(library.fresh(), handles, self._ranks))
-            )
-        except EmulationError as error:
-            log.debug("could not read the requests: %s", error)
-            return None
-
-    def _operation(self, pending: Pending) -> Operation:
-        on = self._resolve(pending.communicator)
-        peer: RankOrAny | None = "any" if pending.peer == "any" else _world_rank(on, pending.peer)
-        peer = pending.world_peer if peer is None else peer
-        return Operation(pending.kind, peer, pending.tag, None, self._index(on))
-
-    def _handle(self, position: int | None) -> int | None:
-        word = (
-            None
-            if position is None
-            else self._arguments.get(position, self._library.abi.handle_size)
-        )
-        return None if word is None else self._library.handle(word)
-
-    def _resolve(self, handle: int | None) -> Resolved | None:
-        if handle is not None and handle not in self._resolved:
-            self._resolved[handle] = None
-            try:
-                self._resolved[handle] = self._communicators.resolve(
-                    self._library, handle, self._ranks[0]
-                )
-            except EmulationError as error:
-                log.debug("could not read communicator %#x: %s", handle, error)
-                self._library = self._library.fresh()
-        return self._resolved[handle]
-
-    def _index(self, on: Resolved | None) -> int | None:
-        if on and on.record not in self.records:
-            self.records.append(on.record)
-        return self.records.index(on.record) if on else None
-
-    def _size(self, position: int | None, count_size: int) -> int | None:
-        if position is None:
-            return None
-        count, datatype = self._arguments.get(position, count_size), self._handle(position + 1)
-        if count is None or count < 0 or datatype is None:
-            return None
-        library, sizes = self._library, self._cache.type_sizes
-        shared = library.predefined(datatype)
-        with Attempt("read a datatype's size", EmulationError):
-            size = sizes[shared] if shared in sizes else library.ask("Type_size", datatype)
-            if shared:
-                sizes[shared] = size
-            return count * size if size >= 0 else None
+        handles = [from_bytes(data[at : at + size]) for at in range(0, len(data), size)]
+        with Attempt("read the requests", EmulationError):
+            incomplete = requests.incomplete(handles).items()
+            return tuple(self._named(found, position, place) for place, found in incomplete)
         return None
 
+    def _named(self, operation: Operation, position: int, place: int) -> Operation:
+        """Only the program knows which call started a collective."""
+        if not operation.collective:
+            return operation
+        name, root = self._sites.start_of(position, place, self._library.abi.handle_size)
+        on = self._communicators.resolved_at(operation.communicator)
+        root = on.world_rank(root) if on and not on.is_inter else None
+        return replace(operation, collective=replace(operation.collective, name=name, root=root))
 
-def _world_rank(on: Resolved | None, rank: int | None) -> int | None:
-    return on.peers[rank] if on and rank is not None and 0 <= rank < len(on.peers) else None
+    def _collective(self, places: ArgumentPlaces) -> Call:
+        handle = self._handle(places.communicator)
+        on = self._communicators.resolve(handle)
+        root = self._root(places, on)
+        # Only at its root do a gather's receive arguments mean anything.
+        has_size = self._name != "MPI_Gather" or root == self._communicators.rank
+        size = self._amounts.size(places.elements) if has_size else None
+        call = Call(self._name, self._communicators.index(on), root, size)
+        if handle is not None and on and (places.sends or places.receives):
+            with Attempt("read what goes to each rank", EmulationError):
+                call = self._with_shares(call, places, handle, on)
+        with Attempt("read what the collective awaits", EmulationError):
+            call = self._with_awaited(call, handle)
+        return call
+
+    def _root(self, places: ArgumentPlaces, on: Resolved | None) -> int | None:
+        if places.root is None or not on:
+            return None
+        root = self._arguments.get(places.root, 4)
+        is_own = on.is_inter and root == self._library.abi.root
+        return self._communicators.rank if is_own else on.world_rank(root)
+
+    def _with_shares(self, call: Call, places: ArgumentPlaces, handle: int, on: Resolved) -> Call:
+        meaning = meaning_of(self._name)
+        sources: Sequence[int | None] = on.peers
+        targets: Sequence[int | None] = on.peers
+        if meaning.among_neighbours:
+            sources, targets = neighbours_of(self._library, handle, on)
+            call = replace(call, sources=_listed(sources), targets=_listed(targets))
+        elif meaning.rooted:
+            if call.root is None or on.is_inter:
+                return call
+            others = on.peers if call.root == self._communicators.rank else []
+            sources, targets = (others, [call.root]) if meaning.gathers else ([call.root], others)
+        sends, receives = (
+            self._shares(places.sends, targets),
+            self._shares(places.receives, sources),
+        )
+        return replace(call, sends=sends, receives=receives)
+
+    def _shares(
+        self, places: AmountPlaces | None, peers: Sequence[int | None]
+    ) -> tuple[Share, ...] | None:
+        if not places or not peers:
+            return None
+        # With MPI_IN_PLACE for its buffer, a side's other arguments may be anything.
+        if self._arguments.get(places.counts - 1, 8) == self._library.abi.in_place:
+            return None
+        if (
+            meaning_of(self._name).rooted
+            and len(peers) == 1
+            and peers[0] == self._communicators.rank
+        ):
+            return None
+        return self._amounts.shares(places, peers)
+
+    def _with_awaited(self, call: Call, handle: int | None) -> Call:
+        requests = self._requests()
+        if not requests:
+            return call
+        steps = requests.blocking_steps(self._arguments.words_in_registers())
+        # The MPICH family runs these as nonblocking collectives.
+        if not steps and handle is not None and meaning_of(self._name).among_neighbours:
+            steps = requests.latest_steps(handle)
+        tags = {step.tag for step in steps}
+        return replace(
+            call,
+            awaits=_listed(step.peer for step in steps) or None,
+            message_tag=tags.pop() if len(tags) == 1 else None,
+        )
+
+    def _one_sided(self, places: ArgumentPlaces, windows: dict[int, Window]) -> Call:
+        handle = self._handle(places.window)
+        if places.by_reference and handle is not None:
+            pointer = self._arguments.get(places.window or 0, 8) or 0
+            handle = self._library.space.word(pointer, self._library.abi.handle_size)
+        if handle not in windows and len(windows) == 1:
+            handle = next(iter(windows))
+        if handle is None or handle not in windows:
+            return Call(self._name)
+        window, on = windows[handle], self._group_of("Win_get_group", handle)
+        targets = None
+        if places.target is not None and on:
+            targets = _listed([on.world_rank(self._arguments.get(places.target, 4))]) or None
+        elif places.group is not None and (group := self._handle(places.group)):
+            with Attempt("read the group of the epoch", EmulationError):
+                targets = _listed(self._library.world_ranks(group))
+        if targets is None:
+            epochs = {"MPI_Win_start": window.started, "MPI_Win_complete": window.started}
+            targets = (epochs | {"MPI_Win_wait": window.posted}).get(self._name)
+        return Call(self._name, window.communicator, targets=targets)
+
+    def _group_of(self, function: str, handle: int | None) -> Resolved | None:
+        with Attempt(f"run MPI_{function}", EmulationError):
+            if handle:
+                return self._communicators.of_group(self._library.ask_handle(function, handle))
+        return None
+
+    def _handle(self, position: int | None) -> int | None:
+        if position is None:
+            return None
+        word = self._arguments.get(position, self._library.abi.handle_size)
+        return None if word is None else self._library.handle(word)
+
+
+def _agree(ours: Operation, theirs: Operation) -> bool:
+    pairs = ((getattr(ours, field), getattr(theirs, field)) for field in _ENVELOPE)
+    return all(a is None or b is None or a == b for a, b in pairs)
+
+
+def _listed(ranks: Iterable[int | None]) -> tuple[int, ...] | None:
+    distinct = sorted({rank for rank in ranks if rank is not None})
+    return tuple(distinct) if len(distinct) <= MAX_LISTED_RANKS else None

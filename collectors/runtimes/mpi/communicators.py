@@ -1,89 +1,155 @@
 """A communicator's members, name and identity."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from hangscope.model.capture import Communicator
 from hangscope.model.ranksets import fold
-from hangscope.model.verbose import Attempt
+from hangscope.model.verbose import Attempt, log
 
 from ...target.emulator import EmulationError
 from .library import RankLibrary
+from .pools import Pools
 
 OBJECT_BYTES = 1024
-MAX_HANDLES = 64
-_MPICH_POOLS = (0x84000000, 0xC4000000)  # the first handle of each
+MAX_COMMUNICATORS = 64
 
 
 class Resolved(NamedTuple):
     record: Communicator
-    peers: list[int] | range  # the world rank of each rank that a message can name
+    peers: Sequence[int]  # the world rank of each rank that a message can name
     is_inter: bool = False
 
+    def world_rank(self, rank: int | None) -> int | None:
+        return self.peers[rank] if rank is not None and 0 <= rank < len(self.peers) else None
 
-class Communicators:
-    """Learns once where the library keeps a communicator's context, which all members share."""
+
+class CommunicatorLayout:
+    """What holds for all ranks of a launch. Raises EmulationError."""
 
     def __init__(self, library: RankLibrary) -> None:
         abi = library.abi
-        self.world_size = library.ask("Comm_size", abi.world)
+        # The offset and size of each copy of the context, which all members share.
         self.context_fields: list[tuple[int, int]] = []
+        self.self_context = 0
+        self.builtins: dict[int, int] = {}  # in the MPICH family, from the library's start
+        for handle in () if library.is_open_mpi else (abi.world, abi.self):
+            if address := library.address_of("Comm", handle):
+                self.builtins[handle] = address - library.start
+        library.builtins = self.builtins
+        library = library.fresh()
+        self.world_size = library.ask("Comm_size", abi.world)
         with Attempt("find the context in a communicator", EmulationError):
-            self.context_fields = _context_fields(library.fresh())
+            self.context_fields, self.self_context = _context_fields(library.fresh())
         members = "0" if self.world_size == 1 else f"0-{self.world_size - 1}"
         record = Communicator(members, 0, library.name_of(abi.world))
-        self._world = Resolved(record, range(self.world_size))
+        self.world = Resolved(record, range(self.world_size))
 
-    def resolve(self, library: RankLibrary, handle: int, rank: int | None) -> Resolved | None:
-        if handle == library.abi.world:
-            return self._world
-        is_inter = bool(library.ask("Comm_test_inter", handle))
-        local = library.world_ranks(handle)
-        peers = library.world_ranks(handle, remote=True) if is_inter else local
-        members = local + peers if is_inter else local
-        is_sane = len(set(members)) == len(members) and all(
-            0 <= m < self.world_size for m in members
-        )
-        if not is_sane or local[library.ask("Comm_rank", handle) % len(local)] != rank:
+
+class Communicators:
+    """Those of one rank. `records` collects the ones that `index` was asked for."""
+
+    def __init__(
+        self, library: RankLibrary, layout: CommunicatorLayout, pools: Pools, rank: int
+    ) -> None:
+        self._library, self.layout, self._pools, self.rank = library, layout, pools, rank
+        self._resolved: dict[int, Resolved | None] = {library.abi.world: layout.world}
+        self._by_index: dict[int, Resolved] = {}
+        self.records: list[Communicator] = []
+
+    def resolve(self, handle: int | None) -> Resolved | None:
+        """None for a handle that is no communicator of this rank, or that could not be read."""
+        if handle is None:
             return None
-        context = None if is_inter else self.context_of(library, handle)
-        return Resolved(
-            Communicator(fold(members), context, library.name_of(handle)), peers, is_inter
-        )
+        if handle not in self._resolved:
+            try:
+                self._resolved[handle] = self._ask(handle)
+            except EmulationError as error:
+                log.debug("could not read communicator %#x: %s", handle, error)
+                self._resolved[handle], self._library = None, self._library.fresh()
+        return self._resolved[handle]
 
-    def with_context(self, library: RankLibrary, context: int) -> int | None:
+    def of_group(self, group: int) -> Resolved | None:
+        """For the group of a window or a file, which has no identity. Raises EmulationError."""
+        members = self._library.world_ranks(group)
+        return Resolved(Communicator(fold(members)), members) if self._is_sane(members) else None
+
+    def index(self, on: Resolved | None) -> int | None:
+        """Its place in `records`."""
+        if not on:
+            return None
+        if on.record not in self.records:
+            self._by_index[len(self.records)] = on
+            self.records.append(on.record)
+        return self.records.index(on.record)
+
+    def resolved_at(self, index: int | None) -> Resolved | None:
+        return None if index is None else self._by_index[index]
+
+    @cached_property
+    def addresses(self) -> dict[int, int]:
+        """Where each communicator lies that can be found, by its handle."""
+        library = self._library
+        if not library.is_open_mpi:
+            found = {handle: library.start + at for handle, at in self.layout.builtins.items()}
+            return found | {library.handle_at(at): at for at in self._pools.in_use(library, "Comm")}
+        handles = [library.abi.world, library.abi.self]
+        with Attempt("list the communicators", EmulationError):
+            # Its table for Fortran holds them all, after those two and MPI_COMM_NULL.
+            for index in range(3, MAX_COMMUNICATORS):
+                handles.append(library.result("Comm_f2c", index) or 0)
+        return {handle: handle for handle in handles if handle}
+
+    def contexts_of(self, handle: int) -> set[int]:
+        """Each side of an intercommunicator of the MPICH family has one, and knows the other's."""
+        address = self.addresses.get(handle) or self._library.address_of("Comm", handle)
+        fields = self.layout.context_fields if address else ()
+        return {self._library.space.word((address or 0) + at, size) or 0 for at, size in fields}
+
+    def with_context(self, context: int) -> int | None:
         """The handle of the communicator that a request in the MPICH family belongs to."""
         if context == 0:
-            return library.abi.world
-        for handles in ([library.abi.self], *(range(p, p + MAX_HANDLES) for p in _MPICH_POOLS)):
-            for handle in handles:
-                try:
-                    (address,) = library.objects([handle], "Comm_size")
-                except EmulationError:
-                    break
-                # A freed object keeps its context, but its count of references is zero.
-                in_use = address and library.space.word(address + 4, 4)
-                if in_use and self._context(library, address) == context:
-                    return handle
-        return None
+            return self._library.abi.world
+        return next((h for h in self.addresses if self.contexts_of(h) == {context}), None)
 
-    def context_of(self, library: RankLibrary, handle: int) -> int | None:
-        return self._context(library, *library.objects([handle], "Comm_size"))
+    def parent_of(self, handle: int) -> int | None:
+        """The MPICH family runs collectives on communicators of its own, for a node and for the
+        nodes' leaders. Their contexts lie just above that of the program's communicator."""
+        contexts, step = self.contexts_of(handle), self.layout.self_context
+        if self._library.is_open_mpi or not step or len(contexts) != 1:
+            return handle
+        context = contexts.pop()
+        return self.with_context(context - context % step) if context % step else handle
 
-    def _context(self, library: RankLibrary, address: int | None) -> int | None:
-        found = (
-            {library.space.word(address + at, size) for at, size in self.context_fields}
-            if address
-            else set()
-        )
-        return found.pop() if len(found) == 1 else None
+    def _ask(self, handle: int) -> Resolved | None:
+        library = self._library
+        is_inter = bool(library.ask("Comm_test_inter", handle))
+        peers = members = local = library.world_ranks(library.ask_handle("Comm_group", handle))
+        if is_inter:
+            peers = library.world_ranks(library.ask_handle("Comm_remote_group", handle))
+            members = local + peers
+        own = library.ask("Comm_rank", handle)
+        if not self._is_sane(members) or local[own % len(local)] != self.rank:
+            log.debug("communicator %#x has members that make no sense", handle)
+            return None
+        contexts = self.contexts_of(handle)
+        context = min(contexts) if len(contexts) == 1 or (is_inter and contexts) else None
+        record = Communicator(fold(members), context, library.name_of(handle))
+        return Resolved(record, peers, is_inter)
+
+    def _is_sane(self, members: list[int]) -> bool:
+        in_world = all(0 <= member < self.layout.world_size for member in members)
+        return in_world and self.rank in members and len(set(members)) == len(members)
 
 
-def _context_fields(library: RankLibrary) -> list[tuple[int, int]]:
-    """The small fields that posting a message reads, and that are 0 in WORLD and not in SELF."""
+def _context_fields(library: RankLibrary) -> tuple[list[tuple[int, int]], int]:
+    """The small fields that posting a message reads, and that are 0 in WORLD and not in SELF.
+    Also their value in SELF."""
     abi = library.abi
-    world, own = library.objects([abi.world, abi.self], "Comm_size")
+    world, own = library.address_of("Comm", abi.world), library.address_of("Comm", abi.self)
     if not world or not own:
-        return []
+        return [], 0
     fields = set()
 
     def on_read(address: int, size: int) -> None:
@@ -91,18 +157,17 @@ def _context_fields(library: RankLibrary) -> list[tuple[int, int]]:
             fields.add((address - own, size))
 
     with library.emulator.watching(on_read):
-        post = "Irecv" if abi.handle_size == 4 else "Isend"
+        post = "Isend" if library.is_open_mpi else "Irecv"
         library.ask_handle(post, library.out + 2048, 1, abi.byte, 0, 1, abi.self)
     word = library.space.word
 
     def value(at: int, size: int) -> int | None:
         return None if word(world + at, size) else word(own + at, size)
 
-    # The first: a map to world ranks further down can sample the same. MPICH keeps a second
+    # The first: a map to world ranks further down can look the same. MPICH keeps a second
     # context beside it, for receives.
     for at, size in sorted(fields):
         if context := value(at, size):
-            return [
-                (at + step, size) for step in (-size, 0, size) if value(at + step, size) == context
-            ]
-    return []
+            beside = (at - size, at, at + size)
+            return [(place, size) for place in beside if value(place, size) == context], context
+    return [], 0

@@ -1,115 +1,133 @@
 """Asking a rank's MPI library about its handles, in an emulator."""
 
+import os
 import struct
 from functools import cached_property
-from typing import NamedTuple
 
 from hangscope.model.mpi_names import is_core_library
 
 from ...stacks.symbols import Binary, binary_of
 from ...target.address_space import AddressSpace
 from ...target.emulator import MAX_INSTRUCTIONS, EmulationError, Emulator, in_scratch
+from ...words import to_bytes, to_signed, to_unsigned
 from ..libc import Libc
+from .abi import MPICH, OPEN_MPI, OPEN_MPI_OBJECTS, STANDARD, STANDARD_PREDEFINED
 
-SECONDS = 8  # for one rank
+SECONDS = 8  # for one copy of one rank
 HANDLE_REACH = 512  # how far into an object its first read may be
-STEPS_PER_MEMBER = 2000
-
-
-class Abi(NamedTuple):
-    """The constants of mpi.h. Each family has kept them fixed for as long as it has existed."""
-
-    handle_size: int
-    world: int
-    self: int
-    byte: int
-    null_request: int
-    any_source: int
-    proc_null: int
-    tag_ub_key: int
-    any_tag: int = -1
-    thread_multiple: int = 3
-
-
-MPICH = Abi(
-    4,
-    0x44000000,
-    0x44000001,
-    0x4C00010D,
-    0x2C000000,
-    any_source=-2,
-    proc_null=-1,
-    tag_ub_key=0x64400001,
-)
-_OPEN_MPI_OBJECTS = (
-    "ompi_mpi_comm_world",
-    "ompi_mpi_comm_self",
-    "ompi_mpi_byte",
-    "ompi_request_null",
-)
+LOOK_UP_STEPS = 2000
+STEPS_PER_MEMBER = 100_000
+MAX_GROUP = 1 << 22
+# For each kind of object in the MPICH family, a function that soon reads from it.
+_READS_FROM = {"Comm": "Comm_size", "Request": "Request_get_status", "Win": "Win_get_group"}
 
 
 def find_binary(space: AddressSpace) -> Binary | None:
-    """A program that is linked statically is its own library."""
+    """The file that holds the library. A program that is linked statically is its own."""
     images = [image for image in space.images if is_core_library(image.path)] or space.images[:1]
     binaries = (binary_of(space, image) for image in images)
     return next((binary for binary in binaries if binary.symbols_named("PMPI_Comm_size")), None)
 
 
 class RankLibrary:
-    """One rank's library. Its methods raise EmulationError."""
+    """One rank's library, in one copy of its memory. Its methods raise EmulationError.
+
+    Functions are named without their `MPI_`. In the MPICH family every object begins with its
+    *number*, which is also its handle except under the standard ABI.
+    """
 
     def __init__(self, space: AddressSpace, tid: int, binary: Binary, libc: Libc) -> None:
+        # In the MPICH family, where WORLD and SELF lie, from the library's start.
+        self.builtins: dict[int, int] = {}
         self.space, self._tid, self._binary, self._libc = space, tid, binary, libc
-        self.abi = MPICH
-        if binary.symbols_named(_OPEN_MPI_OBJECTS[0]):
-            world, own, byte, null = (self.object_named(name) or 0 for name in _OPEN_MPI_OBJECTS)
-            self.abi = Abi(8, world, own, byte, null, any_source=-1, proc_null=-2, tag_ub_key=0)
+        self.is_open_mpi = bool(binary.symbols_named(OPEN_MPI_OBJECTS["world"]))
+        if self.is_open_mpi:
+            found = {key: self.object_named(name) or 0 for key, name in OPEN_MPI_OBJECTS.items()}
+            self.abi = OPEN_MPI._replace(**found)
+        else:
+            is_standard = os.path.basename(binary.path).startswith("libmpi_abi")
+            self.abi = STANDARD if is_standard else MPICH
 
     def object_named(self, name: str) -> int | None:
-        """The executable's copy, where it has one, is the one in use."""
+        """A variable's address. The executable's copy, where it has one, is the one in use."""
         owners = (binary_of(self.space, self.space.images[0]), self._binary)
         symbols = (symbol for owner in owners for symbol in owner.symbols_named(name))
         return next((self.space.real(symbol.address) for symbol in symbols), None)
 
+    @property
+    def start(self) -> int:
+        """Where this rank has the library. Its static variables lie at fixed offsets from there."""
+        return self.space.real(self._binary.start)
+
+    def comparable(self, address: int, size: int) -> bytes:
+        """Words from the copy, with each pointer into a file the same as in any other rank."""
+        words = struct.iter_unpack("Q", self.emulator.read(address, size))
+        return b"".join(to_bytes(self.space.common(word)) for (word,) in words)
+
     @cached_property
     def emulator(self) -> Emulator:
-        return self._libc.emulator(self.space, self._tid, SECONDS)
+        emulator = self._libc.emulator(self.space, self._tid, SECONDS)
+        # Open MPI's checks would refuse its own tags, and a rank that is in MPI_Finalize.
+        if checks := self.object_named("ompi_mpi_param_check"):
+            emulator.write(checks, b"\0")
+        # MPICH's drops the last reference to the built-in communicators, but leaves them whole.
+        for offset in self.builtins.values():
+            if not emulator.word(self.start + offset + 4, 4):
+                emulator.write(self.start + offset + 4, to_bytes(2, 4))
+        return emulator
 
     @cached_property
     def out(self) -> int:
-        """Room for results."""
+        """A page of room for results."""
         return self.emulator.allocate(4096)
 
     def fresh(self) -> "RankLibrary":
-        """For experiments that change the copy."""
-        return RankLibrary(self.space, self._tid, self._binary, self._libc)
+        """Another copy, for experiments that change it."""
+        copy = RankLibrary(self.space, self._tid, self._binary, self._libc)
+        copy.builtins = self.builtins
+        return copy
+
+    def has(self, name: str) -> bool:
+        return bool(self._binary.symbols_named(f"PMPI_{name}"))
 
     def result(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> int | None:
+        """What a function returns."""
         symbols = self._binary.symbols_named(f"PMPI_{name}")
         if not symbols:
             raise EmulationError(f"there is no MPI_{name}")
         return self.emulator.call(symbols[0].address, *arguments, steps=steps)
 
+    def succeeds(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> bool:
+        return to_signed(self.result(name, *arguments, steps=steps) or 0, 4) == 0
+
     def call(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> None:
-        if (self.result(name, *arguments, steps=steps) or 0) & 0xFFFFFFFF:
+        if not self.succeeds(name, *arguments, steps=steps):
             raise EmulationError(f"MPI_{name} failed")
 
-    def ask(self, name: str, *arguments: int, size: int = 4) -> int:
-        """For a function whose last argument is its result."""
+    def ask(self, name: str, *arguments: int) -> int:
+        """For a function whose last argument is where its integer result goes."""
         self.call(name, *arguments, self.out)
-        return int.from_bytes(self.emulator.read(self.out, size), "little", signed=size == 4)
+        return self.integers(self.out, 1)[0]
 
-    def ask_handle(self, name: str, *arguments: int) -> int:
-        return self.handle(self.ask(name, *arguments, size=self.abi.handle_size))
+    def ask_handle(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> int:
+        """For a function whose last argument is where a new handle goes."""
+        self.call(name, *arguments, self.out, steps=steps)
+        return self.emulator.word(self.out, self.abi.handle_size)
+
+    def integers(self, address: int, count: int) -> list[int]:
+        """From the copy."""
+        return [n for (n,) in struct.iter_unpack("i", self.emulator.read(address, 4 * count))]
 
     def handle(self, word: int) -> int:
-        return word & ((1 << 8 * self.abi.handle_size) - 1)
+        return to_unsigned(word, self.abi.handle_size)
 
     def predefined(self, handle: int) -> int | None:
         """A key that is the same on every rank, for a handle that the library itself defines."""
-        if self.abi.handle_size == 4:
+        if self.abi is MPICH:
             return handle if handle >> 30 == 1 else None
+        if self.abi is STANDARD:
+            is_builtin = handle in STANDARD_PREDEFINED or self.number_at(handle) >> 30 == 1
+            return handle if is_builtin else None
         common = self.space.common(handle)
         return common if common != handle else None
 
@@ -118,9 +136,8 @@ class RankLibrary:
 
     def largest_tag(self) -> int:
         self.call("Comm_get_attr", self.abi.world, self.abi.tag_ub_key, self.out, self.out + 8)
-        pointer = int.from_bytes(self.emulator.read(self.out, 8), "little")
-        largest = int.from_bytes(self.emulator.read(pointer, 4), "little")
-        if largest < 32767 or largest & (largest + 1):
+        largest = self.emulator.word(self.emulator.word(self.out), 4)
+        if largest < 32767 or not (largest + 1).bit_count() == 1:
             raise EmulationError("an unusual MPI_TAG_UB")
         return largest
 
@@ -129,35 +146,62 @@ class RankLibrary:
         name = self.emulator.read(self.out + 8, 128).partition(b"\0")[0]
         return name.decode(errors="replace") or None
 
-    def world_ranks(self, communicator: int, remote: bool = False) -> list[int]:
-        size = self.ask("Comm_remote_size" if remote else "Comm_size", communicator)
-        if not 0 < size <= 1 << 22:
+    def world_ranks(self, group: int) -> list[int]:
+        """The world rank of each member of a group, in the group's order."""
+        size = self.ask("Group_size", group)
+        if not 0 <= size <= MAX_GROUP:
             raise EmulationError("an impossible size")
-        group = self.ask_handle("Comm_remote_group" if remote else "Comm_group", communicator)
+        if not size:
+            return []
         world = self.ask_handle("Comm_group", self.abi.world)
         ranks = self.emulator.allocate(4 * size, struct.pack(f"{size}i", *range(size)))
         result = self.emulator.allocate(4 * size)
-        steps = MAX_INSTRUCTIONS + size * STEPS_PER_MEMBER * 50
+        steps = MAX_INSTRUCTIONS + size * STEPS_PER_MEMBER
         self.call("Group_translate_ranks", group, size, ranks, world, result, steps=steps)
-        return list(struct.unpack(f"{size}i", self.emulator.read(result, 4 * size)))
+        return self.integers(result, size)
 
-    def objects(self, handles: list[int], function: str) -> list[int | None]:
-        """The addresses behind handles. In the MPICH family an object begins with its handle, and
-        `function` soon reads from it."""
-        if self.abi.handle_size == 8:
-            return list(handles)
-        found: list[int | None] = []
+    def number_at(self, address: int) -> int:
+        return self.space.word(address, 4) or 0
+
+    def handle_at(self, address: int) -> int:
+        """The handle of the object at an address."""
+        if self.is_open_mpi:
+            return address
+        number = self.number_at(address)
+        if self.abi is MPICH:
+            return number
+        return {MPICH.world: STANDARD.world, MPICH.self: STANDARD.self}.get(number, address)
+
+    def address_of(self, kind: str, handle: int) -> int | None:
+        """Where the object behind a handle lies. `kind` is Comm, Request or Win."""
+        if self.abi is MPICH:
+            return self._watch_for(kind, handle, number=handle)
+        if self.abi is STANDARD and handle in STANDARD_PREDEFINED:
+            number = MPICH.world if handle == STANDARD.world else MPICH.self
+            return self._watch_for(kind, handle, number) if kind == "Comm" else None
+        return handle
+
+    def address_of_number(self, kind: str, number: int) -> int | None:
+        """For the MPICH family. The object may be free, or may never have been made."""
+        if self.abi is STANDARD:
+            return self.result(f"{kind}_fromint", number, steps=LOOK_UP_STEPS)
+        return self._watch_for(kind, number, number)
+
+    def _watch_for(self, kind: str, handle: int, number: int) -> int | None:
+        """Stops a function at its first read from just behind the object's number."""
+        found: list[int] = []
 
         def on_read(address: int, _size: int) -> None:
-            before = self.emulator.read(address - HANDLE_REACH, HANDLE_REACH + 4)
-            at = before.rfind(struct.pack("I", handles[len(found) - 1]))
-            start = address - HANDLE_REACH + at
-            if at >= 0 and start % 8 == 0 and abs(start - self.out) > 4096 and found[-1] is None:
-                found[-1] = start
+            lowest = address - address % 8 - HANDLE_REACH
+            before = self.emulator.read(lowest, HANDLE_REACH + 8)
+            numbers = [word for (word,) in struct.iter_unpack("I4x", before)]
+            if found or number not in numbers:
+                return
+            start = lowest + HANDLE_REACH - 8 * numbers[::-1].index(number)
+            if abs(start - self.out) > 4096:
+                found.append(start)
                 self.emulator.stop()
 
         with self.emulator.watching(on_read):
-            for handle in handles:
-                found.append(None)
-                self.call(function, handle, self.out, self.out + 64, steps=5000)
-        return found
+            self.call(_READS_FROM[kind], handle, self.out, self.out + 64, steps=LOOK_UP_STEPS)
+        return found[0] if found else None

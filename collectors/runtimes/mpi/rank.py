@@ -1,64 +1,187 @@
-"""One rank's blocked call, in world ranks. What cannot be proved stays None."""
+"""One rank's blocked call and the state of its library. What cannot be proved stays None."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from hangscope.model.calls import meaning_of
-from hangscope.model.capture import Call
+from hangscope.model.capture import Call, MpiState, Window
 from hangscope.model.verbose import Attempt, log
 
 from ...target.address_space import AddressSpace
 from ...target.emulator import EmulationError
 from ...worker_results import CallReading
 from ..interface import ThreadInCall
+from ..learned import Learned
 from ..libc import Libc
+from .arrived import Inbox
+from .budget import Budget
 from .call import CallInRank
-from .communicators import Communicators
-from .entry import find_entry
+from .communicators import CommunicatorLayout, Communicators
 from .library import SECONDS, RankLibrary, find_binary
-from .library_cache import LibraryCache
-from .windows import holds_lock, open_windows
+from .pools import Pools
+from .program.entry import find_entry
+from .program.imports import Imports
+from .program.sites import CallSites
+from .requests.known import KnownRequests
+from .requests.rank_requests import RankRequests
+from .windows import read_windows
+
+MAX_LISTED = 64  # of each kind of request or message, for one rank
+
+
+class LibraryCache:
+    """What is learned of an MPI library once a node."""
+
+    def __init__(self) -> None:
+        self.libc: Learned[Libc] = Learned("how to emulate libc")
+        self.communicators: Learned[CommunicatorLayout] = Learned("how communicators are laid out")
+        self.requests: Learned[KnownRequests] = Learned("how requests are laid out")
+        self.thread_level: Learned[int] = Learned("the thread level")
+        self.pools = Pools()
+        self.type_sizes: dict[int | None, int] = {}  # of the predefined ones
 
 
 class RankReader:
     def __init__(self) -> None:
         self._caches: dict[tuple[int, int], LibraryCache] = defaultdict(LibraryCache)
+        self._budget = Budget()
 
     def read(
-        self, space: AddressSpace, tid: int, thread: ThreadInCall | None, ranks: Sequence[int]
-    ) -> CallReading | None:
-        """None for a process with no MPI. `ranks` are those on this node, this one's first."""
+        self, space: AddressSpace, threads: dict[int, ThreadInCall], ranks: Sequence[int]
+    ) -> dict[int, CallReading]:
+        """For each of the threads, or with none for the main thread. `ranks` are those on this
+        node, this one's first."""
         binary = find_binary(space)
         if not binary:
-            return None
-        entry = find_entry(space, thread) if thread else None
-        name = entry.name if entry else thread.boundary.name if thread else None
-        reading = CallReading(Call(name) if name else None)
+            return {}
+        tid = next(iter(threads), space.target.main_thread)
         # Another program on the same library may have asked for another thread level.
         cache = self._caches[binary.start, space.images[0].common]
         libc = cache.libc.get(lambda: Libc(space, tid, SECONDS))
         if not libc:
-            return reading
+            return {}
         library = RankLibrary(space, tid, binary, libc)
-        if not thread:
-            # It may be before MPI_Init or after MPI_Finalize, where asking fails.
-            size = cache.world_size.get(lambda: library.ask("Comm_size", library.abi.world))
-            return reading._replace(world_size=size)
-        communicators = cache.communicators.get(lambda: Communicators(library.fresh()))
+        if not threads and not _is_running(library):
+            return {}
+        imports = Imports(space)
+        state = MpiState(called=imports.called, never_called=imports.never_called)
+        layout = cache.communicators.get(lambda: CommunicatorLayout(library.fresh()))
+        if not layout:
+            return {tid: CallReading(None, mpi_state=state)}
+        library = library.fresh()
+        library.builtins = layout.builtins
         level = cache.thread_level.get(lambda: library.fresh().ask("Query_thread"))
+        is_multiple = None if level is None else level == library.abi.thread_multiple
+        reading = CallReading(None, (), layout.world_size, is_multiple)
+        if max(ranks) >= layout.world_size:
+            log.debug("reading no more: the library's world is smaller than the launcher's")
+            return {tid: reading}
+        communicators = Communicators(library, layout, cache.pools, ranks[0])
+        rank = _Rank(library, cache, communicators, ranks, imports)
+        calls = {at: rank.call_of(thread, len(threads)) for at, thread in threads.items()}
+        names = frozenset(call.name for call in calls.values() if call)
+        if self._budget.allows(names):
+            with self._budget.spending():
+                state = rank.with_rest(state, names)
         reading = reading._replace(
-            world_size=communicators.world_size if communicators else None,
-            thread_multiple=None if level is None else level == library.abi.thread_multiple,
+            communicators=tuple(communicators.records),
+            holds_window_lock=any(window.locked for window in state.windows),
+            mpi_state=state,
         )
-        if cache.has_windows.get(lambda: bool(open_windows(library.fresh()))):
-            with Attempt("tell whether it holds a window's lock", EmulationError):
-                reading = reading._replace(holds_window_lock=holds_lock(library.fresh()))
-        places = meaning_of(name).arguments
-        if not (entry and places and communicators):
-            return reading
-        if max(ranks) >= communicators.world_size:
-            log.debug("not reading %s: the library's world is smaller than the launcher's", name)
-            return reading
-        call = CallInRank(library, cache, communicators, entry.arguments, ranks)
-        found = call.read(entry.name, places, entry.count_size)
-        return reading._replace(call=found, communicators=tuple(call.records))
+        return {at: reading._replace(call=calls.get(at)) for at in calls or [tid]}
+
+
+class _Rank:
+    def __init__(
+        self,
+        library: RankLibrary,
+        cache: LibraryCache,
+        communicators: Communicators,
+        ranks: Sequence[int],
+        imports: Imports,
+    ) -> None:
+        self._library, self._cache, self._ranks, self._imports = library, cache, ranks, imports
+        self.communicators = communicators
+
+    def call_of(self, thread: ThreadInCall, threads_in_mpi: int) -> Call | None:
+        library = self._library
+        entry = find_entry(library.space, thread)
+        if entry and thread.boundary.is_wrapped and entry.name != thread.boundary.name:
+            log.debug("the wrapper of %s is in %s", thread.boundary.name, entry.name)
+            entry = None
+        name = entry.name if entry else thread.boundary.name
+        if not name:
+            return None
+        meaning, call = meaning_of(name), Call(name)
+        if meaning.leaving:
+            return call
+        sites = CallSites(library.space, thread, self._imports)
+        if entry and meaning.arguments:
+            reader = CallInRank(
+                library,
+                entry,
+                sites,
+                self.communicators,
+                lambda: self._requests,
+                self._cache.type_sizes,
+            )
+            uses_window = meaning.arguments.window is not None
+            call = reader.read(meaning.arguments, self.windows if uses_window else {})
+        if threads_in_mpi > 1:  # the messages that were found may be another thread's
+            call = replace(call, awaits=None, message_tag=None)
+        if meaning.is_collective:
+            return replace(call, in_loop=sites.in_loop())
+        receives = any(operation.kind == "recv" for operation in call.operations or ())
+        after_wildcard = receives and sites.follows_wildcard(library.abi.any_source)
+        return replace(call, after_wildcard=after_wildcard)
+
+    def with_rest(self, state: MpiState, calls: frozenset[str]) -> MpiState:
+        """Adds the rank's windows and requests, and the messages that have come to it."""
+        state = replace(state, windows=tuple(self.windows.values()))
+        # A rank that polls and naps is hardly ever caught inside MPI.
+        if not calls and not any(meaning_of(name).polls for name in self._imports.possible):
+            return state
+        is_leaving = any(meaning_of(name).leaving for name in calls)
+        with Attempt("list its requests", EmulationError):
+            if requests := self._requests:
+                state = replace(
+                    state,
+                    posted=tuple(requests.posted(self._imports.only_start)[:MAX_LISTED]),
+                    unstarted=tuple(requests.unstarted(self._imports.only_start)[:MAX_LISTED]),
+                    arrived=tuple(requests.unexpected()[:MAX_LISTED]) or None,
+                    collective_counts=tuple(requests.collective_counts()),
+                )
+        inbox = Inbox(self._library, self.communicators, is_leaving)
+        if inbox.arrived is not None:
+            state = replace(state, arrived=tuple(inbox.arrived[:MAX_LISTED]))
+        if inbox.collective_messages is not None:
+            state = replace(
+                state, collective_messages=tuple(inbox.collective_messages[:MAX_LISTED])
+            )
+        return state
+
+    @cached_property
+    def _requests(self) -> RankRequests | None:
+        library, layout, ranks = self._library, self.communicators.layout, self._ranks
+        known = self._cache.requests.get(lambda: KnownRequests(library, layout, ranks))
+        if not known:
+            return None
+        return RankRequests(library, known, self.communicators, self._cache.pools)
+
+    @cached_property
+    def windows(self) -> dict[int, Window]:
+        with Attempt("list its windows", EmulationError):
+            return read_windows(
+                self._library, self.communicators, self._cache.pools, self._imports.possible
+            )
+        return {}
+
+
+def _is_running(library: RankLibrary) -> bool:
+    """A rank that is outside MPI may be before MPI_Init or after MPI_Finalize."""
+    with Attempt("tell whether MPI is running", EmulationError):
+        return bool(library.ask("Initialized") and not library.ask("Finalized"))
+    return False

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Stack
-from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry, mpi_function
+from hangscope.model.mpi_names import (
+    is_binding_library,
+    is_core_library,
+    library_entry,
+    mpi_entry,
+    mpi_function,
+)
 from hangscope.model.verbose import log
 
 from ...stacks.arguments import analyses_of
@@ -15,7 +21,7 @@ from ...stacks.unwind import RawFrame
 from ...target.address_space import AddressSpace
 from ...worker_results import CallReading
 from ..interface import CallBoundary, ThreadInCall
-from .loops import polled_in_loop
+from .program.loops import polled_in_loop
 
 if TYPE_CHECKING:
     from .rank import RankReader
@@ -33,14 +39,18 @@ class MpiReader:
     def find_call(
         self, space: AddressSpace, frames: list[RawFrame], named: list[Stack]
     ) -> CallBoundary | None:
-        name, entry = mpi_entry([names[-1] for names in named])
+        outermost = [names[-1] for names in named]
+        name, entry = library_entry(outermost)
         if entry is None:
             return None
-        if entry + 1 == len(frames):
-            return CallBoundary(name, 0, 0)
-        caller = user = entry + 1
-        while user + 1 < len(frames) and is_binding_library(named[user][-1].module):
+        wrapped, wrapper = mpi_entry(outermost)
+        caller, user = entry + 1, (wrapper or 0) + 1
+        if user == len(frames):
+            return CallBoundary(wrapped, 0, 0)
+        while user + 1 < len(frames) and is_binding_library(outermost[user].module):
             user += 1
+        if wrapper != entry:
+            return CallBoundary(wrapped, caller, user, is_wrapped=True)
         return CallBoundary(_name_at_call_site(space, frames[caller]) or name, caller, user)
 
     def read_calls(
@@ -48,16 +58,10 @@ class MpiReader:
     ) -> dict[int, CallReading]:
         if not space.architecture.reads_calls:
             return {}
-        meanings = [meaning_of(thread.boundary.name) for thread in threads.values()]
-        if any(meaning.kind == "startup" or meaning.leaving for meaning in meanings):
-            log.debug("asking the library nothing, since it is starting or ending")
+        if any(meaning_of(t.boundary.name).kind == "startup" for t in threads.values()):
+            log.debug("asking the library nothing, since it is starting")
             return {}
-        # A rank that is outside MPI can still tell the size of its world.
-        tids = list(threads) or [space.target.main_thread]
-        readings = {
-            tid: self._rank_reader.read(space, tid, threads.get(tid), ranks) for tid in tids
-        }
-        return {tid: reading for tid, reading in readings.items() if reading}
+        return self._rank_reader.read(space, threads, ranks)
 
     def polled_in_loop(self, space: AddressSpace, frames: list[RawFrame]) -> str | None:
         analyses = analyses_of(space)

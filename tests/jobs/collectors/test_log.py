@@ -1,6 +1,7 @@
 """The log that a collector sends along."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import msgspec
 from hangscope.model.wire import ReportReader, Request, Selector
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
-from support.tools import require_x86, wait_until
+from support.tools import require_x86
 
 
 def collect(pid, verbose):
@@ -22,12 +23,9 @@ def collect(pid, verbose):
         return [line for report in reports for line in report.log]
 
 
-def test_the_log_says_why_a_rank_was_not_read():
+def test_the_log_says_what_was_learned_from_which_rank():
     require_x86()
-    with mpi_job(OPENMPI4, "faults.py", "pickled_allreduce") as job:
+    with mpi_job(OPENMPI4, "faults.c", "recv_cycle") as job:
         assert collect(job.pid, verbose=False) == []
-
-        def explained():
-            return any("rank 2" in line and "ending" in line for line in collect(job.pid, True))
-
-        wait_until(explained, "a line on the rank in MPI_Finalize")
+        lines = collect(job.pid, verbose=True)
+    assert any(re.search(r"rank \d \(pid \d+\): learned how communicators", line) for line in lines)

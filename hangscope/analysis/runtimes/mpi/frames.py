@@ -5,7 +5,14 @@ import re
 from hangscope.analysis.job.sites import FrameRules, Site, module_name
 from hangscope.model.capture import Call, Frame, Stack
 from hangscope.model.mpi_activity import is_data_work, is_support_library
-from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry, mpi_function
+from hangscope.model.mpi_names import (
+    is_binding_library,
+    is_core_library,
+    is_profiler_library,
+    library_entry,
+    mpi_entry,
+    mpi_function,
+)
 
 _COARRAY_LIBRARY = re.compile(r"lib(icaf|caf\w*)[.-]")
 _FUNCTION = re.compile(r"MPI::|sync_images_internal|finalize_internal")
@@ -21,6 +28,7 @@ class MpiFrames(FrameRules):
         return (
             is_core_library(frame.module)
             or is_binding_library(frame.module)
+            or is_profiler_library(frame.module)
             or is_support_library(frame.module)
             or bool(_COARRAY_LIBRARY.match(module_name(frame)))
             or bool(_FUNCTION.match(frame.function or ""))
@@ -32,7 +40,8 @@ class MpiFrames(FrameRules):
         _, outermost = mpi_entry(native)
         if outermost is None:
             return None
-        library = native[outermost].module
+        _, entry = library_entry(native)
+        library = native[entry or 0].module
         innermost = next(at for at, frame in enumerate(native) if frame.module == library)
         return range(innermost, outermost + 1)
 

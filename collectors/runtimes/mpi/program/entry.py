@@ -5,10 +5,10 @@ from typing import NamedTuple
 from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_function
 from hangscope.model.verbose import log
 
-from ...stacks.arguments import UNCHANGED, Analyses, Arguments, Passing, analyses_of
-from ...stacks.symbols import symbol_at
-from ...target.address_space import AddressSpace
-from ..interface import ThreadInCall
+from ....stacks.arguments import UNCHANGED, Analyses, Arguments, Passing, analyses_of
+from ....stacks.symbols import symbol_at
+from ....target.address_space import AddressSpace
+from ...interface import ThreadInCall
 
 
 class Entry(NamedTuple):

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from hangscope.model.verbose import Attempt, log
 
-from ...target.emulator import EmulationError
-from .communicators import Communicators
-from .library import RankLibrary
+from ....target.emulator import EmulationError
+from ....words import to_unsigned
+from ..communicators import CommunicatorLayout
+from ..library import RankLibrary
 
 OBJECT_BYTES = 768
 ENTRY_BYTES = 256  # on either side of an entry's anchor
@@ -17,10 +18,8 @@ MESSAGE_BYTES = 200
 HEADER_BYTES = 32
 MAX_STEPS, MAX_WRITTEN_WORDS = 1_000_000, 1000
 FIRST_POOL = 12
-WORD = (1 << 64) - 1
 
 Kind = Literal["send", "recv"]
-# A persistent request is made by the first, and posted by MPI_Start.
 POSTS: dict[str, Kind] = {
     "Irecv": "recv",
     "Issend": "send",
@@ -58,16 +57,15 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    def __init__(self, library: RankLibrary, communicators: Communicators, ranks: Sequence[int]):
+    def __init__(self, library: RankLibrary, layout: CommunicatorLayout, ranks: Sequence[int]):
         """`ranks` are those on this node, the library's own first."""
-        self._pristine, self._communicators = library, communicators
+        self._pristine, self._layout = library, layout
         self._random, self._own_rank = random.Random(0), ranks[0]
         self._restart()
         # Open MPI's requests point to their communicator, so they need no marked context.
-        is_mpich = library.abi.handle_size == 4
-        self._own_context = (is_mpich and communicators.context_of(library, library.abi.self)) or 0
+        self._own_context = 0 if library.is_open_mpi else layout.self_context
         self.tag_bits = self._library.largest_tag().bit_length()
-        size = communicators.world_size
+        size = layout.world_size
         elsewhere = [
             rank for rank in (0, size - 1, size // 2, 1, 2, 3) if rank not in ranks and rank < size
         ]
@@ -79,7 +77,7 @@ class Trials:
         receives = POSTS[post] == "recv"
         done = []
         # In the MPICH family a send to another node tells no more, and opens a connection.
-        peers = self.peers if receives or abi.handle_size == 8 else self._near
+        peers = self.peers if receives or self._library.is_open_mpi else self._near
         if receives:
             peers = [*peers, abi.any_source]
         for peer in peers:
@@ -101,10 +99,10 @@ class Trials:
         library, made = self._library, []
         for post in ("Recv_init", "Ssend_init"):
             message = (self._buffer, 1, library.abi.byte, self._own_rank, 1, library.abi.world)
-            (address,) = library.objects([library.ask_handle(post, *message)], "Request_get_status")
+            address = library.address_of("Request", library.ask_handle(post, *message))
             if not address:
                 raise EmulationError("the request was not found")
-            made.append(Header(post, library.emulator.read(address, HEADER_BYTES)))
+            made.append(Header(post, library.comparable(address, HEADER_BYTES)))
         return made
 
     def _marked_tag(self) -> int:
@@ -116,13 +114,7 @@ class Trials:
         start = self._buffer + self._random.randrange(MESSAGE_BYTES)
         size = MESSAGE_BYTES + self._random.randrange(2 * MESSAGE_BYTES)
         message = (start, size, library.abi.byte, peer, tag, library.abi.world)
-        library.call(post, *message, library.out, steps=MAX_STEPS)
-        handle = int.from_bytes(
-            library.emulator.read(library.out, library.abi.handle_size), "little"
-        )
-        if post.endswith("_init"):
-            library.call("Start", library.out, steps=MAX_STEPS)
-        return handle
+        return library.ask_handle(post, *message, steps=MAX_STEPS)
 
     def _restart(self) -> None:
         self._library = self._pristine.fresh()
@@ -130,32 +122,33 @@ class Trials:
         # MPICH's first pool holds a few requests, and the next takes long to set up while watched.
         for _ in range(FIRST_POOL):
             self._start("Irecv", self._own_rank, (1 << 15) - 1)
-        (self.world,) = self._library.objects([self._library.abi.world], "Comm_size")
+        self.world = self._library.address_of("Comm", self._library.abi.world)
 
     def _watch(self, post: str, peer: int, tag: int, as_self: bool) -> Trial:
         """`as_self` marks the context, by giving WORLD that of SELF."""
         context = self._own_context if as_self else 0
         library, emulator = self._library, self._library.emulator
-        for at, size in self._communicators.context_fields if self.world else ():
+        for at, size in self._layout.context_fields if self.world else ():
             emulator.write((self.world or 0) + at, context.to_bytes(size, "little"))
         masks: dict[int, int] = {}
 
         def on_write(address: int, size: int) -> None:
             if len(masks) > MAX_WRITTEN_WORDS:
                 return
-            bits = ((1 << 8 * size) - 1) << 8 * (address & 7)
-            for word in range(address & ~7, address + size, 8):
-                masks[word], bits = masks.get(word, 0) | bits & WORD, bits >> 64
+            bits = to_unsigned(-1, size) << 8 * (address % 8)
+            for word in range(address - address % 8, address + size, 8):
+                masks[word] = masks.get(word, 0) | to_unsigned(bits)
+                bits >>= 64
 
         with emulator.watching(on_write, writes=True):
             handle = self._start(post, peer, tag)
         if len(masks) > MAX_WRITTEN_WORDS:  # a pool grew, and the next has room
             return self._watch(post, peer, tag, as_self)
-        (address,) = library.objects([handle], "Request_get_status")
+        address = library.address_of("Request", handle)
         if not address:
             raise EmulationError("the request was not found")
-        words = {at: int.from_bytes(emulator.read(at, 8), "little") for at in masks}
-        header = Header(post, emulator.read(address, HEADER_BYTES))
+        words = {at: emulator.word(at) for at in masks}
+        header = Header(post, library.comparable(address, HEADER_BYTES))
         return Trial(post, peer, tag, context, address, header, words, masks)
 
 

@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...target.emulator import EmulationError
-from .library import RankLibrary
+from ....target.emulator import EmulationError
+from ....words import WORD_MASK
+from ..library import RankLibrary
 from .trials import (
     HEADER_BYTES,
     OBJECT,
     POSTS,
-    WORD,
     Anchor,
     Header,
     Trial,
@@ -68,7 +68,7 @@ def learn_completion(library: RankLibrary) -> Completion:
     """The last word of the request that MPI_Grequest_complete changes."""
     emulator = library.emulator
     handle = library.ask_handle("Grequest_start", *[library.out + 2048] * 4)
-    (address,) = library.objects([handle], "Request_get_status")
+    address = library.address_of("Request", handle)
     if not address:
         raise EmulationError("the request was not found")
     before = emulator.read(address, reach_of(OBJECT).stop)
@@ -103,11 +103,8 @@ def learn_variants(
         near = sorted({field.offset + step for field in tag for step in NEIGHBOURHOOD})
         peers = {trial.peer for trial in group}
         bits = max(PEER_BITS, (world_size - 1).bit_length())
-        peer = _fields(group, at, near, bits, lambda t: t.peer) if len(peers) > 1 else []
-        has_contexts = len({trial.context for trial in group}) > 1
-        context = (
-            _fields(group, at, near, CONTEXT_BITS, lambda t: t.context) if has_contexts else []
-        )
+        peer = _beside(group, at, near, bits, lambda t: t.peer)
+        context = _beside(group, at, near, CONTEXT_BITS, lambda t: t.context)
         pointer = _fields(group, OBJECT, reach_of(OBJECT), 64, lambda _: trials.world or -1)
         tried_all = len(anchors.keys() - {abi.any_source}) == world_size
         alone = tried_all and anchor and len(peers) == 1 and not any_source
@@ -141,7 +138,7 @@ def learn_kind(library: RankLibrary, headers: Sequence[Header]) -> Kinds | None:
             posts: dict[int, set[str]] = defaultdict(set)
             for post, data in headers:
                 word = int.from_bytes(data[offset : offset + size], "little")
-                posts[library.space.common(word) if size == 8 else word].add(post)
+                posts[word].add(post)
             is_fixed = sum(map(len, posts.values())) == len({header.post for header in headers})
             is_telling = len(posts) > 1 and all(
                 len({POSTS[p] for p in ps}) == 1 for ps in posts.values()
@@ -157,6 +154,22 @@ def _anchor_of_tag(trial: Trial, bits: int) -> Anchor | None:
         if _fields([trial], anchor, reach_of(anchor), bits, lambda found: found.tag):
             return anchor
     return None
+
+
+def _beside(
+    trials: Sequence[Trial],
+    anchor: Anchor,
+    near: Sequence[int],
+    bits: int,
+    mark: Callable[[Trial], int],
+) -> list[Field]:
+    """The places of a mark that varies: near the tag, or failing that in the request itself."""
+    if len({mark(trial) for trial in trials}) < 2:
+        return []
+    fields = _fields(trials, anchor, near, bits, mark)
+    if fields or anchor != OBJECT or not near:
+        return fields
+    return [f for f in _fields(trials, anchor, reach_of(anchor), bits, mark) if f.shift % 16 == 0]
 
 
 def _fields(
@@ -203,9 +216,9 @@ def _traits(library: RankLibrary, trial: Trial, anchor: Anchor) -> Traits:
             if word is None:
                 continue
             common = library.space.common(word)
-            if mask == WORD and common != word:
+            if mask == WORD_MASK and common != word:
                 traits[where, offset] = common
-            elif mask != WORD or not library.is_pointer(word):
+            elif mask != WORD_MASK or not library.is_pointer(word):
                 written = (byte for byte in range(8) if mask >> 8 * byte & 0xFF)
                 traits |= {(where, offset + byte): word >> 8 * byte & 0xFF for byte in written}
     return traits

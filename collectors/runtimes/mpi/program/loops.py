@@ -3,10 +3,10 @@
 from hangscope.model.calls import meaning_of
 from hangscope.model.mpi_names import mpi_function
 
-from ...arch.analysis import Decoder
-from ...stacks.symbols import binary_of, symbol_at
-from ...stacks.unwind import RawFrame
-from ...target.address_space import AddressSpace
+from ....arch.analysis import Decoder
+from ....stacks.symbols import binary_of, symbol_at
+from ....stacks.unwind import RawFrame
+from ....target.address_space import AddressSpace
 
 MAX_LOOP_BYTES = 192
 MAX_CALLS = 4

@@ -1,0 +1,1 @@
+"""What the program's own code says of its MPI calls."""

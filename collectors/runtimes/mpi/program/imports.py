@@ -1,0 +1,97 @@
+"""Which MPI functions a process has ever called.
+
+Unless a file asks otherwise, the dynamic linker binds each function that it imports on the first
+call. A function that is still unbound in every file that imports it has never been called.
+"""
+
+import os
+from functools import cached_property
+
+from hangscope.model.calls import meaning_of
+from hangscope.model.mpi_names import is_profiler_library, mpi_function
+
+from ....target.address_space import AddressSpace, Image
+from ....target.elf import Import, imports_of
+
+# The MPI library's own files, and those that are large and never call it.
+_SKIPPED = ("libmpi", "mca_", "libmca_", "libopen-", "libc.", "libstdc++", "libtorch", "libcu")
+_KINDS = ("collective", "send", "recv", "exchange", "window")
+_STARTS = ("MPI_Start", "MPI_Startall")
+
+# By an image's common address.
+_mpi_imports: dict[int, list[Import]] = {}
+_names: dict[int, dict[int, str]] = {}
+
+
+class Imports:
+    """Of one process. A profiler imports everything, and only passes the program's calls on."""
+
+    def __init__(self, space: AddressSpace) -> None:
+        self.possible: set[str] = set()  # imported, and not known never to have been called
+        self._unbound: set[str] = set()
+        self._bound_lazily: set[str] = set()
+        for image in space.images:
+            is_skipped = os.path.basename(image.path).startswith(_SKIPPED)
+            if not is_skipped and not is_profiler_library(image.path):
+                self._add(space, image)
+
+    def was_never_called(self, name: str) -> bool:
+        return name in self._unbound and name not in self.possible
+
+    @cached_property
+    def only_start(self) -> str | None:
+        """A process that can have started collectives with only one function has used that one."""
+        starts = [name for name in self.possible if starts_collective(name)]
+        # Without this, the program gets at MPI in some other way, such as dlsym.
+        is_the_program = not self.possible.isdisjoint(("MPI_Init", "MPI_Init_thread"))
+        return starts[0] if len(starts) == 1 and is_the_program else None
+
+    @cached_property
+    def called(self) -> tuple[str, ...]:
+        return _telling(self._bound_lazily)
+
+    @cached_property
+    def never_called(self) -> tuple[str, ...]:
+        return _telling(self._unbound - self.possible)
+
+    def _add(self, space: AddressSpace, image: Image) -> None:
+        if image.common not in _mpi_imports:
+            _mpi_imports[image.common] = imports_of(
+                space.read, image.common, image.start, (b"MPI_", b"mpi_")
+            )
+        bound: set[str] = set()
+        unbound: set[str] = set()
+        for found in _mpi_imports[image.common]:
+            if name := mpi_function(found.name):
+                target = space.word(found.slot) or 0
+                # Until it is bound, a slot leads back to its own file's stub.
+                is_unbound = found.is_lazy and image.start <= target < image.end
+                (unbound if is_unbound else bound).add(name)
+        self.possible |= bound
+        self._unbound |= unbound
+        # A file with nothing unbound may have had all its functions bound when it was loaded.
+        if unbound:
+            addresses_taken = (found for found in _mpi_imports[image.common] if not found.is_lazy)
+            self._bound_lazily |= bound - {mpi_function(found.name) for found in addresses_taken}
+
+
+def starts_collective(name: str | None) -> bool:
+    return meaning_of(meaning_of(name).blocking_form).is_collective
+
+
+def import_names(space: AddressSpace, image: Image) -> dict[int, str]:
+    """The name of each function that a file imports, by the common address of its slot."""
+    if image.common not in _names:
+        imports = imports_of(space.read, image.common, image.start)
+        _names[image.common] = {found.slot: found.name for found in imports}
+    return _names[image.common]
+
+
+def _telling(names: set[str]) -> tuple[str, ...]:
+    """Those that a diagnosis can use."""
+
+    def tells(name: str) -> bool:
+        meaning = meaning_of(name)
+        return bool(meaning.blocking_form) or name in _STARTS or meaning.kind in _KINDS
+
+    return tuple(sorted(filter(tells, names)))

@@ -1,0 +1,142 @@
+"""The layouts of a library's requests, and reading any request with them."""
+
+import struct
+from collections.abc import Sequence
+from functools import cached_property
+
+from ....words import from_bytes, to_bytes
+from ...learned import Learned
+from ..communicators import CommunicatorLayout, Communicators
+from ..library import RankLibrary
+from .collectives import CollectiveLayout
+from .layouts import Variant, learn_completion, learn_kind, learn_variants
+from .persistent import PersistentLayout
+from .reading import Pending, Reading
+from .trials import POSTS, Header, Trials
+
+MESSAGE_POSTS = ("Irecv", "Issend")
+# Open MPI has kept a request's state behind its completion, and then whether it is persistent.
+_STATE = struct.Struct("8xI?")
+_INACTIVE, _ACTIVE = 1, 2
+
+
+class KnownRequests:
+    """Learned once a node. Its methods raise EmulationError."""
+
+    def __init__(self, library: RankLibrary, layout: CommunicatorLayout, ranks: Sequence[int]):
+        """`ranks` are those on this node, the library's own first."""
+        self._layout = layout
+        self._completion = learn_completion(library.fresh())
+        self._variants: list[Variant] = []
+        headers: list[Header] = []
+        for post in MESSAGE_POSTS:
+            # Each in a fresh copy, or the sends would meet the receives.
+            trials = Trials(library, layout, ranks)
+            headers = headers or trials.unstarted()
+            done = trials.run(post)
+            self._variants += learn_variants(library, trials, done, layout.world_size)
+            headers += [trial.header for trial in done]
+        self._kinds = learn_kind(library, headers)
+        # Most jobs have neither of these, so they are learned when one is met.
+        self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)
+        self._collectives: CollectiveLayout | None = None
+
+    def collectives(self, library: RankLibrary, rank: int) -> CollectiveLayout:
+        if not self._collectives:
+            root = (rank + 1) % self._layout.world_size
+            self._collectives = CollectiveLayout(library.fresh(), root)
+        return self._collectives
+
+    @cached_property
+    def classes(self) -> list[int]:
+        """In Open MPI, the common addresses that a send or a receive begins with."""
+        return list(self._kinds.posts) if self._kinds else []
+
+    def is_message(self, library: RankLibrary, address: int) -> bool:
+        """Whether an address holds a send or a receive that is not persistent."""
+        return bool(self._posts(library, address) & set(MESSAGE_POSTS))
+
+    def is_complete(self, library: RankLibrary, address: int) -> bool:
+        offset, size, value, pointer = self._completion
+        at = address + offset if pointer is None else library.space.word(address + pointer)
+        return bool(at) and library.space.word(at or 0, size) == value
+
+    def is_pending(self, library: RankLibrary, address: int) -> bool:
+        """For an object that was found without a handle, and so may be free."""
+        if library.is_open_mpi and self._state(library, address)[0] != _ACTIVE:
+            return False
+        return not self.is_complete(library, address)
+
+    def is_unstarted(self, library: RankLibrary, address: int, rank: int) -> bool:
+        """Whether it is a persistent request that is not active."""
+        if library.is_open_mpi:
+            return self._state(library, address) == (_INACTIVE, True)
+        if self.is_message(library, address) or not self.is_complete(library, address):
+            return False
+        if self._posts(library, address):
+            layout = self._persistent_layout(library, rank)
+            return bool(layout and layout.is_unstarted(library, address))
+        # The library keeps a stock of complete requests of other kinds, with no communicator.
+        if not library.has("Bcast_init") or not self._holds_pointers(library, address):
+            return False
+        header = self.collectives(library, rank).persistent_header
+        return bool(header) and self._kind_at(library, address) == self._kind(library, header)
+
+    def read(self, library: RankLibrary, communicators: Communicators, address: int) -> Pending:
+        """All that can be read of the request at an address. The copy may be changed."""
+        posts = self._posts(library, address)
+        if self.is_message(library, address):
+            candidates = [variant for variant in self._variants if variant.post in posts]
+            found = Reading(library, communicators, address).read(candidates)
+            return found._replace(kind=POSTS[min(posts)])
+        if posts:
+            layout = self._persistent_layout(library, communicators.rank)
+            kind = POSTS[min(posts)]
+            return layout.read(library, address, kind) if layout else Pending(kind)
+        collectives = self.collectives(library, communicators.rank)
+        kinds = [self._kind(library, header) for header in collectives.headers]
+        if not self._kinds or self._kind_at(library, address) not in kinds:
+            return Pending()
+        pointers = {library.space.word(address + at) for at in collectives.communicator_offsets}
+        pointer = pointers.pop() if len(pointers) == 1 else None
+        on = library.handle_at(pointer) if pointer else None
+        return Pending(communicator=on, is_collective=True)
+
+    def is_unexpected(self, library: RankLibrary, address: int, pending: Pending) -> bool:
+        """The MPICH family keeps a message that came with no receive for it in a request like a
+        receive's. Only a real receive can be cancelled. Raises EmulationError."""
+        if library.is_open_mpi or pending.kind != "recv" or not pending.in_request:
+            return False
+        if "any" in (pending.peer, pending.tag):
+            return False
+        library.emulator.write(library.out, to_bytes(library.handle_at(address)))
+        library.call("Cancel", library.out)
+        offset, size, value, _ = self._completion
+        return library.emulator.word(address + offset, size) != value
+
+    def _persistent_layout(self, library: RankLibrary, rank: int) -> PersistentLayout | None:
+        size = self._layout.world_size
+        return self._persistent.get(lambda: PersistentLayout(library.fresh(), size, rank))
+
+    def _holds_pointers(self, library: RankLibrary, address: int) -> bool:
+        after_completion = address + self._completion.offset + 8
+        words = (library.space.word(after_completion + at) or 0 for at in range(0, 32, 8))
+        return any(map(library.is_pointer, words))
+
+    def _state(self, library: RankLibrary, address: int) -> tuple[int, bool]:
+        data = library.space.read(address + self._completion.offset, _STATE.size)
+        return _STATE.unpack(data) if len(data) == _STATE.size else (0, False)
+
+    def _posts(self, library: RankLibrary, address: int) -> set[str]:
+        kind = self._kind_at(library, address)
+        return self._kinds.posts.get(kind, set()) if self._kinds and kind is not None else set()
+
+    def _kind_at(self, library: RankLibrary, address: int) -> int | None:
+        return self._kind(library, library.space.read(address, 32))
+
+    def _kind(self, library: RankLibrary, header: bytes) -> int | None:
+        if not self._kinds:
+            return None
+        offset, size, _ = self._kinds
+        word = from_bytes(header[offset : offset + size])
+        return library.space.common(word) if size == 8 else word
