@@ -129,12 +129,16 @@ def _check_references(node: Node) -> None:
         _check_indices(node.mpi_states, process.mpi_state)
         _check_indices(node.environments, process.environment)
         _check_indices(node.limits, process.limits)
+        _check_indices(node.stacks, process.python.error_stack if process.python else None)
+        for group in process.torch.groups if process.torch else ():
+            _check_indices(node.communicators, group.communicator)
+            _check_indices(node.stacks, *(issued.stack for issued in group.calls))
         for thread in process.threads:
             stacks = (thread.stack, thread.python_stack, thread.earlier_python_stack)
             _check_indices(node.stacks, *stacks, *thread.other_stacks)
             held = (*thread.variables, *thread.earlier_variables)
             _check_indices(node.scopes, *(variables.scope for variables in held))
-            if call := thread.call:
+            for call in filter(None, (thread.call, thread.torch_call)):
                 used = (operation.communicator for operation in call.operations or ())
                 _check_indices(node.communicators, call.communicator, *used)
 

@@ -112,6 +112,7 @@ class Call(Value, frozen=True):
     receives: tuple[Share, ...] | None = None
     sources: tuple[Rank, ...] | None = None  # of a neighbourhood collective
     targets: tuple[Rank, ...] | None = None  # of that, or of a one-sided call
+    sequence: int | None = None  # a collective's number in its group, where the runtime keeps one
     in_loop: bool | None = None  # whether the program's code can come round to this call again
     after_wildcard: bool = False  # the same function may have received from MPI_ANY_SOURCE before
 
@@ -144,6 +145,62 @@ class MpiState(Value, frozen=True):
     never_called: tuple[str, ...] = ()
 
 
+class IssuedCall(Value, frozen=True):
+    """One entry of PyTorch's Flight Recorder."""
+
+    name: str  # such as dist.all_reduce
+    order: int  # among the calls of all the rank's groups
+    sequence: int | None = None  # among the group's collectives, from 1; None for a message
+    finished: bool = False
+    elements: int | None = None  # of all its inputs
+    dtype: str | None = None
+    peer: Rank | None = None  # of a message
+    stack: Index | None = None  # into Node.stacks: the Python frames that issued it
+
+
+class GroupHistory(Value, frozen=True):
+    """One process group, as one of its members has it."""
+
+    communicator: Index
+    backend: str | None = None
+    issued: int | None = None  # the sequence number of its last collective; 0 before the first
+    calls: tuple[IssuedCall, ...] = ()  # oldest first: the latest, and the first unfinished ones
+
+
+class TorchState(Value, frozen=True):
+    """What torch.distributed holds in a process."""
+
+    rank: Rank
+    world_size: Annotated[int, Meta(ge=0, le=MAX_RANKS)] | None = None
+    groups: tuple[GroupHistory, ...] = ()
+    advanced: bool = False  # a call was issued or finished during the window
+
+
+class PythonState(Value, frozen=True):
+    """What an interpreter said of itself."""
+
+    error: str | None = None  # the uncaught exception of its main thread: `ValueError: no data`
+    error_stack: Index | None = None  # into Node.stacks
+    handles_signals: bool = False  # the program has a signal handler of its own
+    replaced_workers: int = 0  # of the pool that it waits for, other than by maxtasksperchild
+
+
+class PythonWait(Value, frozen=True):
+    """What a sleeping Python thread waits for, beyond what its stack shows."""
+
+    threads: tuple[int, ...] | None = None  # the lock's holder, or all that must end
+    lock: str | None = None  # the name of a variable that refers to the lock
+    seconds_left: int | None = None  # of a sleep
+
+
+class Gpu(Value, frozen=True):
+    index: int
+    name: str = ""
+    busy_percent: int | None = None
+    pids: tuple[int, ...] = ()  # that compute on it
+    fault: str | None = None
+
+
 class Syscall(Value, frozen=True):
     name: str
     fds: tuple[int, ...] = ()  # those it waits on
@@ -168,6 +225,8 @@ class Thread(Record):
     variables: tuple[Variables, ...] = ()  # of the program's frames, innermost first
     earlier_variables: tuple[Variables, ...] = ()  # only where it moved during the window
     holds_gil: bool = False
+    python_wait: PythonWait | None = None
+    torch_call: Call | None = None  # what it waits for in torch.distributed, as far as was read
     call: Call | None = None
     lost_sight: bool = False  # it ran on after the last sample of its stack
     samples: int = 0
@@ -242,6 +301,8 @@ class Process(Record):
     library: Library | None = None
     holds_window_lock: bool = False
     mpi_state: Index | None = None  # into Node.mpi_states
+    python: PythonState | None = None
+    torch: TorchState | None = None
     library_size: int | None = None  # the size of MPI_COMM_WORLD, as the library has it
     thread_multiple: bool | None = None  # whether several threads may call MPI at once
     threads: list[Thread] = []
@@ -327,6 +388,8 @@ class Node(Record):
     environments: list[dict[str, str]] = []
     limits: list[dict[str, int]] = []
     lock_waits: list[LockWait] = []
+    gpus: list[Gpu] = []
+    nccl_report: str | None = None  # from NCCL's RAS service, about the whole job
     # For the shared pages that changed during the window, the pids that have each mapped in.
     # None where shared memory could not be watched.
     shared_activity: list[tuple[int, ...]] | None = None
