@@ -13,37 +13,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from hangscope import Capture, diagnose, load_bundle
 from hangscope.bundle.write import write_bundle
 from hangscope.reports.bundle_renderings import renderings
+from support.samples import REAL_BUNDLE
+from support.simulation import multiplied
 
-SAMPLE = Path(__file__).parent.parent / "tests/data/format-1.zip"
-RANKS_A_NODE = 128
 T = TypeVar("T")
-
-
-def repeated(size: int) -> Capture:
-    capture = load_bundle(SAMPLE)
-    (node,) = capture.nodes
-    ranks = {p.rank: p for p in node.processes if p.role == "rank"}
-    worlds = [replace(c, members=f"0-{size - 1}") for c in node.communicators]
-    capture.nodes = []
-    for first in range(0, size, RANKS_A_NODE):
-        processes = []
-        for rank in range(first, min(size, first + RANKS_A_NODE)):
-            model = ranks[min(rank, 1)]
-            shift = 10 * (rank - first + 1) * bool(rank)
-            threads = [replace(thread, tid=thread.tid + shift) for thread in model.threads]
-            sizes = {"world_size": size, "library_size": size}
-            processes.append(
-                replace(model, pid=model.pid + shift, rank=rank, threads=threads, **sizes)
-            )
-        host = f"nid{first // RANKS_A_NODE:05}"
-        capture.nodes.append(replace(node, host=host, processes=processes, communicators=worlds))
-    capture.job.hosts = [node.host for node in capture.nodes]
-    return capture
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
@@ -59,7 +37,11 @@ def share(capture: Capture, folder: Path) -> object:
 
 
 def measure(size: int, folder: Path, open_only: bool) -> None:
-    capture, members, seconds = repeated(size), {}, {}
+    capture, members, seconds = (
+        multiplied(load_bundle(REAL_BUNDLE), "gather", size, odd_rank=0),
+        {},
+        {},
+    )
     if not open_only:
         diagnosis, seconds["diagnose"] = timed(lambda: diagnose(capture))
         members = dict(renderings(capture, diagnosis))

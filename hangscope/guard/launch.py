@@ -4,9 +4,9 @@ import contextlib
 import os
 import shutil
 import stat
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-from hangscope.guard.settings import Settings
+from hangscope.guard.settings import Settings, StartedCommand
 from hangscope.guard.supervisor import supervise
 
 # srun passes on the variables that start with SLURM_ even under --export=NONE.
@@ -14,16 +14,10 @@ MARKER = "SLURM_HANGSCOPE_RUN"
 PLAIN_MARKER = "HANGSCOPE_RUN"
 
 
-class Launch(NamedTuple):
-    command: list[str]
-    marker: dict[str, str]  # in the environment of the command, and so of its ranks
-    logs: dict[str, int]  # the files behind stdout and stderr, and their sizes at the start
-
-
 def run_guarded(command: list[str], settings: Settings) -> NoReturn:
     uses_slurm = "SLURM_JOB_ID" in os.environ or shutil.which("srun")
     marker = {MARKER if uses_slurm else PLAIN_MARKER: os.urandom(8).hex()}
-    launch = Launch(command, marker, _output_files())
+    launch = StartedCommand(command, marker, _output_files())
 
     def guard(pid: int, news: int) -> bool:
         from hangscope.guard.run import guard_command

@@ -11,11 +11,10 @@ import time
 import psutil
 
 from hangscope.guard.ending import end_family, end_survivors, is_alive
-from hangscope.guard.launch import Launch
 from hangscope.guard.loop import Guard
 from hangscope.guard.notices import say
 from hangscope.guard.reporter import NO_LOG, Reporter
-from hangscope.guard.settings import Settings
+from hangscope.guard.settings import Settings, StartedCommand
 from hangscope.model.capture import Capture, Job, Log
 from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode, read_log
 from hangscope.model.verbose import Attempt
@@ -32,7 +31,7 @@ class Command:
 
     longest_poll = 300.0
 
-    def __init__(self, launch: Launch, root: psutil.Process, settings: Settings) -> None:
+    def __init__(self, launch: StartedCommand, root: psutil.Process, settings: Settings) -> None:
         self._launch, self._root, self._settings = launch, root, settings
 
     def ask_scheduler(self) -> Target | None:
@@ -66,7 +65,7 @@ class Command:
             end_survivors(target, capture, self._settings.transport)
 
 
-def guard_command(launch: Launch, settings: Settings, pid: int, news: int) -> bool:
+def guard_command(launch: StartedCommand, settings: Settings, pid: int, news: int) -> bool:
     """True if it ended the job."""
     guard = None
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -87,7 +86,7 @@ def guard_command(launch: Launch, settings: Settings, pid: int, news: int) -> bo
     return False
 
 
-def _explain_failure(launch: Launch, settings: Settings) -> None:
+def _explain_failure(launch: StartedCommand, settings: Settings) -> None:
     if not launch.logs:
         say(NO_LOG)
         return

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hangscope.sources.live.transports.routes import TransportChoice
 
@@ -18,3 +19,9 @@ class Settings:
     transport: TransportChoice
     output: Path | None
     signature_folders: tuple[Path, ...]
+
+
+class StartedCommand(NamedTuple):
+    command: list[str]
+    marker: dict[str, str]  # in the environment of the command, and so of its ranks
+    logs: dict[str, int]  # the files behind stdout and stderr, and their sizes at the start

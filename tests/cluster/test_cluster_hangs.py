@@ -48,6 +48,7 @@ def test_a_script_of_short_steps_is_progressing(lab):
 def test_connect_blocked(lab):
     script = f"srun --mpi=pmix {OPENMPI4.command('faults.c')[0]} talk_without_barrier"
     with (
+        lab.firewall("node1", DATA_PORTS),  # either node may connect first
         lab.firewall("node2", DATA_PORTS),
         lab.job(script, "-N2", environment=PORTS, ready=2) as job,
     ):
@@ -85,3 +86,18 @@ def test_lock_held_on_another_node(lab):
         diagnosis = lab.attach(job)
     assert outcome(diagnosis) == ("hung", "file-lock", "1")
     assert [rank["waits_for"] for rank in diagnosis["ranks"]] == ["2", "2", "1"]
+
+
+@pytest.mark.parametrize("is_kept_off", [False, True])
+def test_duplicate_address(lab, is_kept_off):
+    line = f"srun --mpi=pmix {OPENMPI4.command('faults.c')[0]} talk_without_barrier"
+    interfaces = {"OMPI_MCA_btl_tcp_if_include": "eth0" if is_kept_off else "docker0"}
+    with (
+        lab.bridge("node1", "172.17.0.1/16"),
+        lab.bridge("node2", "172.17.0.1/16"),
+        lab.job(line, "-N2", environment=PORTS | interfaces, ready=2) as job,
+    ):
+        diagnosis = lab.attach(job)
+    assert outcome(diagnosis) == (
+        PROGRESSING if is_kept_off else ("stalled", "duplicate-address", "")
+    )

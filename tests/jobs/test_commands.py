@@ -2,18 +2,15 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 
 import pytest
 
-from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
 from support.tools import (
     REPOSITORY,
-    assert_refused,
     causes,
     diagnosis_of,
     hangscope,
@@ -69,54 +66,6 @@ def test_a_site_adds_a_signature(bundle, tmp_path):
     assert "Rank 0 [bold]hit[/] our known bug at extra_gather.c:10" in by_flag.stdout
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "named"),
-    [
-        ('"waiting"', '"wating"', "no fact 'wating'"),
-        ("{location}", "{place}", "{place}"),
-        ("call =", "calls =", "calls"),
-        ('"MPI_Gather"', '"("', "missing )"),
-        ("order = 10", "order = " + "[" * 9000, "invalid"),
-        ('"<5"', '"old"', "old"),
-    ],
-    ids=range(6),
-)
-def test_an_invalid_signature_is_refused(tmp_path, old, new, named):
-    (tmp_path / "bad.toml").write_text(SITE_SIGNATURE.replace(old, new))
-    assert_refused(hangscope("signatures", "--signatures", tmp_path), "bad.toml", named)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "named"),
-    [
-        (["attach", "--pid", "4194303"], "no process 4194303"),
-        (["attach", "--pid", "1", "--window", "soon"], "not a duration"),
-        (["attach", "17"], "No batch scheduler"),
-        (["analyze", "absent.log"], "Cannot read absent.log"),
-        (["analyze", "absent.zip"], "no file absent.zip"),
-        (["analyze", "/dev/zero"], "not a regular file"),
-        (["demo", "nothing"], "recv-cycle"),
-        (["signatures", "nothing"], "lists them"),
-    ],
-)
-def test_bad_input(arguments, named):
-    assert_refused(hangscope(*arguments, env=os.environ | {"PATH": "/nowhere"}), named)
-
-
-def test_the_catalogue_page_is_current():
-    assert (
-        hangscope("signatures", "--markdown").stdout
-        == (REPOSITORY / "docs/signatures.md").read_text()
-    )
-    assert "ftell" in hangscope("signatures", "impi-sysfs-ftell").stdout
-
-
-def test_the_collector_loads_no_library_of_the_login_side():
-    modules = "hangscope.collectors.__main__, hangscope.collectors.node.stack_reader, sys"
-    loaded = run([sys.executable, "-Pc", f"import {modules}; print(*sys.modules)"]).stdout.split()
-    assert "drgn" in loaded and not {"networkx", "rich", "paramiko"} & set(loaded)
-
-
 @pytest.mark.timeout(600)
 def test_the_demo_runs_from_a_git_url_with_only_python(tmp_path):
     """pip builds a wheel of the checkout, and installs that."""
@@ -149,10 +98,3 @@ def test_the_demo_runs_from_a_git_url_with_only_python(tmp_path):
     assert outcome(cycle) == ("hung", "recv-cycle", "0-3")
     assert [rank["call"]["peer"] for rank in cycle["ranks"]] == [3, 0, 1, 2]
     assert cycle["job"]["library"].startswith("MPICH")
-
-
-def test_the_manual_lists_every_fact_with_its_values():
-    page = (REPOSITORY / "docs/writing-a-signature.md").read_text().partition("## Facts")[2]
-    rows = re.findall(r"(?m)^\| `([\w-]+)` \|.*\|(.*)\|$", page)
-    assert {fact: tuple(re.findall(r"\w+", values)) for fact, values in rows} == FACT_KINDS
-    assert all(f"`{value}`" in page for value in COMMON_VALUES)

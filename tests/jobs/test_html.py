@@ -9,7 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from hangscope import diagnose, load_bundle
 from hangscope.model.capture import Capture, Gap, Job, Log
 from hangscope.reports.html import html_report
-from support.samples import REAL_BUNDLE, simulated_job, with_text_everywhere
+from support.samples import REAL_BUNDLE, with_text_everywhere
+from support.simulation import simulated_job
 from support.tools import require_tools
 
 OFFLINE = [

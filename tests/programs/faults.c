@@ -376,7 +376,9 @@ static void deaf_library(void) {
             ntohl(peer.sin_addr.s_addr) != INADDR_LOOPBACK && dup(fd) >= 0)
             dup2(ends[0], fd);
     }
-    if (rank == 0) usleep(100000), MPI_Ssend(&value, 1, MPI_INT, 1, 7, WORLD);
+    if (rank == 1) close(creat("deaf", 0600));
+    while (rank == 0 && unlink("deaf")) continue;
+    if (rank == 0) MPI_Ssend(&value, 1, MPI_INT, 1, 7, WORLD);
     if (rank == 1) MPI_Recv(&value, 1, MPI_INT, 0, 7, WORLD, IGNORE);
 }
 

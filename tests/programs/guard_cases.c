@@ -20,6 +20,11 @@ static void *heartbeat(void *unused) {
     return unused;
 }
 
+static void *save_slowly(void *unused) {
+    for (int fd = creat("checkpoint", 0600); write(fd, "x", 1) > 0;) usleep(200000);
+    return unused;
+}
+
 /* Rank 0 works for `step` seconds, and then tells the others whether to go on. */
 static void iterate(int rank, double step, double seconds) {
     double end = MPI_Wtime() + seconds;
@@ -48,9 +53,9 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "untraceable") && rank == 1) raise(SIGSTOP);
     if (!strcmp(name, "disk") && rank == 1 && open("/home/hpcuser/data", O_CREAT, 0600) && !vfork())
         pause();
-    if (!strcmp(name, "hang")) {
+    if (!strcmp(name, "hang") || !strcmp(name, "hang_while_saving")) {
         signal(SIGTERM, SIG_IGN);
-        pthread_create(&thread, NULL, heartbeat, NULL);
+        pthread_create(&thread, NULL, strcmp(name, "hang") ? save_slowly : heartbeat, NULL);
         iterate(rank, 0, seconds);
         if (rank == 0) MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, MPI_COMM_WORLD);
     }

@@ -26,6 +26,14 @@ def readable_fields(value, path=()):
             yield from readable_fields(item, (*path, index))
 
 
+def fields_of_calls(capture):
+    """Those of the ranks, their threads and their calls, without the far more numerous rest."""
+    paths = (
+        path for path in readable_fields(capture) if {"processes", "communicators"} & set(path)
+    )
+    return [path for path in paths if "files" not in path]
+
+
 def without(value, path):
     if not path:
         return None

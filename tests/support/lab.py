@@ -105,6 +105,17 @@ class Lab:
         finally:
             self.root(node, "nft", "delete table inet fault")
 
+    @contextlib.contextmanager
+    def bridge(self, node, address):
+        """Gives a node a docker0 that leads nowhere."""
+        script = f"ip link add docker0 up type bridge && ip address add {address} dev docker0"
+        done = self.root(node, "sh", "-c", script)
+        assert done.returncode == 0, done.stderr
+        try:
+            yield
+        finally:
+            self.root(node, "ip", "link", "delete", "docker0")
+
 
 @contextlib.contextmanager
 def running_lab(nodes=3, **settings):

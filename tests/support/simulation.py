@@ -1,91 +1,183 @@
-"""Large simulated captures, multiplied from a real one of three ranks on one node."""
+"""The one simulator of captures, for what no real job here can give: any size and any calls.
+
+`simulate` copies the ranks of a model capture. The model is a real capture, or an invented one.
+"""
 
 import random
 import re
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Communicator, Operation
+from hangscope.model.capture import (
+    Call,
+    Capture,
+    Communicator,
+    File,
+    Frame,
+    Interface,
+    Job,
+    Library,
+    Log,
+    Machine,
+    Mount,
+    Node,
+    Operation,
+    Process,
+    Socket,
+    Syscall,
+    Thread,
+)
+from support.halo import nearer_to_bad_rank
 
 RANKS_A_NODE = 128
-# Each shape, and the case of faults.c that it is multiplied from.
+LIBMPI = "/usr/lib/x86_64-linux-gnu/libmpi.so.40"
+LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
+LINES = {"MPI_Gather": 41, "MPI_Finalize": 58, "MPI_Recv": 30, "MPI_Init": 7}
+IN_READ, IN_MAIN = len(LINES), len(LINES) + 1  # the invented stacks that are in no call
+# Each shape of a large job, and the case of faults.c that it is multiplied from.
 SHAPES = {"gather": "root_stuck_in_gather", "ring": "send_cycle", "halo": "halo_with_a_bad_rank"}
 
 
-def expected(shape, size):
-    """The signature and its culprits."""
-    if shape == "halo":
-        return "message-never-sent", [1]
-    return ("root-stuck-in-gather", [1]) if shape == "gather" else ("send-cycle", list(range(size)))
-
-
-def multiplied(real, shape, size):
-    """Rank 1 copies the real rank 1, and all the others the real rank 0, each with its own pids,
-    sockets and counters."""
-    (node,) = real.nodes
-    models = {process.rank: process for process in node.processes if process.role == "rank"}
+def simulate(model, size, rank_of, hosts=None):
+    """`rank_of(rank)` gives the process that a rank copies, with pids and sockets of its own."""
+    hosts = hosts or [f"node{1 + at}" for at in range(-(-size // RANKS_A_NODE))]
+    share, rng, nodes = -(-size // len(hosts)), random.Random(0), []
     world = [Communicator(f"0-{size - 1}", 0, "MPI_COMM_WORLD")]
-    rng, nodes = random.Random(0), []
-    for first in range(0, size, RANKS_A_NODE):
-        pid, inode = rng.randrange(1000, 4_000_000), rng.randrange(10**8)
+    for at, host in enumerate(hosts):
+        ranks = range(at * share, min(size, (at + 1) * share))
         processes = [
-            _copy(models[int(rank == 1)], shape, rank, size, pid + 3 * at, inode + 40 * at, rng)
-            for at, rank in enumerate(range(first, min(size, first + RANKS_A_NODE)))
+            _copy(rank_of(rank), rank, size, 1000 + 4 * (rank - ranks.start), rng) for rank in ranks
         ]
-        nodes.append(
-            replace(node, host=f"node{len(nodes) + 1}", processes=processes, communicators=world)
-        )
-    return replace(real, job=replace(real.job, hosts=[node.host for node in nodes]), nodes=nodes)
+        nodes.append(replace(model.nodes[0], host=host, processes=processes, communicators=world))
+    return replace(model, job=replace(model.job, hosts=list(hosts)), nodes=nodes)
 
 
-def _copy(model, shape, rank, size, pid, inode, rng):
+def _copy(model, rank, size, pid, rng):
     threads = [replace(thread, tid=pid + at) for at, thread in enumerate(model.threads)]
-    main = threads[0]
-    main.cpu_ms += rng.randrange(20)
-    if shape == "ring":
-        send = replace(main.call.operations[0], peer=(rank + 1) % size)
-        main.call = replace(main.call, operations=(send,))
-    elif shape == "halo" and rank != 1:
-        receives = (Operation("recv", peer, 1, None, 0) for peer in _nearer_to_bad_rank(rank, size))
-        main.call = replace(main.call, operations=tuple(receives))
+    threads[0].cpu_ms += rng.randrange(20) if threads[0].cpu_ms else 0
+    inode = 70000 + 40 * rank
     files = [
         replace(file, target=re.sub(r"\d+", str(inode + file.fd), file.target))
         if file.kind in ("pipe", "socket")
         else file
         for file in model.files
     ]
-    return replace(
-        model, pid=pid, rank=rank, world_size=size, library_size=size, threads=threads, files=files
-    )
+    sizes = {"world_size": size, "library_size": model.library_size and size}
+    return replace(model, pid=pid, rank=rank, threads=threads, files=files, **sizes)
 
 
-def _sides(size):
-    side = 1 << (size.bit_length() - 1) // 3
-    return side, side, size // side // side
+def _with_main_thread(process, **changes):
+    return replace(process, threads=[replace(process.threads[0], **changes), *process.threads[1:]])
 
 
-def _cell(rank, size):
-    x, y, _ = _sides(size)
-    return rank % x, rank // x % y, rank // x // y
+def multiplied(real, shape, size, odd_rank=1):
+    """One rank copies itself in the real capture, and all the rest copy one of the others."""
+    (node,) = real.nodes
+    ranks = {process.rank: process for process in node.processes if process.role == "rank"}
+    ordinary = ranks[min(ranks.keys() - {odd_rank})]
+
+    def rank_of(rank):
+        model = ranks[odd_rank] if rank == odd_rank else ordinary
+        call = model.threads[0].call
+        if shape == "ring":
+            operations = (replace(call.operations[0], peer=(rank + 1) % size),)
+        elif shape == "halo" and rank != odd_rank:
+            operations = tuple(
+                Operation("recv", p, 1, None, 0) for p in nearer_to_bad_rank(rank, size)
+            )
+        else:
+            return model
+        return _with_main_thread(model, call=replace(call, operations=operations))
+
+    return simulate(real, size, rank_of)
 
 
-def _neighbours(rank, size):
-    sides, cell = _sides(size), _cell(rank, size)
-    strides = (1, sides[0], sides[0] * sides[1])
-    return [
-        rank + ((cell[axis] + step) % sides[axis] - cell[axis]) * strides[axis]
-        for axis in range(3)
-        for step in (-1, 1)
+def expected(shape, size):
+    """The signature of a multiplied job, and its culprits."""
+    if shape == "ring":
+        return "send-cycle", list(range(size))
+    return "message-never-sent" if shape == "halo" else "root-stuck-in-gather", [1]
+
+
+def job_in_calls(calls, hosts=("node1",), user="alice", log="", **of_threads):
+    """An invented job with a rank in each of the calls. A rank with no call computes."""
+    model = _invented_model(user, log)
+
+    def rank_of(rank):
+        call = calls[rank]
+        stack = list(LINES).index(call.name) if call and call.name in LINES else IN_MAIN
+        return _with_main_thread(model.nodes[0].processes[0], call=call, stack=stack, **of_threads)
+
+    capture = simulate(model, len(calls), rank_of, hosts)
+    for at, node in enumerate(capture.nodes):
+        addresses = (f"{address_of(at)}/16", f"2001:db8::{at + 1:x}/64")
+        interfaces = [Interface("ib0", addresses), Interface("lo", ("127.0.0.1/8",))]
+        node.machine = replace(node.machine, interfaces=interfaces, mounts=[*node.machine.mounts])
+        node.stacks, node.environments = [*node.stacks], [dict(node.environments[0])]
+        node.limits, node.gaps, node.lock_waits = [], [], []
+    return capture
+
+
+def simulated_job(case="gather", ranks=4, hosts=("node1", "node2"), user="alice", log=""):
+    """An invented hang: `gather`, `ring`, `firewall`, `dead-mount` or `sysfs`."""
+    calls = [Call("MPI_Gather", 0, root=0), *[Call("MPI_Finalize")] * (ranks - 1)]
+    if case == "ring":
+        receives = (Operation("recv", (rank + 1) % ranks, 7, 8, 0) for rank in range(ranks))
+        calls = [Call("MPI_Recv", 0, operations=(receive,)) for receive in receives]
+    elif case == "firewall":
+        calls = [Call("MPI_Init")] * ranks
+    capture = job_in_calls(calls, hosts, user, log)
+    for at, node in enumerate(capture.nodes):
+        if case == "sysfs":
+            node.processes = [_launcher_that_reads_cpulist()]
+        for process in node.processes:
+            if case == "firewall" and at:
+                ends = f"{address_of(at)}:{40000 + process.pid}", f"{address_of(0)}:21000"
+                tcp = Socket(*ends, "SYN_SENT", lasting=True)
+                process.files.append(File(6, "socket", f"socket:[{process.rank}]", tcp=tcp))
+            elif case == "dead-mount" and process.rank == 1:
+                reading = Thread(process.pid, "solver", "D", "nfs_wait", Syscall("read", (5,)))
+                process.threads[0] = replace(reading, stack=IN_READ, samples=9)
+    return capture
+
+
+def address_of(node):
+    return f"10.77.{(node + 1) >> 8}.{(node + 1) & 255}"
+
+
+def _launcher_that_reads_cpulist():
+    topology = File(5, "file", "/sys/devices/system/node/node1/cpulist")
+    spinning = Thread(9, state="R", stack=IN_READ, samples=9, samples_running=9, cpu_ms=1990)
+    return Process(9, 1, "mpiexec", "launcher", threads=[spinning], files=[topology])
+
+
+def _invented_model(user, log):
+    home = f"/home/{user}"
+    program, source = f"{home}/fusion-run/solver", f"{home}/fusion-run/solver.c"
+    output = f"{home}/slurm-4711.out"
+    process = Process(1, 1, "solver", "rank", 0, "job", command=(program, "-v"))
+    process.executable, process.environment = program, 0
+    process.library = Library("Open MPI", "4.1.4", LIBMPI, ("pml_ucx",))
+    process.threads = [
+        Thread(1, "solver", "R", samples=9, samples_running=9, cpu_ms=1970),
+        Thread(2, "async", "S", "ep_poll", Syscall("epoll_wait", (3,))),
     ]
-
-
-def _nearer_to_bad_rank(rank, size):
-    """In a periodic 3-D grid, the stall spreads outwards from rank 1, one step a time step."""
-    sides, bad = _sides(size), _cell(1, size)
-
-    def distance(other):
-        apart = (abs(a - b) for a, b in zip(_cell(other, size), bad, strict=True))
-        return sum(min(gap, side - gap) for gap, side in zip(apart, sides, strict=True))
-
-    own = distance(rank)
-    return [other for other in _neighbours(rank, size) if distance(other) < own]
+    process.files = [
+        File(0, "device", "/dev/null"),
+        File(1, "file", output, True),
+        File(3, "epoll", "anon_inode:[eventpoll]"),
+        File(4, "pipe", "pipe:[1]"),
+        File(5, "file", "/lustre/fusion/plasma_shot9.h5"),
+    ]
+    machine = Machine("x86_64", "GenuineIntel", "Xeon 8480", 128, "5.14.0", "Rocky Linux 9.4")
+    machine.mounts = [Mount("/lustre/fusion", "nfs", "filer7:/export/fusion")]
+    node = Node("", 2.0, machine=machine, processes=[process], shared_activity=[])
+    node.environments = [{"UCX_TLS": "rc,sm", "LD_LIBRARY_PATH": f"{home}/lib:/usr/lib"}]
+    node.stacks = [
+        (Frame(f"P{call}", module=LIBMPI, offset=1), Frame("main", source, line, program, line))
+        for call, line in LINES.items()
+    ]
+    node.stacks.append((Frame("read", module=LIBC), Frame("load", source, 12, program, 12)))
+    node.stacks.append((Frame("main", source, 20, program, 20),))
+    job = Job("4711", "solver", "Slurm", user, "chem0042", "RUNNING", outputs=[output])
+    return Capture(job, "2026-01-05T11:30:00+00:00", 2.0, [node], logs=[Log(output, len(log), log)])

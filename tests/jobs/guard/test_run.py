@@ -42,6 +42,12 @@ def test_a_hang_with_heartbeats_is_reported_and_ended(tmp_path):
     assert "root-stuck-in-gather" in (tmp_path / "note").read_text()
 
 
+def test_a_hung_job_whose_thread_still_writes_a_file_is_not_ended():
+    with guarded(EAGER, "hang_while_saving") as job:
+        wait_until(lambda: "left to run: rank" in job.output(), job.output)
+        assert "is HUNG" in job.output() and job.process.poll() is None
+
+
 @pytest.mark.parametrize(("case", "stall"), [("compute", "1s"), ("uneven", "2s")])
 def test_a_quiet_healthy_job_is_left_alone(case, stall):
     with guarded([*EAGER, f"--stall={stall}"], case, 8) as job:

@@ -1,14 +1,13 @@
 """What lies beyond the ranks' own calls: connections, mounts, windows and debug logs."""
 
 import os
-import shlex
 
 import pytest
 
 from hangscope import load_bundle
-from support.jobs import local_job, mpi_job
+from support.jobs import mpi_job
 from support.mpis import INTEL_OLD, MPICH4, MPICH5, OPENMPI4
-from support.tools import finding, outcome, require, require_root, require_tools, require_x86, run
+from support.tools import outcome, require_x86
 
 
 def test_a_chain_reads_through_a_tcp_connection():
@@ -16,24 +15,6 @@ def test_a_chain_reads_through_a_tcp_connection():
         diagnosis = job.attach()
     assert diagnosis["verdict"] == "hung"
     assert [rank["waits_for"] for rank in diagnosis["ranks"]] == ["2", "0", "0"]
-
-
-def test_a_wait_on_a_frozen_filesystem_names_its_mount():
-    require_root()
-    require_tools("mkfs.ext4", "fsfreeze", "unshare")
-    require(os.path.exists("/dev/loop-control"), "loop devices")
-    launch = shlex.join([str(OPENMPI4.mpiexec), "-n", "3", *OPENMPI4.command("faults.c")])
-    script = "mkdir frozen && mkfs.ext4 -q disk 4M && mount -o loop disk frozen"
-    script += f" && fsfreeze -f frozen && exec {launch} frozen_filesystem"
-    with local_job(["unshare", "-m", "sh", "-c", script], OPENMPI4.environment) as job:
-        try:
-            job.await_ready(3)
-            diagnosis = job.attach()
-        finally:
-            run(["fsfreeze", "-u", f"/proc/{job.pid}/root{job.folder}/frozen"])
-    assert outcome(diagnosis) == ("stalled", "uninterruptible-wait", "1")
-    evidence = finding(diagnosis, "uninterruptible-wait")["evidence"]
-    assert f"on the ext4 mount {job.folder}/frozen" in evidence[-1]
 
 
 def test_the_holder_of_a_window_in_the_mpich_family():

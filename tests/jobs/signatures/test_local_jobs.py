@@ -2,6 +2,8 @@
 
 import pytest
 
+from hangscope import load_bundle
+from support.blanking import fields_of_calls, overclaims
 from support.catalogue import DECEPTIVE, LOCAL_CASES
 from support.jobs import mpi_job
 from support.mpis import INTEL_NEW, OPENMPI4, without_syscall
@@ -29,6 +31,8 @@ def test_fires_first(case):
     assert outcome(diagnosis) == (case.verdict, case.signature, case.culprits)
     assert causes(diagnosis) == [case.signature]
     assert case.evidence in "\n".join(finding(diagnosis, case.signature)["evidence"])
+    capture = load_bundle(diagnosis["bundle"])
+    assert list(overclaims(capture, fields_of_calls(capture))) == []
 
 
 @each_case

@@ -8,18 +8,12 @@ from hangscope.analysis.diagnose import diagnose_capture
 from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.model.capture import (
     Call,
-    Capture,
-    Communicator,
     Frame,
-    Job,
-    Log,
-    Node,
     Operation,
-    Process,
     Syscall,
-    Thread,
 )
 from hangscope.model.ranksets import unfold
+from support.simulation import job_in_calls
 
 SIGNATURES = load_folders([BUILT_IN])
 SIZE = 4
@@ -51,33 +45,17 @@ def diagnose(calls, **options):
     return diagnose_capture(simulated(calls, **options), SIGNATURES)
 
 
-def simulated(calls, window=2.0, packets=0, io_bytes=0, shared=None, log="", **of_threads):
-    """A rank with no call computes."""
-    node = Node(
-        "node1",
-        window,
-        fabric_packets=packets,
-        stacks=[(Frame("main", "a.c", 1, "/home/a"), Frame("Py_RunMain"))],
-    )
-    node.shared_activity = shared
-    node.communicators = [Communicator(f"0-{len(calls) - 1}", 0)]
-    for rank, call in enumerate(calls):
-        thread = Thread(
-            rank,
-            state="R",
-            stack=0,
-            call=call,
-            samples=4,
-            samples_running=4,
-            cpu_ms=900,
-            **of_threads,
-        )
-        node.processes.append(
-            Process(rank, role="rank", rank=rank, threads=[thread], io_bytes=io_bytes)
-        )
-    return Capture(
-        Job("1", hosts=["node1"]), window=window, nodes=[node], logs=[Log("out", head=log)]
-    )
+def simulated(calls, window=2.0, packets=0, io_bytes=0, shared=(), log="", **of_threads):
+    """`shared` has the sets of ranks whose common pages changed."""
+    capture = job_in_calls(calls, log=log, **of_threads)
+    (node,) = capture.nodes
+    capture.window = node.window = window
+    node.fabric_packets = packets
+    node.shared_activity = [tuple(node.processes[rank].pid for rank in users) for users in shared]
+    node.stacks = [(*stack, Frame("Py_RunMain")) for stack in node.stacks]
+    for process in node.processes:
+        process.io_bytes = io_bytes
+    return capture
 
 
 def can_never_finish(calls):

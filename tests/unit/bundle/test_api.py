@@ -8,19 +8,8 @@ from pathlib import Path
 import pytest
 
 import hangscope
-from support.jobs import mpi_job
-from support.mpis import OPENMPI4
 from support.samples import REAL_BUNDLE
 from support.tools import HANGSCOPE, REPOSITORY, run
-
-
-def test_attach_load_and_diagnose(tmp_path):
-    with mpi_job(OPENMPI4, "extra_gather.c", ranks=2) as job:
-        attachment = hangscope.attach(pid=job.pid, window=1, output=str(tmp_path))
-    assert attachment.diagnosis.findings[0].signature == "root-stuck-in-gather"
-    capture = hangscope.load_bundle(attachment.bundle)
-    assert capture == attachment.capture
-    assert hangscope.diagnose(capture).findings == attachment.diagnosis.findings
 
 
 def test_errors_carry_their_remedy(tmp_path):

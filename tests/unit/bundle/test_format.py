@@ -9,7 +9,8 @@ import pytest
 from hangscope import load_bundle
 from hangscope.bundle.files import write_new
 from hangscope.bundle.write import write_bundle
-from support.samples import REAL_BUNDLE, bundle_of, members_of, simulated_job
+from support.samples import REAL_BUNDLE, bundle_of, members_of
+from support.simulation import simulated_job
 from support.tools import REPOSITORY, diagnosis_of, hangscope, outcome
 
 

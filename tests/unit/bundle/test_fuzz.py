@@ -16,7 +16,8 @@ from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
 from hangscope.sharing.checks import check_nothing_is_left
 from hangscope.sharing.redaction import redact
-from support.samples import REAL_BUNDLE, simulated_job
+from support.samples import REAL_BUNDLE
+from support.simulation import simulated_job
 
 ROUNDS = int(os.getenv("HANGSCOPE_EXAMPLES", "150")) // 3
 NUMBERS = [0, 1, 2, 3, 5, -1, 1000, 1002, 4096, 2**31, 2**64, -(2**64), 10**400]

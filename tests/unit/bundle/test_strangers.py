@@ -10,7 +10,8 @@ import pytest
 
 from hangscope import HangscopeError, load_bundle
 from hangscope.bundle.write import write_bundle
-from support.samples import bundle_of, members_of, simulated_job, with_text_everywhere
+from support.samples import bundle_of, members_of, with_text_everywhere
+from support.simulation import simulated_job
 from support.tools import assert_refused, hangscope
 
 MEMORY_CAP = 1 << 30

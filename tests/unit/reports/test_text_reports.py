@@ -16,7 +16,8 @@ from hangscope.reports.dot import dot_graph
 from hangscope.reports.drawing import MAX_ARROWS, MAX_BOXES, drawing_of
 from hangscope.reports.html import html_report
 from hangscope.reports.markdown import markdown_report
-from support.samples import bundle_of, simulated_job, with_text_everywhere
+from support.samples import bundle_of, with_text_everywhere
+from support.simulation import simulated_job
 from support.tools import assert_refused, hangscope
 
 GITHUB_LIMIT = 65_536

@@ -17,7 +17,8 @@ from hangscope.sharing.addresses import Addresses
 from hangscope.sharing.checks import check_nothing_is_left
 from hangscope.sharing.redaction import Private, redact
 from hangscope.sharing.vocabulary import ordinary_words
-from support.samples import findings_of, simulated_job, with_text_everywhere
+from support.samples import findings_of, with_text_everywhere
+from support.simulation import simulated_job
 
 CASES = {
     "gather": "root-stuck-in-gather",

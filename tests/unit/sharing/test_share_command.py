@@ -8,7 +8,8 @@ import pytest
 from hangscope import HangscopeError
 from hangscope.sharing import publish
 from hangscope.sharing.redaction import Private, Redaction
-from support.samples import bundle_of, members_of, simulated_job
+from support.samples import bundle_of, members_of
+from support.simulation import simulated_job
 from support.tools import assert_refused, hangscope
 
 

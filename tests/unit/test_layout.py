@@ -1,0 +1,58 @@
+"""The rules of docs/architecture.md that a program can check."""
+
+import ast
+import re
+from collections import Counter
+from itertools import zip_longest
+
+import networkx as nx
+
+from support.tools import REPOSITORY
+
+MAX_MODULES_A_FOLDER = 16
+SOURCES = {
+    ".".join([*prefix, *path.relative_to(REPOSITORY).with_suffix("").parts]): path
+    for folder, prefix in (("hangscope", ()), ("collectors", ("hangscope",)))
+    for path in (REPOSITORY / folder).rglob("*.py")
+}
+
+
+def imports():
+    """Each pair of our modules of which the first imports the second."""
+    for name, path in SOURCES.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                base = name.split(".")[: -node.level] if node.level else []
+                module = ".".join(filter(None, [*base, node.module]))
+                for alias in node.names:
+                    candidates = (f"{module}.{alias.name}", module, f"{module}.__init__")
+                    if target := next((c for c in candidates if c in SOURCES), None):
+                        yield name, target
+
+
+def siblings(first, second):
+    """The two entries of one folder through which a path leads to each module."""
+    parts = first.split("."), second.split(".")
+    depth = next(at for at, (a, b) in enumerate(zip_longest(*parts)) if a != b)
+    return tuple(".".join(side[: depth + 1]) for side in parts)
+
+
+def test_no_import_circles_between_modules_or_folders():
+    # The package's own __init__ loads the API only when it is used.
+    pairs = {siblings(a, b) for a, b in imports() if a != b and a != "hangscope.__init__"}
+    assert list(nx.simple_cycles(nx.DiGraph(pairs))) == []
+
+
+def test_collectors_import_only_the_model():
+    used = {b for a, b in imports() if a.startswith("hangscope.collectors.")}
+    assert {name.split(".")[1] for name in used} == {"collectors", "model"}
+
+
+def test_the_graph_names_no_runtime():
+    for path in (REPOSITORY / "hangscope/analysis/graph").glob("*.py"):
+        assert not re.search(r"(?i)\b(mpi|torch|python|openmp|nccl|futex)", path.read_text()), path
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(path.parent for path in SOURCES.values() if path.name != "__init__.py")
+    assert [folder for folder, count in counts.items() if count > MAX_MODULES_A_FOLDER] == []
