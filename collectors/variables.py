@@ -8,7 +8,7 @@ from hangscope.model.capture import Frame, Scope, Thread, Variables
 
 from .tables import Tables
 
-MAX_FRAMES = 6
+MAX_FRAMES = 8
 MAX_VARIABLES = 48  # of one frame
 MAX_INTEGER_BITS = 64  # a longer one may be a key, and not a number
 
@@ -25,9 +25,14 @@ def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tabl
         if kept := dict(islice(values.items(), MAX_VARIABLES)):
             scope = tables.index(tables.node.scopes, Scope(frame, tuple(kept)))
             recorded.append(Variables(scope, tuple(map(_text, kept.values()))))
-    if recorded:
-        thread.earlier_variables = thread.earlier_variables or thread.variables
-        thread.variables = tuple(recorded)
+    if not recorded:
+        return
+    # A thread can have native and Python frames, which are read apart.
+    is_native = bool(frames[0].frame.module)
+    scopes = tables.node.scopes
+    before = [v for v in thread.variables if bool(scopes[v.scope].frame.module) == is_native]
+    thread.earlier_variables += tuple(before)
+    thread.variables = (*recorded, *(v for v in thread.variables if v not in before))
 
 
 def _text(value: bool | int | float | None) -> str | None:

@@ -44,7 +44,7 @@ class NodeCapture:
         self.request = request
         self.node = Node(host)
         self._tables = Tables(self.node)
-        self._sampler = NodeSampler(self._tables)
+        self._sampler = NodeSampler(self._tables, request.with_source)
         candidates = find_job(request.uid, host, request.selector)
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]

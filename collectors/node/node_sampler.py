@@ -21,6 +21,7 @@ from ..runtimes.interface import InterpreterReader
 from ..tables import Tables
 from ..worker_results import ThreadSample
 from .resampling import resample
+from .source_sampler import SourceSampler
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS = 15
@@ -42,9 +43,11 @@ class NodeSampler:
     """Fills in the threads of a node's processes. Call `first_sample`; then, for a window,
     `start_window`, `sample` any number of times, and `last_sample`; then `close`."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, with_source: bool = True) -> None:
         self._tables = tables
+        self._with_source = with_source
         self._worker = Worker()
+        self._sources = SourceSampler(tables, self._worker) if with_source else None
         self._worker.start()  # it imports its libraries while the job is being listed
         self._tracks: dict[int, dict[int, Track]] = {}
         self._processes: list[Process] = []
@@ -64,6 +67,8 @@ class NodeSampler:
         self._sample_all(seconds, first=True, last=is_last)
         if not is_last:
             self._catch_waiting()
+        if self._sources:
+            self._sources.quote()
 
     def start_window(self) -> None:
         tracks = self._all_tracks()
@@ -88,6 +93,8 @@ class NodeSampler:
         self._sample_all(seconds, first=False, last=True)
         for track in self._catch_waiting():
             track.conclude_waiting()
+        if self._sources:
+            self._sources.quote()
 
     def close(self) -> None:
         self._worker.stop()
@@ -101,12 +108,14 @@ class NodeSampler:
                 if process.pid in self._interpreters and process.role in ("rank", "child")
             }
             for process in self._processes:
-                self._sample(process, end, first)
+                sampled = self._sample(process, end, first)
                 if last:
                     self._catch_syscalls(process, end)
                     in_code = partial(self._worker.polled_in_loop, self._seconds(end))
                     if self._find_poll_loop(process, in_code):
                         self._in_poll_loops.add(process.pid)
+                if self._sources and time.monotonic() < end:
+                    self._sources.read_variables(process, sampled, first)
             for process in self._processes:
                 if process.pid in interpreted:
                     self._add_interpreted(process, interpreted[process.pid].result())
@@ -136,27 +145,28 @@ class NodeSampler:
 
     def _sample(
         self, process: Process, end: float, first: bool, spared: Container[int] = ()
-    ) -> None:
+    ) -> list[int]:
+        """Returns the threads that it sampled."""
         tracks = self._tracks[process.pid]
         tids = [tid for tid, track in tracks.items() if track.has_run() and tid not in spared]
         process.state = process.threads[0].state if process.threads else "X"
         if not tids or process.pid in self._failed or process.state in "ZX":
-            return
+            return []
         if time.monotonic() > end:
             self._fail(process, "stacks not sampled in time", MORE_TIME)
-            return
+            return []
         try:
             samples = self._worker.sample(self._seconds(end), process, tids)
         except (ProcessLookupError, FileNotFoundError):
             log.debug("%s ended while it was sampled", label_of(process))
-            return
+            return []
         except PermissionError:
             remedy = DENIED_LAUNCHER if process.role == "launcher" else DENIED
             self._fail(process, "no stacks or syscalls: ptrace is denied", remedy)
-            return
+            return []
         except WorkerError as error:
             self._fail(process, f"no stacks: {error}", "Attach again; if it recurs, report it.")
-            return
+            return []
         for tid, sample in samples.items():
             tracks[tid].add_sample(sample, self._tables)
             self._add_gaps(process, sample)
@@ -164,6 +174,7 @@ class NodeSampler:
         polls = any(meaning_of(sample.call_name).polls for sample in samples.values())
         if process.library and (first or polls) and process.role in ("rank", "other"):
             self._read_calls(process, end)
+        return list(samples)
 
     def _add_gaps(self, process: Process, sample: ThreadSample) -> None:
         for path in sample.without_lines:

@@ -13,12 +13,15 @@ from hangscope.model.verbose import Attempt
 from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
 from ..runtimes.interface import CallBoundary, CallReader, ThreadInCall
 from ..runtimes.registry import RUNTIMES
+from ..stacks.call_lines import CallLines
 from ..stacks.snapshots import Unwound, sample_thread
 from ..stacks.symbols import binary_of
 from ..stacks.unwind import RawFrame, Unwinder, names_of
+from ..stacks.variables import VariableReader
 from ..target.address_space import AddressSpace
 from ..target.live import LiveProcess
 from ..target.pause import pause
+from ..variables import FrameValues
 from ..worker_results import CallReading, ThreadSample
 
 INNER_FRAMES, OUTER_FRAMES = 192, 64
@@ -33,6 +36,9 @@ class StackReader:
 
     def __init__(self) -> None:
         self._unwinder = Unwinder()
+        self._call_lines = CallLines()
+        self._variables = VariableReader(self._call_lines.corrected)
+        self._unwound: dict[int, Unwound] = {}
         self._readers = [runtime.call_reader() for runtime in RUNTIMES if runtime.call_reader]
         self._process: LiveProcess | None = None
         self._space: AddressSpace
@@ -45,6 +51,7 @@ class StackReader:
             self._process.close()
         self._process, self._main_frames = None, []
         self._in_calls.clear()
+        self._unwound.clear()
         self._process = process = LiveProcess(pid)
         self._space = AddressSpace(process)
         numbers = process.thread_numbers()
@@ -60,6 +67,14 @@ class StackReader:
         for reader in self._readers if self._process else ():
             readings = reader.read_calls(self._space, self._in_calls[reader], ranks) | readings
         return readings
+
+    def read_variables(self, tids: list[int]) -> dict[int, list[FrameValues]]:
+        """Those of the program's frames, as they were when each thread was sampled."""
+        return {
+            tid: self._variables.read(self._space, unwound.snapshot, unwound.frames)
+            for tid, unwound in self._unwound.items()
+            if tid in tids
+        }
 
     def polled_in_loop(self) -> str | None:
         """The call that the main thread polls with, if it is in a small loop around one."""
@@ -93,7 +108,7 @@ class StackReader:
             unwound = sample_thread(self._unwinder, process, space, tid)
         except (PermissionError, TimeoutError) as error:
             return ThreadSample(failure=error.strerror or str(error))
-        frames = unwound.frames
+        frames, self._unwound[tid] = unwound.frames, unwound
         if tid == process.main_thread:
             self._main_frames = frames
         named = names_of(space, frames)
@@ -105,7 +120,7 @@ class StackReader:
             fingerprint, return_slot = fingerprint_of_place(frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return ThreadSample(
-            _joined(named),
+            _joined(self._call_lines.correct(space, frames, named)),
             _syscall_of(process, unwound, numbers),
             call.name,
             fingerprint,

@@ -14,6 +14,7 @@ from hangscope.model.capture import Process, Syscall
 from hangscope.model.verbose import log
 
 from ..log_lines import forward_log, label_of
+from ..variables import FrameValues
 from ..worker_results import CallReading, ThreadSample
 
 PR_SET_PDEATHSIG = 1
@@ -49,6 +50,10 @@ class Worker:
     def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:
         readings: dict[int, CallReading] = self._ask(seconds, "read_calls", ranks)
         return readings
+
+    def read_variables(self, seconds: float, tids: list[int]) -> dict[int, list[FrameValues]]:
+        found: dict[int, list[FrameValues]] = self._ask(seconds, "read_variables", tids)
+        return found
 
     def polled_in_loop(self, seconds: float) -> str | None:
         name: str | None = self._ask(seconds, "polled_in_loop")

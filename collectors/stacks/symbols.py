@@ -26,13 +26,13 @@ class Binary:
 
     def __init__(self, space: AddressSpace, image: Image) -> None:
         self.path, self.start = image.path, image.common
-        self._program = drgn.Program(drgn.host_platform)
-        self._program.set_enabled_debug_info_finders(["standard"])  # no network
+        self.program = drgn.Program(drgn.host_platform)
+        self.program.set_enabled_debug_info_finders(["standard"])  # no network
         self.is_runtime = bool(_RUNTIME.match(os.path.basename(image.path)))
-        module = add_module(self._program, space, image, debug_info=True)
+        module = add_module(self.program, space, image, debug_info=True)
         if module.loaded_file_path and not self.is_runtime:
             with Attempt(f"load the debug info of {image.path}", *_DRGN_ERRORS):
-                self._program.load_module_debug_info(module)
+                self.program.load_module_debug_info(module)
         self.inflated_bytes = _inflated_bytes(module, space, image)
         inflated = sum(other.inflated_bytes for other in _binaries.values() if other._has_lines)
         self.is_too_large = inflated + self.inflated_bytes > MAX_INFLATED_BYTES
@@ -49,17 +49,17 @@ class Binary:
 
     def _symbol_at(self, address: int) -> drgn.Symbol | None:
         with contextlib.suppress(*_DRGN_ERRORS):  # most addresses of a stripped file have none
-            symbol = self._program.symbol(address)
+            symbol = self.program.symbol(address)
             # For a nameless function, the nearest label before it would be a wrong name.
             if address < symbol.address + symbol.size:
                 return symbol
         return None
 
     def _symbols_named(self, name: str) -> list[drgn.Symbol]:
-        return [s for s in self._program.symbols(name) if s.size and s.address > self.start]
+        return [s for s in self.program.symbols(name) if s.size and s.address > self.start]
 
     def indirect_functions(self) -> list[drgn.Symbol]:
-        return [s for s in self._program.symbols() if s.kind == drgn.SymbolKind.IFUNC]
+        return [s for s in self.program.symbols() if s.kind == drgn.SymbolKind.IFUNC]
 
     def _look_up(self, pc: int, address: int) -> tuple[Frame, ...]:
         symbol = self.symbol_at(address)
@@ -67,7 +67,7 @@ class Binary:
         places = []
         if self._has_lines:
             with contextlib.suppress(*_DRGN_ERRORS):  # parts of a file can lack lines
-                places = list(self._program.source_location(address))
+                places = list(self.program.source_location(address))
         offset = pc - self.start
         frames = []
         for depth, place in enumerate(places, start=1):

@@ -54,6 +54,8 @@ class Block(Value, frozen=True):
     last: int
     tests: tuple[int, ...] = ()  # where it is decided whether to enter, repeat or leave it
     names: tuple[str, ...] = ()  # that those tests use
+    counters: tuple[str, ...] = ()  # the variables to which a loop adds one
+    index: str | None = None  # of a counted loop, if afterwards it tells how far the loop went
 
 
 class Excerpt(Value, frozen=True):
@@ -64,6 +66,7 @@ class Excerpt(Value, frozen=True):
     text: tuple[tuple[int, str], ...] = ()  # numbered lines; none in a public copy
     enclosing: tuple[Block, ...] | None = None  # innermost first; None where not understood
     is_newer: bool = False  # the file changed after the program was built, or a script started
+    unset: tuple[str, ...] = ()  # variables that the code up to this line gives no value
 
 
 class Communicator(Value, frozen=True):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Capture, Excerpt, Node, Process
+from hangscope.model.capture import Block, Capture, Excerpt, Node, Process
 
 
 def without_source(capture: Capture) -> Capture:
@@ -16,8 +16,10 @@ def _node(node: Node) -> Node:
 
 
 def _excerpt(excerpt: Excerpt) -> Excerpt:
-    blocks = excerpt.enclosing and tuple(replace(block, names=()) for block in excerpt.enclosing)
-    return replace(excerpt, text=(), enclosing=blocks)
+    blocks = excerpt.enclosing and tuple(
+        Block(block.kind, block.first, block.last, block.tests) for block in excerpt.enclosing
+    )
+    return Excerpt(excerpt.file, excerpt.line, enclosing=blocks, is_newer=excerpt.is_newer)
 
 
 def _process(process: Process) -> Process:

@@ -1,0 +1,154 @@
+"""C and C++, as far as their braces and keywords show without a preprocessor."""
+
+import re
+from typing import NamedTuple
+
+from .outline import NotUnderstood, OpenBlock, Outline
+
+_NOT_CODE = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.){1,4}'"""
+    r"|^[ \t]*\#(?:[^\\\n]|\\.)*",
+    re.DOTALL | re.MULTILINE,
+)
+_TOKEN = re.compile(r"\w+|\+\+|->|::|[-+<>=!]=|\S")
+_FUNCTION_HEADER = re.compile(r"\)[\s\w:&<>*-]*$")
+_SCALAR = r"(?:unsigned|int|long|short|float|double|bool|\w+_t|Petsc(?:Int|Real|Scalar|MPIInt))"
+_DECLARATION = re.compile(rf"(?:^|[;{{])\s*(?:{_SCALAR}\s+)+(?P<names>[\w\s,=.*+\[\]-]+)(?=;)")
+_STATEMENTS = ("if", "for", "while", "do", "switch", "else", "return", "break")
+MAX_HEADER = 2000  # characters
+
+
+class _Token(NamedTuple):
+    text: str
+    line: int
+
+
+def outline_of(text: str, line: int) -> Outline:
+    """Of the function that holds a line. Raises NotUnderstood."""
+    code = _NOT_CODE.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    header, start, end = _function_around(code, line)
+    first, opening = code.count("\n", 0, header) + 1, code.count("\n", 0, start) + 1
+    body = list(enumerate(code[start:end].split("\n"), opening))
+    outline = Outline(code.split("\n"), first, body[-1][0])
+    tokens = [_Token(word, number) for number, text in body for word in _TOKEN.findall(text)]
+    try:
+        _Parser(tokens, outline).statement()
+    except (IndexError, RecursionError):
+        raise NotUnderstood("its brackets do not match") from None
+    for number, its_text in body:
+        for found in _DECLARATION.finditer(its_text):
+            for name in map(str.strip, found["names"].split(",")):
+                if name.isidentifier() and len(re.findall(rf"\b{name}\b", its_text)) == 1:
+                    outline.declared_empty[name] = number
+    return outline
+
+
+def _function_around(code: str, line: int) -> tuple[int, int, int]:
+    """Where its header starts, and where its body starts and ends."""
+    lines = code.split("\n", line)
+    line_start = sum(len(text) + 1 for text in lines[: line - 1])
+    line_end = line_start + len(lines[min(line, len(lines)) - 1])
+    opened, around = [], []
+    for brace in re.finditer(r"[{}]", code):
+        if brace[0] == "{":
+            opened.append(brace.start())
+        elif not opened:
+            raise NotUnderstood("its braces do not match")
+        elif (start := opened.pop()) <= line_end and brace.start() >= line_start:
+            around.append((start, brace.end()))
+    if opened:
+        raise NotUnderstood("its braces do not match")
+    for start, end in reversed(around):  # past namespaces and classes
+        header = re.split(r"[;{}]", code[max(0, start - MAX_HEADER) : start])[-1].lstrip()
+        if _FUNCTION_HEADER.search(header):
+            return start - len(header), start, end
+    raise NotUnderstood(f"no function holds line {line}")
+
+
+class _Parser:
+    def __init__(self, tokens: list[_Token], outline: Outline) -> None:
+        self._tokens, self._at, self._outline = tokens, 0, outline
+
+    def statement(self) -> None:
+        word, line = self._tokens[self._at]
+        if word == "{":
+            self._at += 1
+            while not self._skip("}"):
+                self.statement()
+        elif self._skip("if"):
+            self._skip("constexpr")
+            tests = {line: self._bracketed()}
+            self._body(OpenBlock("branch", line, tests))
+            if self._skip("else"):
+                self._body(OpenBlock("branch", self._tokens[self._at - 1].line, tests))
+        elif self._skip("for"):
+            parts = self._bracketed().split(";")
+            step = re.fullmatch(r" *(?:\+\+ (\w+)|(\w+) (?:\+\+|\+= 1)) *", parts[-1])
+            index = step and (step[1] or step[2])
+            self._body(OpenBlock("loop", line, {line: parts[len(parts) // 2]}, index))
+        elif self._skip("while"):
+            self._body(OpenBlock("loop", line, {line: self._bracketed()}))
+        elif self._skip("switch"):
+            self._body(OpenBlock("switch", line, {line: self._bracketed()}))
+        elif self._skip("do"):
+            self._do_loop(line)
+        else:
+            self._simple_statement()
+
+    def _body(self, block: OpenBlock) -> None:
+        self._outline.open(block)
+        self.statement()
+        self._outline.close(self._tokens[self._at - 1].line)
+
+    def _do_loop(self, line: int) -> None:
+        loop = OpenBlock("loop", line, {})
+        self._body(loop)
+        if not self._skip("while"):
+            raise NotUnderstood(f"the do on line {line} has no while")
+        loop.last = self._tokens[self._at - 1].line
+        loop.tests[loop.last] = self._bracketed()
+        self._skip(";")
+        if loop.tests[loop.last] in ("0", "false"):  # only a way to group statements
+            loop.last = 0
+
+    def _simple_statement(self) -> None:
+        """A label, or a macro with no semicolon, ends where a keyword follows it."""
+        if self._skip("break"):
+            left = self._outline.innermost("loop", "switch")
+            self._outline.leave(left if left and left.kind == "loop" else None)
+        elif self._skip("return") or self._skip("goto"):
+            # In a loop that has an end of its own, these mostly handle errors.
+            loop = self._outline.innermost("loop")
+            is_endless = loop and loop.tests.get(loop.first, "1").strip() in ("", "1", "true")
+            self._outline.leave(loop if is_endless else None)
+        else:
+            self._skip("else")
+        depth = 0
+        while depth or not self._skip(";"):
+            word = self._tokens[self._at].text
+            if word == "}" and depth:  # of an initialiser or a macro's argument
+                raise IndexError
+            if not depth and (word == "}" or word in _STATEMENTS):
+                return
+            if word == "{":
+                self.statement()
+                if not depth:
+                    self._skip(";")
+                    return
+            else:
+                depth += (word == "(") - (word == ")")
+                self._at += 1
+
+    def _bracketed(self) -> str:
+        start, depth = self._at, 0
+        while depth or self._at == start:
+            word = self._tokens[self._at].text
+            depth += (word == "(") - (word == ")")
+            self._at += 1
+        words = " ".join(token.text for token in self._tokens[start + 1 : self._at - 1])
+        return re.sub(r" (\.|->) ", r"\1", words)
+
+    def _skip(self, word: str) -> bool:
+        is_there = self._tokens[self._at].text == word
+        self._at += is_there
+        return is_there

@@ -1,0 +1,86 @@
+"""Recording the few lines of source that explain each of the program's frames."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from hangscope.model.capture import Excerpt, Frame, Node, Process
+from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.verbose import Attempt, log
+
+from ..deadline import within
+from ..target.live import open_file_of
+from .files import READ_SECONDS, SourceFile, SourceFiles
+
+MAX_EXCERPTS = 200  # on one node
+MAX_FRAMES = 12  # of one stack
+MAX_BLOCKS = 8  # around one line
+MAX_LINE_LENGTH = 200
+LINES_AROUND = 2
+SECONDS = 2  # for one sample of the node
+CLOCK_SLACK = 2  # seconds, between a file server's clock and ours
+
+
+class ExcerptRecorder:
+    def __init__(self, node: Node) -> None:
+        self._node, self._files = node, SourceFiles()
+        self._seen: set[tuple[str | None, int | None]] = set()
+        self._began = time.time()
+
+    def record(self) -> None:
+        """Adds those that the node's stacks and variables still lack."""
+        end = time.monotonic() + SECONDS
+        for process, frame in self._frames():
+            if (frame.file, frame.line) in self._seen:
+                continue
+            if time.monotonic() > end or len(self._node.excerpts) >= MAX_EXCERPTS:
+                log.debug("no more source is quoted: its budget is spent")
+                return
+            self._seen.add((frame.file, frame.line))
+            root = f"/proc/{process.pid}/{'root' if os.path.isabs(frame.file or '') else 'cwd/'}"
+            if source := self._files.read(frame.file or "", root):
+                is_newer = source.changed > self._time_of_code(process, frame) + CLOCK_SLACK
+                self._node.excerpts.append(excerpt_of(source, frame.line or 0, is_newer))
+
+    def _frames(self) -> Iterator[tuple[Process, Frame]]:
+        node, stacks = self._node, set()
+        for process in sorted(node.processes, key=lambda process: process.role != "rank"):
+            for thread in process.threads if process.role != "launcher" else ():
+                for index in (thread.stack, thread.python_stack):
+                    if index is not None and index not in stacks:
+                        stacks.add(index)
+                        own = list(filter(is_users_source, node.stacks[index]))
+                        yield from ((process, frame) for frame in own[:MAX_FRAMES])
+                for held in (*thread.variables, *thread.earlier_variables):
+                    yield process, node.scopes[held.scope].frame
+
+    def _time_of_code(self, process: Process, frame: Frame) -> float:
+        """When the frame's file was linked, or else when its process started."""
+        started = self._began - process.age_seconds
+        if not frame.module:
+            return started
+        built = within(READ_SECONDS, lambda: _time_of_file(process.pid, frame.module or ""))
+        return built if isinstance(built, float) else started
+
+
+def excerpt_of(source: SourceFile, line: int, is_newer: bool = False) -> Excerpt:
+    """The lines beside one line, and those that begin or decide the blocks around it."""
+    outline = source.outline(line)
+    enclosing = outline.enclosing(line)[:MAX_BLOCKS] if outline else None
+    wanted = set(range(line - LINES_AROUND, line + LINES_AROUND + 1))
+    for block in enclosing or ():
+        wanted |= {block.first, *block.tests}
+    lines = source.text.rstrip("\n").split("\n")
+    text = tuple(
+        (number, lines[number - 1].expandtabs().rstrip()[:MAX_LINE_LENGTH])
+        for number in sorted(wanted)
+        if 1 <= number <= len(lines)
+    )
+    unset = outline.unset_at(line) if outline else ()
+    return Excerpt(source.path, line, text, enclosing, is_newer, unset)
+
+
+def _time_of_file(pid: int, path: str) -> float | None:
+    with Attempt(f"find when {path} was built", OSError), open(open_file_of(pid, path)) as file:
+        return os.fstat(file.fileno()).st_mtime
+    return None

@@ -1,0 +1,101 @@
+"""The loops and branches of one function, as the reader of each language finds them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hangscope.model.capture import Block
+
+MAX_TESTS = 6  # of one block
+MAX_NAMES = 24
+_NAME = re.compile(r"(?<![\w.>%])[A-Za-z_]\w*")
+_INCREMENT = re.compile(
+    r"\+\+\s*(\w+)|(?<![\w.>%])(\w+)\s*(?:\+\+|(?:\+=|=\s*\2\s*\+)\s*1\s*(?:[;,)]|$))", re.MULTILINE
+)
+
+
+class NotUnderstood(Exception):
+    """Macros or conditional compilation hide the structure, or no function holds the line."""
+
+
+@dataclass
+class OpenBlock:
+    kind: Literal["loop", "branch", "switch"]
+    first: int
+    tests: dict[int, str]  # the code of each, by its line
+    index: str | None = None
+    label: str | None = None  # by which Fortran leaves or ends it
+    last: int = 0
+
+
+@dataclass
+class Outline:
+    """A reader calls `open`, `close` and `leave` in the order of the source."""
+
+    code: list[str]  # the file's lines, without comments and the insides of strings
+    first: int  # the function's header
+    last: int
+    blocks: list[OpenBlock] = field(default_factory=list)
+    unclosed: list[OpenBlock] = field(default_factory=list)
+    declared_empty: dict[str, int] = field(default_factory=dict)  # with no value, on these lines
+
+    def open(self, block: OpenBlock) -> OpenBlock:
+        self.blocks.append(block)
+        self.unclosed.append(block)
+        return block
+
+    def close(self, line: int) -> OpenBlock:
+        if not self.unclosed:
+            raise NotUnderstood(f"line {line} ends a block that was not begun")
+        self.unclosed[-1].last = line
+        return self.unclosed.pop()
+
+    def leave(self, loop: OpenBlock | None) -> None:
+        """The branches between a loop and a statement that leaves it are tests of that loop."""
+        for block in reversed(self.unclosed) if loop else ():
+            if loop is None or block is loop:
+                break
+            if block.kind != "loop":
+                loop.tests |= block.tests
+
+    def innermost(self, *kinds: str) -> OpenBlock | None:
+        return next((block for block in reversed(self.unclosed) if block.kind in kinds), None)
+
+    def enclosing(self, line: int) -> tuple[Block, ...]:
+        """Innermost first."""
+        around = (block for block in reversed(self.blocks) if block.first <= line <= block.last)
+        return tuple(map(self._record, around))
+
+    def unset_at(self, line: int) -> tuple[str, ...]:
+        """The variables that nothing can have given a value when the function is at a line."""
+        loops = (block for block in self.enclosing(line) if block.kind == "loop")
+        reached = max((loop.last for loop in loops), default=line)
+        last_use = {
+            name: number
+            for number in range(self.first, reached + 1)
+            for name in _NAME.findall(self.code[number - 1])
+        }
+        empty = self.declared_empty.items()
+        return tuple(name for name, declared in empty if last_use.get(name, 0) <= declared)
+
+    def _record(self, block: OpenBlock) -> Block:
+        tests = tuple(sorted(block.tests))[:MAX_TESTS]
+        names = _distinct(name for test in block.tests.values() for name in names_in(test))
+        if block.kind != "loop":
+            return Block("branch", block.first, block.last, tests, names)
+        body = "\n".join(self.code[block.first - 1 : block.last])
+        counters = _distinct(before or after for before, after in _INCREMENT.findall(body))
+        # After the loop its index tells how far it went, unless it is left early or used again.
+        is_reused = sum(other.index == block.index for other in self.blocks) > 1
+        index = block.index if len(tests) == 1 and not is_reused else None
+        return Block("loop", block.first, block.last, tests, names, counters, index)
+
+
+def names_in(code: str) -> list[str]:
+    """Of variables and functions, and not of members."""
+    return _NAME.findall(re.sub(r"(?<!-)>|\.(?:and|or|not|[gl][et]|eqv?|ne(?:qv)?)\.", " ", code))
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))[:MAX_NAMES]

@@ -1,0 +1,69 @@
+"""Python, through its own parser."""
+
+import ast
+import warnings
+from collections.abc import Iterable
+from functools import lru_cache
+
+from .outline import NotUnderstood, OpenBlock, Outline
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def outline_of(text: str, line: int) -> Outline:
+    """Of the function or module that holds a line. Raises NotUnderstood."""
+    code = text.split("\n")
+    try:
+        module = _parsed(text)
+        outline = Outline(code, 1, len(code))
+        _add_all(outline, _body_around(module, line) or module.body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise NotUnderstood(str(error)) from None
+    return outline
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(text)
+
+
+def _body_around(node: ast.AST, line: int) -> list[ast.stmt] | None:
+    """Of the innermost function."""
+    for child in ast.iter_child_nodes(node):
+        if getattr(child, "lineno", 0) <= line <= (getattr(child, "end_lineno", 0) or 0):
+            own = child.body if isinstance(child, _FUNCTIONS) else None
+            return _body_around(child, line) or own
+    return None
+
+
+def _add_all(outline: Outline, nodes: Iterable[ast.AST]) -> None:
+    for node in nodes:
+        if isinstance(node, ast.If):
+            tests = {node.lineno: ast.unparse(node.test)}
+            if not tests[node.lineno].startswith("__name__ =="):
+                _add_block(outline, OpenBlock("branch", node.lineno, tests), node.body)
+                if node.orelse:
+                    first = _line_of_else(outline, node.orelse[0])
+                    _add_block(outline, OpenBlock("branch", first, tests), node.orelse)
+                continue
+        if isinstance(node, ast.While | ast.For | ast.AsyncFor):
+            parts = [node.test] if isinstance(node, ast.While) else [node.target, node.iter]
+            tests = {node.lineno: " ".join(map(ast.unparse, parts))}
+            _add_block(outline, OpenBlock("loop", node.lineno, tests), node.body)
+            _add_all(outline, node.orelse)
+        elif isinstance(node, ast.Break | ast.Return):
+            outline.leave(outline.innermost("loop"))
+        elif not isinstance(node, (*_FUNCTIONS, ast.expr)):
+            _add_all(outline, ast.iter_child_nodes(node))
+
+
+def _add_block(outline: Outline, block: OpenBlock, body: list[ast.stmt]) -> None:
+    outline.open(block)
+    _add_all(outline, body)
+    outline.close(body[-1].end_lineno or block.first)
+
+
+def _line_of_else(outline: Outline, first: ast.stmt) -> int:
+    above = range(first.lineno, 0, -1)
+    return next((n for n in above if outline.code[n - 1].lstrip().startswith("el")), first.lineno)

@@ -1,0 +1,136 @@
+"""Putting right what a compiler's tables say of a call: its line, and a frame that is missing."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Frame, Stack
+from hangscope.model.frames.user_code import is_installed, is_system, is_users_source
+from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_function
+from hangscope.model.verbose import Attempt, log
+
+from ..source.files import SourceFiles
+from ..target.address_space import AddressSpace
+from .symbols import binary_of, symbol_at
+from .unwind import RawFrame
+
+BYTES_BACK = 64  # in which to look for the line of the code before a call
+CLOCK_SLACK = 2  # seconds
+_FORTRAN = re.compile(r"\.(f\d*|for|ftn)$", re.IGNORECASE)
+_MAKES_NO_CALL = re.compile(
+    r"\s*(end|contains|use|implicit|module|program|(\w+\s+)*(subroutine|function))\b|\s*[{}]?\s*$"
+)
+
+
+class CallLines:
+    """One for the node."""
+
+    def __init__(self) -> None:
+        self._sources = SourceFiles()
+        self._callers: dict[tuple[int, int | None], Stack] = {}
+        self.corrected: dict[Frame, Frame] = {}
+
+    def correct(
+        self, space: AddressSpace, frames: list[RawFrame], named: list[Stack]
+    ) -> list[Stack]:
+        """`named` has the names of each frame, inlined calls first."""
+        corrected = named[:1]
+        for inner, frame, names in zip(frames, frames[1:], named[1:], strict=False):
+            is_own = is_users_source(names[0]) or not (
+                is_system(names[0]) or is_installed(names[0])
+            )
+            if frame.exact or not is_own or _is_mpi(names[0]):
+                corrected.append(names)
+                continue
+            key = frame.pc, space.function_at(inner.pc - (not inner.exact))
+            if key not in self._callers:
+                self._callers[key] = self._caller(space, frame, names, key[1], corrected[-1][-1])
+            corrected.append(self._callers[key])
+        return corrected
+
+    def _caller(
+        self, space: AddressSpace, frame: RawFrame, names: Stack, reached: int | None, inner: Frame
+    ) -> Stack:
+        called = space.called_address(frame.pc)
+        image, symbol = called and space.image_at(called), called and symbol_at(space, called)
+        if not called or not image or not symbol or symbol.address != called:
+            return names
+        callee = binary_of(space, image).frames(called, exact=True)[-1]
+        caller = self._on_its_line(space, frame, names[0], callee)
+        has_jumped = called != reached and callee.function != inner.function
+        if not has_jumped or is_system(callee) or _is_mpi(callee):
+            return (caller, *names[1:])
+        # The function that was called ended in a jump to another, and so has no frame.
+        lines = self._lines_that_call(space, callee, inner)
+        jumper = replace(callee, line=lines[0]) if len(lines) == 1 else _without_line(callee)
+        return (jumper, caller, *names[1:])
+
+    def _on_its_line(
+        self, space: AddressSpace, frame: RawFrame, caller: Frame, callee: Frame
+    ) -> Frame:
+        """gfortran puts some calls on the first line of their procedure, and a call of several
+        lines on its last."""
+        if not _FORTRAN.search(caller.file or "") or not caller.line:
+            return caller
+        lines = self._lines_that_call(space, caller, callee)
+        source = self._sources.read(caller.file or "")
+        if not source or not lines or caller.line in lines:
+            return caller
+        text = source.text.lower().split("\n")
+        if _MAKES_NO_CALL.match(text[caller.line - 1]):
+            before = _line_before(space, frame, caller) if len(lines) > 1 else 0
+            line = next((line for line in lines if before is not None and line >= before), None)
+        else:
+            line = _start_of_statement(text, caller.line)
+        if line not in lines:
+            return caller
+        log.debug("%s is called on line %d, and not %d", callee.function, line, caller.line)
+        self.corrected[caller] = replace(caller, line=line)
+        return self.corrected[caller]
+
+    def _lines_that_call(self, space: AddressSpace, caller: Frame, callee: Frame) -> list[int]:
+        """In the function that holds the caller's line. None are taken from a changed file."""
+        source = is_users_source(caller) and self._sources.read(caller.file or "")
+        if not source or not callee.function or source.changed > _built(caller) + CLOCK_SLACK:
+            return []
+        outline = source.outline(caller.line or 0)
+        if not outline:
+            return []
+        name = mpi_function(callee.function) or callee.function.rpartition(":")[2].rstrip("_")
+        call = re.compile(rf"\b{re.escape(name)}\s*(\(|&|$)", re.IGNORECASE)
+        lines = range(outline.first + 1, outline.last + 1)
+        return [line for line in lines if call.search(outline.code[line - 1])]
+
+
+def _line_before(space: AddressSpace, frame: RawFrame, caller: Frame) -> int | None:
+    assert frame.image
+    binary = binary_of(space, frame.image)
+    for address in range(frame.pc - 1, frame.pc - BYTES_BACK, -4):
+        earlier = binary.frames(address, exact=True)[0]
+        if earlier.function == caller.function and earlier.line != caller.line:
+            return earlier.line
+    return None
+
+
+def _start_of_statement(text: list[str], line: int) -> int:
+    while line > 1 and (
+        re.search(r"&\s*(!.*)?$", text[line - 2]) or re.match(r" {5}[^ 0a-z]", text[line - 1])
+    ):
+        line -= 1
+    return line
+
+
+def _built(frame: Frame) -> float:
+    with Attempt(f"find when {frame.module} was built", OSError):
+        return os.stat(frame.module or "").st_mtime
+    return 0
+
+
+def _without_line(frame: Frame) -> Frame:
+    return replace(frame, file=None, line=None)
+
+
+def _is_mpi(frame: Frame) -> bool:
+    is_entry = not frame.file and mpi_function(frame.function) is not None
+    return is_entry or is_core_library(frame.module) or is_binding_library(frame.module)
