@@ -7,6 +7,12 @@ from hangscope.analysis.facts.general import general_facts
 from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.wording import library_text, listed
+from hangscope.analysis.program.explain import explain
+from hangscope.analysis.program.gaps import debug_info_gaps
+from hangscope.analysis.program.listings import listings
+from hangscope.analysis.program.loops import nan_loop_facts
+from hangscope.analysis.program.program import Program
+from hangscope.analysis.program.telling import variable_summaries
 from hangscope.analysis.rules.matcher import find_causes
 from hangscope.analysis.rules.signatures import Signature
 from hangscope.analysis.runtimes.registry import AnalysedLaunch, analysed_launches
@@ -26,6 +32,7 @@ _WORST_FIRST: tuple[Verdict, ...] = ("hung", "failed", "stalled", "progressing",
 
 class _Judged(NamedTuple):
     analysed: AnalysedLaunch
+    program: Program
     findings: list[Finding]
     verdict: Verdict
     summary: str
@@ -48,7 +55,11 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch)]
     if worst.verdict == "stalled" and not causes:
         gaps += unread_gaps(worst.analysed.analysis)
+    gaps += debug_info_gaps(worst.program) if culprits else ()
     gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]
+    # Among ranks at work, values and places differ for no reason.
+    is_explained = bool(causes or _nan_ranks(worst.findings))
+    odd = culprits or _nan_ranks(worst.findings)
     return Diagnosis(
         schema=SCHEMA,
         verdict=worst.verdict,
@@ -60,7 +71,9 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
         edges=grouping.edges(),
         differences=[difference.text() for difference in differences(launch)],
         gaps=gaps,
-        ranks=rank_summaries(launch, grouping),
+        ranks=rank_summaries(launch, grouping, worst.program.source),
+        variables=variable_summaries(worst.program, odd) if is_explained else [],
+        source=listings(worst.program, odd) if is_explained else [],
     )
 
 
@@ -68,10 +81,17 @@ def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:
     analysis, runtimes = analysed
     facts = list(general_facts(analysis))
     facts += [fact for runtime in runtimes for fact in runtime.facts(analysis)]
+    program = Program(analysis.launch)
+    facts += nan_loop_facts(program)
     for fact in facts:
+        explain(fact, program)
         log.debug("fact %s of %d processes: %s", fact.kind, len(fact.subjects), fact.values)
     findings = find_causes(analysis, facts, signatures)
-    return _Judged(analysed, findings, *verdict_of(analysis, findings))
+    return _Judged(analysed, program, findings, *verdict_of(analysis, findings))
+
+
+def _nan_ranks(findings: list[Finding]) -> frozenset[int]:
+    return frozenset().union(*(unfold(f.culprits) for f in findings if f.signature == "nan-loop"))
 
 
 def _job_summary(launch: Launch) -> JobSummary:

@@ -8,6 +8,9 @@ from hangscope.model.capture import Gap, RankOrAny
 
 Verdict = Literal["hung", "stalled", "progressing", "failed", "unknown"]
 Confidence = Literal["high", "medium", "low"]
+Reason = Literal["not finite", "differs", "in condition", "counter"]  # the most telling first
+# Ranks are `here`, or part from the others at a `caller`, or came `through` it under a `test`.
+LineRole = Literal["here", "caller", "test", "through", "context"]  # the most important first
 
 
 class Finding(Struct):
@@ -31,6 +34,7 @@ class Location(Struct, frozen=True, gc=False):
     line: int | None
     function: str | None
     path: str | None
+    source: str | None = None  # the text of the line
 
 
 class RequestSummary(Struct, gc=False):
@@ -51,6 +55,7 @@ class CallSummary(Struct, gc=False):
     size: int | None = None  # bytes
     communicator: str | None = None  # its name
     context: int | None = None  # with the members, its identity
+    via: str | None = None  # the library function that the program called, if not this one
 
 
 class RankSummary(Struct, gc=False):
@@ -75,6 +80,7 @@ class Group(Struct):
     waiting_for: str
     culprit: bool
     victim: bool = False
+    via: str | None = None
 
 
 class Edge(Struct, frozen=True):
@@ -82,6 +88,36 @@ class Edge(Struct, frozen=True):
     target: int
     inferred: bool
     any_of: bool
+
+
+class RankValue(Struct):
+    ranks: str
+    value: str
+
+
+class VariableSummary(Struct):
+    name: str
+    function: str | None
+    values: list[RankValue]
+    telling: Reason | None  # why it is worth showing
+    more_values: int  # that were left out
+
+
+class QuotedLine(Struct):
+    number: int
+    text: str
+    role: LineRole
+    ranks: str  # that are in a call on this line
+    culprit: bool
+
+
+class Listing(Struct):
+    """The lines of one source file that explain where the ranks are."""
+
+    file: str  # its name alone
+    path: str
+    is_newer: bool  # than the program, so that its lines may have moved
+    lines: list[QuotedLine]
 
 
 class JobSummary(Struct):
@@ -106,3 +142,5 @@ class Diagnosis(Struct):
     differences: list[str]
     gaps: list[Gap]
     ranks: list[RankSummary]
+    variables: list[VariableSummary] = []
+    source: list[Listing] = []

@@ -6,6 +6,7 @@ from hangscope.reports.text import one_line
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _CULPRIT = ', color="#c62828", penwidth=2.5, fillcolor="#fdecea"'
+_VICTIM = ', color="#757575", fontcolor="#424242"'
 _KEY = "An arrow reads: waits for. Dashed: inferred. Hollow head: any one of them will do."
 
 
@@ -17,12 +18,15 @@ def dot_graph(diagnosis: Diagnosis) -> str:
         'node [shape=box, style=filled, fillcolor=white, fontname="Helvetica"]',
     ]
     for box in drawing.boxes:
-        looks = _CULPRIT * box.culprit + ", shape=ellipse" * (not box.is_ranks)
+        looks = (
+            _CULPRIT * box.culprit + _VICTIM * box.victim + ", shape=ellipse" * (not box.is_ranks)
+        )
         lines.append(f"g{box.group} [label={_label(box.lines)}{looks}]")
     for arrow in drawing.arrows:
         style = "dashed" if arrow.inferred else "solid"
         head = "empty" if arrow.any_of else "normal"
-        lines.append(f"g{arrow.waiter} -> g{arrow.target} [style={style}, arrowhead={head}]")
+        tags = f", label={_label([drawing.label(arrow)])}" if drawing.label(arrow) else ""
+        lines.append(f"g{arrow.waiter} -> g{arrow.target} [style={style}, arrowhead={head}{tags}]")
     return "digraph waits {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 

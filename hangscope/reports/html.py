@@ -13,7 +13,8 @@ from hangscope.analysis.diagnosis import Diagnosis
 from hangscope.analysis.job.wording import short_set
 from hangscope.model.capture import Capture
 from hangscope.model.ranksets import unfold
-from hangscope.reports.drawing import drawing_of, ranks_label
+from hangscope.reports.drawing import drawing_of
+from hangscope.reports.groups import ranks_label
 from hangscope.reports.inventory import launch_commands, settings, system_facts
 from hangscope.reports.layout import LINE_HEIGHT, layout_of
 from hangscope.reports.rank_details import rank_details

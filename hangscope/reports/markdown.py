@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator
 from hangscope.analysis.diagnosis import Diagnosis, Finding
 from hangscope.analysis.job.wording import gap_text
 from hangscope.model.capture import Capture
-from hangscope.reports.drawing import drawing_of, ranks_label
+from hangscope.reports.drawing import drawing_of
+from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label
 from hangscope.reports.inventory import Facts, launch_commands, settings, system_facts
+from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
 from hangscope.reports.stack_tree import merged_stacks, tree_lines
 from hangscope.reports.terminal import headline
 from hangscope.reports.text import log_end, one_line
 from hangscope.version import VERSION
 
 # In bytes. GitHub takes 65,536 characters, and the author needs room for their own words.
-FINDINGS, GROUPS, GRAPH, STACKS = 7000, 3000, 9000, 12000
+FINDINGS, GROUPS, GRAPH, STACKS = 7000, 3000, 9000, 10000
+SOURCE, VARIABLES = 2000, 1000
+SOURCE_LINES = 12
 COMMANDS, SYSTEM, SETTINGS, NOTES, LOG = 3000, 6000, 5000, 2000, 3000
 MAX_LOGS = 2
 LOG_LINES = 40
@@ -28,6 +32,10 @@ def markdown_report(capture: Capture, diagnosis: Diagnosis, public: bool = False
     parts.append("\n".join(_within(findings, FINDINGS)))
     if any(group.ranks for group in diagnosis.groups):
         parts += ["### Where the ranks are", _block(_groups(diagnosis), GROUPS)]
+    if source := list(_source(diagnosis)):
+        parts += ["### Source", _block(source, SOURCE)]
+    if rows := variable_rows(diagnosis, [v for v in diagnosis.variables if v.telling]):
+        parts += ["### Variables", _block((f"{name}: {text}" for name, text in rows), VARIABLES)]
     if diagnosis.edges:
         parts += ["### Wait graph", *_mermaid(diagnosis)]
     if (stacks := merged_stacks(capture)).children:
@@ -68,23 +76,34 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 
 def _groups(diagnosis: Diagnosis) -> Iterator[str]:
-    for group in diagnosis.groups:
+    communicators = communicators_by_group(diagnosis)
+    for at, group in enumerate(diagnosis.groups):
         if group.ranks:
             waits = group.waiting_for and f"waiting for {group.waiting_for}"
+            waits += f", on {communicators[at]}" if waits and communicators.get(at) else ""
             ranks = ranks_label(group.ranks, group.count)
-            yield f"{ranks:16} {group.doing:16} {group.where:20} {waits}".rstrip()
+            yield f"{ranks:16} {doing_label(group):16} {group.where:20} {waits}".rstrip()
+
+
+def _source(diagnosis: Diagnosis) -> Iterator[str]:
+    for listing in listings_within(diagnosis, SOURCE_LINES):
+        yield f"{listing.file} {NEWER}" if listing.is_newer else listing.file
+        for line in listing.lines:
+            mark = f"    <- {ranks_mark(line.ranks)}" if line.ranks else ""
+            yield f"{line.number:6}  {one_line(line.text, 120)}{mark}"
 
 
 def _mermaid(diagnosis: Diagnosis) -> list[str]:
     drawing = drawing_of(diagnosis)
     lines = ["flowchart LR", "  classDef culprit stroke:#d32f2f,stroke-width:4px"]
-    room = (GRAPH - 40 * len(drawing.arrows)) // len(drawing.boxes) - 40
+    room = (GRAPH - 70 * len(drawing.arrows)) // len(drawing.boxes) - 40
     for box in drawing.boxes:
         label = "<br>".join(_mermaid_text(line, room // len(box.lines)) for line in box.lines)
         shape = f'["{label}"]' if box.is_ranks else f'(["{label}"])'
         lines.append(f"  g{box.group}{shape}{':::culprit' * box.culprit}")
     for arrow in drawing.arrows:
-        line = ("-.->" if arrow.inferred else "-->") + "|any of|" * arrow.any_of
+        label = ", ".join(filter(None, ("any of" * arrow.any_of, drawing.label(arrow))))
+        line = ("-.->" if arrow.inferred else "-->") + f"|{label}|" * bool(label)
         lines.append(f"  g{arrow.waiter} {line} g{arrow.target}")
     key = f"An arrow reads: waits for. A dotted one is inferred. {drawing.left_out}"
     return ["\n".join(("```mermaid", *lines, "```")), key.strip()]

@@ -10,12 +10,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from hangscope.analysis.diagnosis import Diagnosis, Finding, Group
+from hangscope.analysis.diagnosis import Diagnosis, Finding, Listing
 from hangscope.analysis.job.wording import gap_text, plural
 from hangscope.model.ranksets import runs_of, shortened
+from hangscope.reports.groups import communicators_by_group, doing_label, where_label
+from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
 from hangscope.reports.text import one_line
 
 MAX_ROWS = 6
+MAX_QUOTED_LINES = 6
+MAX_QUOTED_WIDTH = 72
+MAX_VARIABLES = 3
 MAX_DETAILS = 4
 MAX_ADVICE = 4
 MAX_OTHER_FINDINGS = 3
@@ -35,6 +40,34 @@ class _Unpadded:
             text = Text.assemble(*((part.text, part.style or "") for part in line))
             text.rstrip()
             yield text
+
+
+@dataclass
+class _Listings:
+    """A line of source is cut, and never wrapped."""
+
+    listings: list[Listing]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        lines = [line for listing in self.listings for line in listing.lines]
+        names = [one_line(listing.file, 24) for listing in self.listings]
+        marks = max(len(ranks_mark(line.ranks)) for line in lines)
+        digits, name_width = max(len(str(line.number)) for line in lines), max(map(len, names))
+        room = options.max_width - name_width - digits - marks - len("   ▶   ")
+        width = max(8, min(room, MAX_QUOTED_WIDTH, max(len(line.text) for line in lines)))
+        arrow = ">" if options.ascii_only else "▶"
+        for name, listing in zip(names, self.listings, strict=True):
+            for at, line in enumerate(listing.lines):
+                code = Text(one_line(line.text, width), "bold" * line.culprit)
+                code.align("left", width)
+                yield Text.assemble(
+                    (f"{'' if at else name:{name_width}}  {line.number:{digits}} ", "dim"),
+                    (f"{arrow if line.ranks else ' '} ", "red" * line.culprit),
+                    code,
+                    (f"  {ranks_mark(line.ranks)}", "bold" * line.culprit),
+                )
+            if listing.is_newer:
+                yield Text(f"{name} {NEWER}", "yellow")
 
 
 def render(diagnosis: Diagnosis, complete: bool = False) -> RenderableType:
@@ -85,9 +118,13 @@ def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
     yield Text(one_line(diagnosis.summary), "bold")
     if first:
         yield Text(" · ".join([first.signature, *verdict_facts(first)]), "dim")
-    groups = [group for group in diagnosis.groups if group.ranks]
-    if groups:
-        yield _indented(_groups_table(groups, most(MAX_ROWS)))
+    if any(group.ranks for group in diagnosis.groups):
+        yield _indented(_groups_table(diagnosis, most(MAX_ROWS)))
+    if listings := listings_within(diagnosis, None if complete else MAX_QUOTED_LINES):
+        yield _indented(_Listings(listings))
+    if telling := [variable for variable in diagnosis.variables if variable.telling]:
+        shown = variable_rows(diagnosis, telling[: most(MAX_VARIABLES)])
+        yield _indented(_labelled([(name, [values]) for name, values in shown], "bold"))
 
     rows: list[tuple[str, list[str]]] = []
     if first:
@@ -114,21 +151,27 @@ def _first(lines: list[str], limit: int) -> list[str]:
     return lines[:limit] + [f"and {len(lines) - limit} more; see --json"] * (len(lines) > limit)
 
 
-def _indented(table: Table) -> Padding:
+def _indented(table: RenderableType) -> Padding:
     return Padding(table, (1, 0, 0, 2), expand=False)
 
 
-def _groups_table(groups: list[Group], limit: int) -> Table:
+def _groups_table(diagnosis: Diagnosis, limit: int) -> Table:
+    groups = [group for group in diagnosis.groups if group.ranks]
+    on = communicators_by_group(diagnosis)
+    names_communicators = len(set(on.values()) - {""}) > 1
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
     for header in ("ranks", "where", "", "waiting for"):
         table.add_column(header, overflow="fold", no_wrap=header == "ranks")
     # The culprits come first already; of the rest, keep the largest groups.
     kept = sorted(groups, key=lambda group: (not group.culprit, not group.culprit and -group.count))
     shown = {id(group) for group in kept[: limit if len(groups) <= limit else limit - 1]}
-    for group in groups:
+    for at, group in enumerate(diagnosis.groups):
         if id(group) in shown:
             ranks = shortened(group.ranks, group.count, MAX_SET_LENGTH)
-            cells = (ranks, group.doing, one_line(group.where, 40), group.waiting_for)
+            waits = group.waiting_for
+            if names_communicators and on.get(at):
+                waits = f"{waits}, on {on[at]}".removeprefix(", ")
+            cells = (ranks, doing_label(group), one_line(where_label(group), 60), waits)
             table.add_row(
                 *(Text(one_line(cell, 120)) for cell in cells), style="bold" * group.culprit
             )
@@ -140,11 +183,11 @@ def _groups_table(groups: list[Group], limit: int) -> Table:
     return table
 
 
-def _labelled(rows: list[tuple[str, list[str]]]) -> Table:
+def _labelled(rows: list[tuple[str, list[str]]], style: str = "cyan") -> Table:
     table = Table.grid(padding=(0, 2, 0, 0))
-    table.add_column(style="cyan", no_wrap=True)
+    table.add_column(style=style, no_wrap=True)
     table.add_column(overflow="fold")
     for label, lines in rows:
         if lines:
-            table.add_row(label, Text("\n".join(one_line(line) for line in lines)))
+            table.add_row(Text(label), Text("\n".join(one_line(line) for line in lines)))
     return table

@@ -1,7 +1,18 @@
 """The facts that a signature may name, and the values that each offers to its conditions and
 its text. docs/writing-a-signature.md says what they mean."""
 
-COMMON_VALUES = ("culprits", "is", "s", "call", "location", "hosts", "library", "line")
+COMMON_VALUES: tuple[str, ...] = (
+    "culprits",
+    "is",
+    "s",
+    "call",
+    "location",
+    "hosts",
+    "library",
+    "line",
+)
+# What the program's source and libraries add to a deadlock.
+COMMON_VALUES += ("via", "loop", "loop_location", "loop_call")
 FACT_KINDS: dict[str, tuple[str, ...]] = {
     "waiting": (),
     "log": (),
@@ -37,7 +48,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "process": ("state", "who", "pids", "interrupted", "error"),
     "startup": ("stage", "launchers", "ranks", "absent"),
     "network": ("problem", "peers", "address", "interface", "use"),
-    "delay": ("reason", "waiters", "doing", "difference", "differences"),
+    "delay": ("reason", "waiters", "doing", "difference", "differences", "variable"),
     "setup": ("problem", "what"),
 }
 

@@ -1,12 +1,13 @@
 """Things about a job's set-up that are worth knowing beside any cause."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, plural, size_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node, Thread
 from hangscope.model.ranksets import runs_of
 
@@ -23,11 +24,11 @@ def setup_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     for host, states in launch.by_host.items():
         on_node = [state for state in states if state.rank is not None]
         if text := _crowding(on_node):
-            crowded[host] = f"{text} on {host}"
+            crowded[host] = text
         if text := listed(_limits_reached(states[0].node, on_node), "; "):
-            exhausted[host] = f"{text} on {host}"
+            exhausted[host] = text
     for problem, by_host in (("cpus", crowded), ("limit", exhausted)):
-        if evidence := list(by_host.values())[:MAX_LISTED]:
+        if evidence := _by_hosts(by_host):
             values = {"problem": problem, "what": evidence[0]}
             yield Fact("setup", evidence=evidence, values=values, hosts=by_host)
 
@@ -41,6 +42,19 @@ def setup_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     if lost:
         evidence = [f"fd 0 of {name_ranks(ranks_of(lost))} is {listed(lost.values(), ' or ')}"]
         yield Fact("setup", list(lost), ranks_of(lost), evidence, {"problem": "stdin"})
+
+
+def _by_hosts(texts: dict[str, str]) -> list[str]:
+    """Nodes of which the same is true share a line."""
+    hosts = defaultdict(list)
+    for host, text in texts.items():
+        hosts[text].append(host)
+    lines = [
+        f"{text} on {'each of ' * (len(on) > 1)}{fold_hosts(on)}" for text, on in hosts.items()
+    ]
+    if rest := [host for on in list(hosts.values())[MAX_LISTED:] for host in on]:
+        return [*lines[:MAX_LISTED], f"and the like on {fold_hosts(rest)}"]
+    return lines
 
 
 def _spins(thread: Thread) -> bool:

@@ -1,24 +1,14 @@
 """Where a thread is, in its user's terms: the source line, and the call that it is in."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from hangscope.analysis.job.own_calls import Via, native_path, native_via, script_via
 from hangscope.model.capture import Call, Frame, Stack
-
-_SYSTEM_MODULE = re.compile(
-    r"\[vdso\]|ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|gfortran|ifcore\w*|ffi|SegFault)[.-]"
-)
-_SYSTEM_FUNCTION = re.compile(
-    r"_gfortran_|_?for_(rtl|_)|std::|__gnu_cxx::|__gthread|_start$|__libc_"
-)
-_SYSTEM_SOURCE = re.compile(r"^/usr/(include|lib)/|/include/(c\+\+|boost)/")
-_INSTALLED_MODULE = re.compile(r"^/(usr/(local/)?)?(lib|lib64|s?bin)/|/(site|dist)-packages/")
-_INSTALLED_LIBRARY = re.compile(r"lib(hdf5|netcdf|pnetcdf|petsc|mkl|openblas|scalapack|fftw|boost)")
-_STANDARD_SCRIPT = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
-_INSTALLED_SCRIPT = re.compile(r"/(site|dist)-packages/")
+from hangscope.model.frames.user_code import is_installed, is_standard_script, is_system
+from hangscope.model.frames.user_code import module_name as module_name
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,6 +25,9 @@ class Site:
     is_service: bool  # a thread that a runtime keeps for itself, and that runs no user code
     is_idle: bool  # a worker with no work, which may spin
     is_blocked: bool  # waiting for another thread, although it keeps waking
+    path: Stack = ()  # the program's frames, outermost first; the location is one of them
+    via: Via | None = None
+    under: Frame | None = None  # what led to the location, where it is not the innermost frame
 
 
 class FrameRules:
@@ -86,12 +79,13 @@ class SiteReader:
         in_callback = bool(span) and _calls_back(native, span)
         if in_callback:
             outside = native[: span.start] + outside
-        programs = [frame for frame in outside if not self._is_internal(frame)]
-        own = [frame for frame in programs if not _is_installed(frame)]
-        scripts = [frame for frame in python if not _STANDARD_SCRIPT.search(frame.file or "")]
-        own_scripts = [frame for frame in scripts if not _INSTALLED_SCRIPT.search(frame.file or "")]
+        programs = tuple(frame for frame in outside if not self._is_internal(frame))
+        own = [frame for frame in programs if not is_installed(frame)]
+        scripts = [frame for frame in python if not is_standard_script(frame)]
+        own_scripts = [frame for frame in scripts if not is_installed(frame)]
         applications = [frame for frame in scripts if not self._is_owned(frame)]
         has_user_code = bool(own or own_scripts)
+        path = own_scripts or applications or native_path(programs) or python
         start = next((frame for frame in reversed(native) if not is_system(frame)), None)
         names = " < ".join(
             f"{frame.function or '?'} ({os.path.basename(frame.module or frame.file or '')})"
@@ -101,7 +95,7 @@ class SiteReader:
             native,
             python,
             names,
-            location=next(iter(own_scripts or applications or own or programs or python), None),
+            location=next(iter(path), None),
             has_user_code=has_user_code,
             interrupted=self._interrupted(native),
             in_library=bool(span),
@@ -111,6 +105,16 @@ class SiteReader:
             and any(rules.is_service(start, python) for rules in self._rules),
             is_idle=any(rules.is_idle(native) for rules in self._rules),
             is_blocked=any(rules.is_blocked(names) for rules in self._rules),
+            path=tuple(reversed(path)),
+            via=self._via(path[0], programs, python) if path else None,
+        )
+
+    def _via(self, location: Frame, programs: Stack, python: Stack) -> Via | None:
+        if location.module:
+            return native_via(programs, location) if location in programs else None
+        called = [f for f in python[: python.index(location)] if not is_standard_script(f)]
+        return (
+            None if called and self._is_owned(called[-1]) else script_via(tuple(called), programs)
         )
 
     def _interrupted(self, native: Stack) -> Frame | None:
@@ -135,28 +139,8 @@ def place(frame: Frame | None) -> str:
     return frame.function or f"{module_name(frame) or '?'}+{frame.offset or 0:#x}"
 
 
-def module_name(frame: Frame) -> str:
-    return os.path.basename(frame.module or "")
-
-
-def is_system(frame: Frame) -> bool:
-    """Whether a native frame belongs to the C, C++ or Fortran library."""
-    return (
-        not frame.module
-        or bool(_SYSTEM_MODULE.match(module_name(frame)))
-        or bool(_SYSTEM_FUNCTION.match(frame.function or ""))
-        or bool(_SYSTEM_SOURCE.search(frame.file or ""))
-    )
-
-
 def _calls_back(native: Stack, span: range) -> bool:
     """Whether code of a file that called the library is running inside it."""
     callers = {frame.module for frame in native[span.stop :] if not is_system(frame)}
     callers.discard(native[span.start].module)  # a library that is linked into the program
     return any(frame.module in callers for frame in native[: span.start])
-
-
-def _is_installed(frame: Frame) -> bool:
-    return bool(
-        _INSTALLED_MODULE.search(frame.module or "") or _INSTALLED_LIBRARY.match(module_name(frame))
-    )

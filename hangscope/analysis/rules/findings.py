@@ -172,7 +172,7 @@ def _names(analysis: WaitAnalysis, vertices: set[Vertex]) -> str:
 
 
 def _advice(analysis: WaitAnalysis, hit: Hit, log: LogIndex, text: _Text) -> list[str]:
-    signature, advice = hit.signature, []
+    signature, advice = hit.signature, list(hit.fact.advice)
     for hint in signature.hint:
         if found := match(hint, hit.fact, analysis.launch, log):
             hosts = fold_hosts(state.node.host for state in found.subjects)

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cache
 
+from msgspec.structs import astuple, replace
+
 from hangscope.analysis.diagnosis import Edge, Group
 from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
-from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.sites import Site, place
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import file_work_text, listed, name_ranks
 from hangscope.analysis.runtimes.registry import AnalysedLaunch
@@ -78,23 +80,30 @@ class Grouping:
             shared = first.status, first.lead.doing, first.lead.site.location, collective
             for state in alike:
                 by_key[shared, self._part_in_fault(state)].append(state)
+        # Two calls on one line, or two instructions of it, would give rows that read the same.
+        rows: dict[Hashable, tuple[Group, set[int]]] = {}
         for states in by_key.values():
             states.sort(key=lambda state: state.rank or 0)
-        for states in sorted(
-            by_key.values(), key=lambda s: (s[0].rank not in self._culprits, s[0].rank)
-        ):
-            first, ranks = states[0], ranks_of(states)
-            group = Group(
-                fold(ranks),
-                len(ranks),
-                first.status,
-                first.lead.doing,
-                place(first.lead.site.location),
-                self._waiting_for(states),
-                culprit=first.rank in self._culprits,
-                victim=first.rank in self._victims,
-            )
-            self._add(group, ranks)
+            row = self._row_of(states)
+            key = astuple(row), states[0].lead.group
+            rows.setdefault(key, (row, set()))[1].update(ranks_of(states))
+        for row, ranks in sorted(rows.values(), key=lambda r: (not r[0].culprit, min(r[1]))):
+            self._add(replace(row, ranks=fold(ranks), count=len(ranks)), ranks)
+
+    def _row_of(self, states: list[ProcessState]) -> Group:
+        """All but its ranks."""
+        first, site = states[0], states[0].lead.site
+        return Group(
+            "",
+            0,
+            first.status,
+            first.lead.doing,
+            _where(site),
+            self._waiting_for(states),
+            culprit=first.rank in self._culprits,
+            victim=first.rank in self._victims,
+            via=site.via.name if site.via else None,
+        )
 
     def _part_in_fault(self, state: ProcessState) -> Hashable:
         if state.rank not in self._culprits:
@@ -167,3 +176,12 @@ class Grouping:
         holders = self._ranks_behind(points) - {first.rank}
         labels = listed(point.label for point in points)
         return f"{labels} ({name_ranks(holders)})" if holders else labels
+
+
+def _where(site: Site) -> str:
+    """A line of an installed application says little without its function."""
+    location, where = site.location, place(site.location)
+    if location and location.module and location.line and not site.has_user_code:
+        where = f"{location.function or '?'} at {where}"
+    under = site.under and (site.under.function or "").rpartition("::")[2]
+    return f"{where} under {under}" if under else where

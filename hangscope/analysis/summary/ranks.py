@@ -6,15 +6,17 @@ from functools import lru_cache
 from hangscope.analysis.diagnosis import CallSummary, Location, RankSummary, RequestSummary
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.program.source import Source
 from hangscope.analysis.summary.groups import Grouping
 from hangscope.model.capture import Frame
 
 
-def rank_summaries(launch: Launch, grouping: Grouping) -> list[RankSummary]:
+def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[RankSummary]:
     """In order. The ranks of a class share one record of their call and place."""
     summaries = []
     for alike in launch.classes:
-        location, call = _location(alike[0].lead.site.location), _call(alike[0])
+        frame = alike[0].lead.site.location
+        location, call = _location(frame, source.line(frame)), _call(alike[0])
         for state in alike:
             rank = state.rank or 0
             if rank not in launch.departed:
@@ -27,11 +29,11 @@ def rank_summaries(launch: Launch, grouping: Grouping) -> list[RankSummary]:
 
 
 @lru_cache(maxsize=1024)
-def _location(frame: Frame | None) -> Location | None:
+def _location(frame: Frame | None, text: str | None) -> Location | None:
     if frame is None:
         return None
     name = frame.file and os.path.basename(frame.file)
-    return Location(name, frame.line, frame.function, frame.file)
+    return Location(name, frame.line, frame.function, frame.file, text)
 
 
 def _call(state: ProcessState) -> CallSummary | None:
@@ -45,6 +47,7 @@ def _call(state: ProcessState) -> CallSummary | None:
         size=call.size,
         communicator=group.name,
         context=group.context,
+        via=state.lead.site.via.name if state.lead.site.via else None,
     )
     if call.operations and (meaning.names_one_message or meaning.kind == "exchange"):
         # Of an exchange, the receiving half: it is the one that cannot complete alone.

@@ -30,6 +30,7 @@ def resource_facts(analysis: WaitAnalysis, records: list[ResourceWait]) -> Itera
         fact.culprits = ranks_of(_holders(waits))
         fact.values["lock"] = waits[0].point.label
         fact.values["holder"] = listed(holder.name for holder in _holders(waits)) or _OUTSIDER
+        fact.evidence[:0] = dict.fromkeys(_locked_paths(waits))
         if any(analysis.graph.wait_of(wait.point).inferred for wait in waits):
             fact.evidence.append("inferred: the holder was matched by the file's name")
         yield fact
@@ -49,6 +50,14 @@ def _fact(on: str, waits: list[ResourceWait]) -> Fact:
     return Fact(
         "resource", subjects, ranks, evidence, values, waiters=waiters, blame_is_certain=True
     )
+
+
+def _locked_paths(waits: list[ResourceWait]) -> Iterator[str]:
+    """A label has room only for the file's name."""
+    for wait in waits[:MAX_LISTED]:
+        syscall = wait.waiter.thread.syscall
+        for file in wait.waiter.state.awaited_files(syscall) if syscall else ():
+            yield f"the locked file is {file.target}"
 
 
 def _holders(waits: list[ResourceWait]) -> list[ProcessState]:

@@ -1,0 +1,26 @@
+"""What a build with debug information would have added to a report."""
+
+from collections.abc import Iterator
+
+from hangscope.analysis.job.wording import listed
+from hangscope.analysis.program.program import Program
+from hangscope.model.capture import Gap
+from hangscope.model.frames.user_code import is_installed, module_name
+
+
+def debug_info_gaps(program: Program) -> Iterator[Gap]:
+    """For a job in which a cause was found."""
+    nodes = program.launch.capture.nodes
+    if any("no source lines" in gap.what for node in nodes for gap in node.gaps):
+        return
+    paths = [path for path in program.paths if not any(frame.line for frame in path)]
+    frames = [path[-1] for path in paths if path[-1].module]
+    if frames:
+        what = f"no source lines or variables: no debug info in {listed(map(module_name, frames))}"
+        if all(map(is_installed, frames)):
+            yield Gap("", what, "Install its debug symbols, or build it with -g.")
+        else:
+            yield Gap("", what, "Build with -g, which does not slow the program.")
+    if lost := [variable.name for variable in program.tested if variable.is_lost]:
+        what = f"the value of {listed(lost)} was optimised out on some ranks"
+        yield Gap("", what, "Build that file with -g -O0 to see it.")

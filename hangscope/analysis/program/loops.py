@@ -1,0 +1,127 @@
+"""A loop that some ranks are still in and the others have left, and what it says of blame."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import WORKING, ProcessState
+from hangscope.analysis.job.wording import name_ranks
+from hangscope.analysis.program.parting import Path, shared_depth
+from hangscope.analysis.program.program import Program
+from hangscope.analysis.program.variables import Variable, innermost_scopes
+from hangscope.model.capture import Block, Frame, Variables
+
+
+class PartedLoop(NamedTuple):
+    frame: Frame  # of the ranks that are in it
+    block: Block
+    inside: frozenset[int]
+    past: frozenset[int]
+
+    @property
+    def place(self) -> str:
+        return _place_of(self.frame, self.block)
+
+
+def parted_loop(program: Program, paths: dict[Path, list[int]]) -> PartedLoop | None:
+    """The loop in which some of the paths are at one call, if all the others lie after it."""
+    for path, ranks in list(paths.items())[:2]:
+        others = [other for other in paths if other is not path]
+        loops = {_loop_left_by(program, path, other) for other in others}
+        if len(loops) == 1 and (found := loops.pop()):
+            past = frozenset(rank for other in others for rank in paths[other])
+            return PartedLoop(*found, frozenset(ranks), past)
+    return None
+
+
+def _loop_left_by(program: Program, path: Path, other: Path) -> tuple[Frame, Block] | None:
+    source, depth = program.source, shared_depth(path, other)
+    if depth >= min(len(path), len(other)):
+        return None
+    ours, theirs = path[depth], other[depth]
+    is_later = (theirs.line or 0) > (ours.line or 0)
+    if (ours.file, ours.function) != (theirs.file, theirs.function) or not is_later:
+        return None
+    if any(source.blocks(frame) is None for frame in path[depth:]):
+        return None
+    shared = [b for b in source.blocks(ours) or () if b.first <= (theirs.line or 0) <= b.last]
+    own = [(f, b) for f, b in source.blocks_along(path[depth:]) if f is not ours or b not in shared]
+    # Under a branch of their own, that may be why they are alone in the call.
+    if not own or any(block.kind == "branch" for _, block in own):
+        return None
+    around = (*shared, *(block for _, block in source.blocks_along(path[:depth])))
+    for frame, loop in reversed(own):
+        # Within an outer loop, a later line may belong to an earlier round.
+        tested = program.variables.named(frame, loop.names)
+        if all(b.kind != "loop" for b in around) or any(v.ranks_with("nan") for v in tested):
+            return frame, loop
+    return None
+
+
+def odd_side(program: Program, loop: PartedLoop) -> tuple[frozenset[int], Variable] | None:
+    """The side whose variables depart from those of most ranks, and the variable that shows it.
+
+    A rank that lags behind shows nothing: it may only be waiting.
+    """
+    block = loop.block
+    inside, past = loop.inside, loop.past
+    names = (*block.names, *block.counters)
+    for variable in program.variables.named(loop.frame, names):
+        ours, theirs = _count_on(variable, inside), _count_on(variable, past)
+        if ours is None or theirs is None or theirs <= 0:
+            continue
+        # A counted loop leaves its index one beyond the last round that was run.
+        goes_further = ours > theirs or (ours == theirs and variable.name == block.index)
+        if goes_further and len(inside) != len(past):
+            return min(inside, past, key=len), variable
+    return None
+
+
+def _count_on(variable: Variable, ranks: frozenset[int]) -> int | None:
+    """The whole number that all these ranks have."""
+    values = variable.values_on(ranks)
+    if len(values) != 1 or not ranks <= variable.values.keys():
+        return None
+    (value,) = values
+    return int(value) if value.isascii() and value.isdecimal() and len(value) < 20 else None
+
+
+def nan_loop_facts(program: Program) -> Iterator[Fact]:
+    """Ranks at work in a loop whose exit test was on a NaN before and after the window."""
+    if not program.source or not program.launch.capture.window:
+        return
+    found: dict[tuple[str, str], list[ProcessState]] = {}
+    for alike in program.launch.classes:
+        for state in alike if alike[0].status in WORKING else ():
+            thread = state.lead.thread
+            now = _nan_tests(program, state, thread.variables)
+            if now and (thread.changes or thread.earlier_variables):
+                before = _nan_tests(program, state, thread.earlier_variables)
+                now = [test for test in now if test in before]
+            if now:
+                found.setdefault(now[0], []).append(state)
+    for (name, loop), states in found.items():
+        ranks = frozenset(state.rank or 0 for state in states)
+        evidence = [f"{name} was NaN on {name_ranks(ranks)} both before and after the window"]
+        values = {"reason": "nan", "variable": name, "loop_location": loop}
+        yield Fact("delay", states, ranks, evidence, values, blame_is_certain=True)
+
+
+def _nan_tests(
+    program: Program, state: ProcessState, held: tuple[Variables, ...]
+) -> list[tuple[str, str]]:
+    """Each NaN in the test of a loop around its frame's line, with the loop's place."""
+    if not any("nan" in variables.values for variables in held):
+        return []
+    return [
+        (name, _place_of(scope.frame, block))
+        for scope, values in innermost_scopes(state, held)
+        for block in program.source.blocks(scope.frame) or ()
+        for name, value in zip(scope.names, values, strict=True)
+        if block.kind == "loop" and value == "nan" and name in block.names
+    ]
+
+
+def _place_of(frame: Frame, block: Block) -> str:
+    return place(Frame(file=frame.file, line=block.first))

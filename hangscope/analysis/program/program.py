@@ -1,0 +1,57 @@
+"""One launch's source and variables, with the paths that its ranks took through them."""
+
+from functools import cached_property
+from itertools import islice
+
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.program.parting import Path, ranks_by_path, shared_depth
+from hangscope.analysis.program.source import Source
+from hangscope.analysis.program.variables import JobVariables, Variable
+from hangscope.model.capture import Block, Frame
+
+MAX_PATHS = 64  # ranks that compute can each be somewhere else
+BLOCKS_THAT_DECIDE = 2
+
+
+class Program:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.source = Source(launch.capture)
+        self.variables = JobVariables(launch, self.source)
+
+    @cached_property
+    def paths(self) -> dict[Path, list[int]]:
+        """The ranks on each, the largest group first."""
+        return ranks_by_path(self.launch.ranks.values())
+
+    def parting_depth(self, path: Path) -> int:
+        """The index of the frame in which a path leaves the commonest other, or else its last."""
+        others = (other for other in self.paths if other is not path)
+        return min(shared_depth(path, next(others, path)), len(path) - 1)
+
+    def deciding_blocks(self, path: Path) -> list[tuple[Frame, Block]]:
+        """The nearest around a path's innermost line, and around the line at which it parts."""
+        nearest = islice(self.source.blocks_along(path), BLOCKS_THAT_DECIDE)
+        outer = path[: self.parting_depth(path) + 1]
+        at_parting = islice(self.source.blocks_along(outer), BLOCKS_THAT_DECIDE)
+        found = {(frame.file, block): (frame, block) for frame, block in (*at_parting, *nearest)}
+        return list(found.values())
+
+    @cached_property
+    def tested(self) -> list[Variable]:
+        """The variables in the conditions that led some rank to where it is."""
+        return self._of_blocks(counters=False)
+
+    @cached_property
+    def counters(self) -> list[Variable]:
+        return self._of_blocks(counters=True)
+
+    def _of_blocks(self, counters: bool) -> list[Variable]:
+        paths = list(self.paths) if self.source else []
+        found = (
+            variable
+            for path in dict.fromkeys(paths[:MAX_PATHS] + paths[-MAX_PATHS:])
+            for frame, block in self.deciding_blocks(path)
+            for variable in self.variables.named(frame, block.counters if counters else block.names)
+        )
+        return list(dict.fromkeys(found))

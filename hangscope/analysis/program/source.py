@@ -1,0 +1,33 @@
+"""Looking up the source that the collectors recorded."""
+
+from collections.abc import Iterator
+
+from hangscope.analysis.program.parting import Path
+from hangscope.model.capture import Block, Capture, Excerpt, Frame
+
+
+class Source:
+    def __init__(self, capture: Capture) -> None:
+        self._excerpts = {(e.file, e.line): e for node in capture.nodes for e in node.excerpts}
+
+    def __bool__(self) -> bool:
+        return bool(self._excerpts)
+
+    def excerpt(self, frame: Frame | None) -> Excerpt | None:
+        return self._excerpts.get((frame.file or "", frame.line or 0)) if frame else None
+
+    def line(self, frame: Frame | None) -> str | None:
+        """The text of a frame's line."""
+        excerpt = self.excerpt(frame)
+        text = excerpt and dict(excerpt.text).get(excerpt.line)
+        return text.strip() if text else None
+
+    def blocks(self, frame: Frame) -> tuple[Block, ...] | None:
+        """Around a frame's line, innermost first. None unless the source can be believed."""
+        excerpt = self.excerpt(frame)
+        return excerpt.enclosing if excerpt and not excerpt.is_newer else None
+
+    def blocks_along(self, path: Path) -> Iterator[tuple[Frame, Block]]:
+        """Around all the frames of a path, innermost first."""
+        for frame in reversed(path):
+            yield from ((frame, block) for block in self.blocks(frame) or ())

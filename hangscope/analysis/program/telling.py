@@ -1,0 +1,92 @@
+"""Choosing the few variables that say why the ranks differ."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import get_args
+
+from hangscope.analysis.diagnosis import RankValue, Reason, VariableSummary
+from hangscope.analysis.program.program import Program
+from hangscope.analysis.program.rank_patterns import follows_rank
+from hangscope.analysis.program.variables import Variable
+from hangscope.model.ranksets import fold
+
+MAX_VARIABLES = 32
+MAX_VALUES = 8  # of one variable
+LARGEST_COUNT = 10**9  # beyond it lie addresses, times and seeds
+_REASONS: tuple[Reason, ...] = get_args(Reason)
+
+
+def variable_summaries(program: Program, culprits: frozenset[int]) -> list[VariableSummary]:
+    """The telling ones first. The rank's number, and what only follows from it, is left out."""
+    judged = [(v, _reason(program, v, culprits)) for v in program.variables if v.values]
+    judged.sort(
+        key=lambda entry: (
+            _REASONS.index(entry[1]) if entry[1] else len(_REASONS),
+            entry[0] not in program.tested,
+            entry[0] not in program.counters,
+        )
+    )
+    size = program.launch.size
+    kept = (
+        _summary(variable, reason, culprits)
+        for variable, reason in judged
+        if not follows_rank(variable.name, variable.values, size, variable in program.tested)
+    )
+    return list(islice(kept, MAX_VARIABLES))
+
+
+def _reason(program: Program, variable: Variable, culprits: frozenset[int]) -> Reason | None:
+    is_tested, is_counter = variable in program.tested, variable in program.counters
+    is_uniform = len(variable.ranks_by_value) == 1
+    is_infinite = bool(variable.ranks_with("inf", "-inf"))
+    if variable.ranks_with("nan") or (is_infinite and (is_tested or not is_uniform)):
+        return "not finite"
+    if not is_uniform and _divides(program, variable, culprits, is_tested or is_counter):
+        return "differs"
+    if is_tested:
+        return "in condition"
+    if is_infinite:  # on every rank, and so most likely a bound
+        return "not finite"
+    return "counter" if is_counter else None
+
+
+def _divides(
+    program: Program, variable: Variable, culprits: frozenset[int], is_control: bool
+) -> bool:
+    """Whether the ranks that only wait agree on it, or with none of those, each side does."""
+    values = variable.ranks_by_value
+    is_data = any("." in value or "e-" in value or _is_vast(value) for value in values)
+    others = variable.values.keys() - culprits
+    if others and culprits:
+        # Two ranks differ in nearly every float. It takes two that agree to make a third odd.
+        is_enough = is_control or not is_data or len(others) > 1
+        return is_enough and len(variable.values_on(others)) == 1
+    sides = [variable.values_on(ranks) for ranks in program.paths.values()]
+    is_enough = is_control or not is_data or len(variable.values) > len(values)
+    return is_enough and (all(len(side) <= 1 for side in sides) or _has_one_odd_value(variable))
+
+
+def _has_one_odd_value(variable: Variable) -> bool:
+    counts = [len(ranks) for ranks in variable.ranks_by_value.values()]
+    return len(counts) == 2 and counts[0] == 1 < counts[1]
+
+
+def _is_vast(value: str) -> bool:
+    return len(value.lstrip("-")) >= len(str(LARGEST_COUNT))
+
+
+def _summary(
+    variable: Variable, reason: Reason | None, culprits: frozenset[int]
+) -> VariableSummary:
+    values = list(islice(_in_order(variable, culprits), MAX_VALUES))
+    shown = [RankValue(fold(variable.ranks_by_value[value]), value) for value in values]
+    left_out = len(variable.ranks_by_value) - len(shown)
+    return VariableSummary(variable.name, variable.function, shown, reason, left_out)
+
+
+def _in_order(variable: Variable, culprits: frozenset[int]) -> Iterator[str]:
+    """What is not finite, then the culprits' values, then the rarest."""
+    values = variable.ranks_by_value
+    return iter(
+        sorted(values, key=lambda v: (v not in ("nan", "inf", "-inf"), not values[v] <= culprits))
+    )

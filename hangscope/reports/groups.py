@@ -1,0 +1,53 @@
+"""How a group of ranks is written, in every kind of report."""
+
+import re
+from collections import defaultdict
+
+from hangscope.analysis.diagnosis import CallSummary, Diagnosis, Group
+from hangscope.analysis.job.wording import listed
+from hangscope.model.ranksets import runs_of, shortened
+
+MAX_SET_LENGTH = 24
+_OUTER_NAMESPACE = re.compile(r"^\w+::(?=\w+::)")
+_NO_NAME = re.compile(r"(MPI COMMUNICATOR \d+.*)?", re.IGNORECASE)  # what Open MPI makes up
+
+
+def ranks_label(folded: str, count: int | None = None, limit: int = MAX_SET_LENGTH) -> str:
+    """`rank 2`, or `ranks 0-1,3`."""
+    count = count_of(folded) if count is None else count
+    return f"rank{'s' * (count != 1)} {shortened(folded, count, limit)}"
+
+
+def count_of(folded: str) -> int:
+    return sum(map(len, runs_of(folded)))
+
+
+def doing_label(group: Group) -> str:
+    """`VecNorm (MPI_Allreduce)`."""
+    return f"{group.via} ({group.doing})" if group.via else group.doing
+
+
+def where_label(group: Group) -> str:
+    """A class says enough without its application's namespace."""
+    return _OUTER_NAMESPACE.sub("", group.where)
+
+
+def communicator_label(call: CallSummary | None) -> str:
+    """By its name, or else by its number and members. Nothing where it was not read."""
+    if not call or not (call.communicator or call.members):
+        return ""
+    name = call.communicator or ""
+    if name.startswith("MPI_COMM_") or not call.members:
+        return name
+    if _NO_NAME.fullmatch(name):
+        name = "unnamed" if call.context is None else f"unnamed #{call.context}"
+    return f"{name} of {ranks_label(call.members)}"
+
+
+def communicators_by_group(diagnosis: Diagnosis) -> dict[int, str]:
+    calls: dict[int, dict[object, CallSummary]] = defaultdict(dict)
+    for rank in diagnosis.ranks:
+        if call := rank.call:
+            calls[rank.group].setdefault((call.communicator, call.members, call.context), call)
+    labels = {at: filter(None, map(communicator_label, its.values())) for at, its in calls.items()}
+    return {at: listed(its, "; ", most=2) for at, its in labels.items()}
