@@ -38,6 +38,7 @@ def attach(
     deadline: float = DEFAULT_DEADLINE,
     output: AnyPath | None = None,
     signatures: Iterable[AnyPath] = (),
+    source: bool = True,
 ) -> Attachment:
     """Captures a job, diagnoses it and writes its bundle, as `hangscope attach` does."""
     if not (0 <= window < math.inf and 0 < deadline < math.inf):
@@ -47,7 +48,8 @@ def attach(
         )
     target = find_target(None if job is None else str(job), pid, hosts)
     path = None if output is None else Path(output)
-    return attachment.attach_to(target, Options(window, deadline), path, [*map(Path, signatures)])
+    options = Options(window, deadline, with_source=source)
+    return attachment.attach_to(target, options, path, [*map(Path, signatures)])
 
 
 def load_bundle(path: AnyPath) -> Capture:

@@ -38,9 +38,14 @@ def attach(
     json: options.Json = False,
     stacks: options.Stacks = False,
     check: options.Check = False,
+    no_source: Annotated[
+        bool, Option("--no-source", help="Leave out source text and the values of variables.")
+    ] = False,
 ) -> None:
     """Capture a running job, name the cause of its hang, and write a bundle."""
-    settings = Options(parse_duration(window), parse_duration(deadline), transport)
+    settings = Options(
+        parse_duration(window), parse_duration(deadline), transport, with_source=not no_source
+    )
     if settings.deadline < MIN_DEADLINE:
         raise HangscopeError("No capture fits that deadline.", f"Allow {MIN_DEADLINE} s or more.")
     with progress_bar() as on_progress:

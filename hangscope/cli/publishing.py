@@ -19,6 +19,7 @@ from hangscope.reports.text import one_line
 
 MAX_EXAMPLES = 3
 GITHUB_ATTACHMENT_BYTES = 25_000_000
+_KEPT_SOURCE = "\nAlso kept, as you asked: lines of source, and the values of variables."
 _HEADINGS = {
     "host": "Hosts",
     "domain": "Domains",
@@ -78,6 +79,9 @@ def share(
     everything: Annotated[
         bool, Option("--list", help="List every pseudonym, not only the first few.")
     ] = False,
+    keep_source: Annotated[
+        bool, Option("--keep-source", help="Keep source text and the values of variables.")
+    ] = False,
 ) -> None:
     """Write a copy that is safe to post, and the text of the bug report. Nothing is uploaded."""
     from hangscope.sharing.publish import publish
@@ -87,6 +91,7 @@ def share(
         raise HangscopeError("--redact got less than two characters.", "Give a whole word.")
     # A job's output often names the login node, and prints what its owner's shell holds.
     private = Private(words or (), [socket.gethostname()], [os.getenv("USER", "")], os.environ)
+    private.source = not keep_source
     published = publish(read_bundle(bundle), output, private)
 
     size = published.bundle.stat().st_size
@@ -103,9 +108,15 @@ def share(
                 more = ", ..." * (len(pairs) > MAX_EXAMPLES)
                 _row(heading, f"{len(pairs)}: {', '.join(pairs[:MAX_EXAMPLES])}{more}")
     _row("Secrets", f"{published.redaction.secrets} removed")
+    if published.has_lost_source:
+        _row("Source", "its text and the values of variables were removed; see --keep-source")
+    same = (
+        "the same diagnosis" if published.is_same_diagnosis else "a vaguer diagnosis without them"
+    )
     print(
-        "\nThe copy gives the same diagnosis. Nothing was uploaded."
+        f"\nThe copy gives {same}. Nothing was uploaded."
         "\nKept: the names of the job, programs, functions and source files, and the logs' prose."
+        f"{_KEPT_SOURCE if keep_source else ''}"
         "\nRead the report and logs.txt before you post; --redact WORD removes more."
     )
     if size > GITHUB_ATTACHMENT_BYTES:

@@ -14,9 +14,10 @@ from hangscope.analysis.job.wording import short_set
 from hangscope.model.capture import Capture
 from hangscope.model.ranksets import unfold
 from hangscope.reports.drawing import drawing_of
-from hangscope.reports.groups import ranks_label
+from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label, where_label
 from hangscope.reports.inventory import launch_commands, settings, system_facts
 from hangscope.reports.layout import LINE_HEIGHT, layout_of
+from hangscope.reports.quotes import NEWER, listings_within, variable_rows
 from hangscope.reports.rank_details import rank_details
 from hangscope.reports.stack_tree import Branch, merged_stacks
 from hangscope.reports.terminal import headline, verdict_facts
@@ -25,6 +26,7 @@ from hangscope.version import VERSION
 
 TEMPLATES = Path(__file__).parent / "templates"
 COLOURS = 7  # in report.css; rarer states share a grey
+MAX_LOGS = 8
 MAX_LIMBS = 300
 MAX_FORKS = 16  # at one place
 MAX_NESTING = 60
@@ -53,7 +55,13 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
     script, style = ((TEMPLATES / f"report.{end}").read_text("utf-8") for end in ("js", "css"))
     drawing, colours = drawing_of(diagnosis), _colours(diagnosis)
     groups = [
-        (group.ranks, one_line(f"{group.doing} {group.where}"), one_line(group.waiting_for), colour)
+        (
+            group.ranks,
+            one_line(f"{doing_label(group)} {group.where}"),
+            one_line(group.waiting_for),
+            colour,
+            group.victim,
+        )
         for group, colour in zip(diagnosis.groups, colours, strict=True)
     ]
     data = msgspec.json.encode(rank_details(capture, diagnosis) | {"groups": groups})
@@ -63,6 +71,14 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         taken=capture.taken,
         colours=colours,
         ranks_label=ranks_label,
+        doing_label=doing_label,
+        where_label=where_label,
+        communicators=communicators_by_group(diagnosis),
+        listings=listings_within(diagnosis),
+        newer=NEWER,
+        telling=variable_rows(diagnosis, [v for v in diagnosis.variables if v.telling]),
+        other_variables=variable_rows(diagnosis, [v for v in diagnosis.variables if not v.telling]),
+        gaps=list(dict.fromkeys(diagnosis.gaps)),
         verdict_facts=verdict_facts,
         drawing=drawing,
         layout=layout_of(drawing) if drawing.arrows else None,
@@ -71,7 +87,8 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         commands=launch_commands(capture),
         system=system_facts(capture),
         settings=settings(capture),
-        logs=[(log.path, log_end(log, 40)) for log in capture.logs[:8]],
+        logs=[(log.path, log_end(log, 40)) for log in capture.logs[:MAX_LOGS]],
+        log_count=len(capture.logs),
         version=VERSION,
         script=script,
         style=style,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hangscope.analysis.job.wording import library_text
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Node
-from hangscope.reports.text import one_line
+from hangscope.reports.text import first_of, one_line
 
 MAX_VALUES = 6  # of one fact; the rest are counted
 MAX_ITEMS = 16  # of one node's interfaces or devices
@@ -36,8 +36,9 @@ def launch_commands(capture: Capture) -> list[str]:
                 is_daemon = process.name.startswith(("hydra_", "orted", "prted"))
                 launchers[process.command] = is_daemon
     outermost = [command for command, is_daemon in launchers.items() if not is_daemon]
-    commands = [*(outermost or list(launchers))[:2], *list(programs)[:2]]
-    return [one_line(shlex.join(command[:200]), 1000) for command in commands if command]
+    commands = [outermost or list(launchers), list(programs)]
+    lines = ([one_line(shlex.join(c[:1000]), 1000) for c in kind if c] for kind in commands)
+    return [line for kind in lines for line in first_of(kind, 2, " commands")]
 
 
 def _gathered(capture: Capture, by_node: list[Iterator[tuple[str, str]]]) -> Facts:
@@ -72,7 +73,9 @@ def _system(node: Node) -> Iterator[tuple[str, str]]:
         yield "Kernel", f"{machine.kernel} {machine.architecture}".strip()
         yield "CPU", f"{machine.cpu_model or machine.cpu_vendor}, {machine.cpus} CPUs"
         yield "Memory", f"{machine.memory_bytes / (1 << 30):.0f} GiB"
-        yield "Fabric devices", ", ".join(machine.fabric_devices[:MAX_ITEMS]) or "none"
+        yield "Fabric devices", ", ".join(first_of(machine.fabric_devices, MAX_ITEMS)) or "none"
+        if rest := machine.interfaces[MAX_ITEMS:]:
+            yield "Interfaces not listed", str(len(rest))
         for interface in machine.interfaces[:MAX_ITEMS]:
             state = f"mtu {interface.mtu}" if interface.up else "down"
             yield f"Interface {interface.name}", " ".join((*interface.addresses, state))

@@ -27,18 +27,25 @@ class PlacedBox:
 
 
 @dataclass
+class PlacedArrow:
+    edge: Edge
+    path: str  # for SVG
+    label: str
+    x: float  # of the label's centre, as is the next
+    y: float
+
+
+@dataclass
 class Layout:
     width: float
     height: float
     boxes: list[PlacedBox]
-    arrows: list[tuple[Edge, str]]  # each with its SVG path
+    arrows: list[PlacedArrow]
 
 
 def layout_of(drawing: Drawing) -> Layout:
-    # A few boxes read best from left to right; a long chain would be too wide that way.
-    direction = "LR" if len(drawing.boxes) <= 3 else "TB"
-    graph = pygraphviz.AGraph(directed=True, rankdir=direction, nodesep=0.35)
-    graph.graph_attr["ranksep"] = 1.0 if direction == "LR" else 0.5
+    # From top to bottom, a few boxes also fit a phone.
+    graph = pygraphviz.AGraph(directed=True, nodesep=0.35, ranksep=0.9 if drawing.tags else 0.5)
     for box in drawing.boxes:
         width = CHARACTER_WIDTH * max(map(len, box.lines)) + 2 * PADDING
         height: float = LINE_HEIGHT * len(box.lines) + PADDING
@@ -58,10 +65,24 @@ def layout_of(drawing: Drawing) -> Layout:
             layout.boxes.append(PlacedBox(boxes[words[0]], x, layout.height - y, width, height))
         elif kind == "edge":
             numbers = _pixels(words[3 : 3 + 2 * int(words[2])])
-            points = zip(numbers[::2], numbers[1::2], strict=True)
-            start, *curve = (f"{x:g},{layout.height - y:g}" for x, y in points)
-            layout.arrows.append((arrows[words[0], words[1]], f"M{start} C{' '.join(curve)}"))
+            points = [
+                (x, layout.height - y) for x, y in zip(numbers[::2], numbers[1::2], strict=True)
+            ]
+            edge = arrows[words[0], words[1]]
+            layout.arrows.append(_placed_arrow(edge, points, drawing.label(edge)))
+    for placed in layout.arrows:
+        layout.width = max(layout.width, placed.x + CHARACTER_WIDTH * len(placed.label) / 2)
     return layout
+
+
+def _placed_arrow(edge: Edge, points: list[tuple[float, float]], label: str) -> PlacedArrow:
+    start, *curve = (f"{x:g},{y:g}" for x, y in points)
+    half = CHARACTER_WIDTH * len(label) / 2
+    if edge.waiter == edge.target:
+        x, y = max(x for x, _ in points) + half + 4, sum(y for _, y in points) / len(points)
+    else:  # near its start, so that the labels of two opposite arrows lie apart
+        x, y = points[1]
+    return PlacedArrow(edge, f"M{start} C{' '.join(curve)}", label, max(x, half), y)
 
 
 def _pixels(inches: list[str]) -> list[float]:

@@ -12,7 +12,7 @@ from hangscope.reports.inventory import Facts, launch_commands, settings, system
 from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
 from hangscope.reports.stack_tree import merged_stacks, tree_lines
 from hangscope.reports.terminal import headline
-from hangscope.reports.text import log_end, one_line
+from hangscope.reports.text import first_of, log_end, one_line
 from hangscope.version import VERSION
 
 # In bytes. GitHub takes 65,536 characters, and the author needs room for their own words.
@@ -68,8 +68,11 @@ def _finding(finding: Finding) -> Iterator[str]:
         finding.title
     )
     rows = [("Culprit ranks", finding.culprits), ("Ranks that only wait", finding.victims)]
-    rows += [("Seen", line) for line in finding.evidence[:8]]
-    rows += [("Likely cause", finding.cause), *(("Try", advice) for advice in finding.advice[:6])]
+    rows += [("Seen", line) for line in first_of(finding.evidence, 8)]
+    rows += [
+        ("Likely cause", finding.cause),
+        *(("Try", advice) for advice in first_of(finding.advice, 6)),
+    ]
     for label, text in (*rows, ("To tell apart", finding.experiment)):
         if text:
             yield f"  - {label}: {_prose(text)}"

@@ -1,17 +1,34 @@
 """All the ranks' stacks, merged into one tree."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hangscope.analysis.job.wording import short_set
+from hangscope.analysis.libraries.known import library_of
 from hangscope.model.capture import Capture, Frame, Node, Process, Stack, Thread
+from hangscope.model.frames.user_code import (
+    is_installed,
+    is_standard_script,
+    is_system,
+    module_name,
+)
 from hangscope.model.mpi_names import mpi_entry
 from hangscope.reports.text import one_line
 
 MAX_DEPTH = 400
 MAX_INDENT = 40
+_INTERPRETER = re.compile(r"(lib)?python[\d.]*|libffi|_ctypes\.")
+_GLUE = re.compile(r"__[pP]yx_|_?Py[A-Z_]|pybind11::")
+_PACKAGE = re.compile(r"/(?:site|dist)-packages/(\w+)")
+
+
+class _Step(NamedTuple):
+    label: str
+    inside: str = ""  # the library, for a frame that lies below the call into it
 
 
 @dataclass
@@ -19,6 +36,7 @@ class Branch:
     label: str
     ranks: set[int] = field(default_factory=set)
     children: dict[str, "Branch"] = field(default_factory=dict)
+    inside: str = ""
 
 
 def frame_label(frame: Frame) -> str:
@@ -33,7 +51,8 @@ def frame_label(frame: Frame) -> str:
 
 def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
     """One child for each kind of process. Without `every_thread` it shows the ranks' main and MPI
-    threads, down to the MPI call: below that, spinning ranks differ for no reason."""
+    threads, down to the MPI call: below that, spinning ranks differ for no reason. It also folds
+    the frames within CPython and within libraries, except where the ranks part."""
     paths: dict[tuple[str, Stack, Stack], set[int]] = defaultdict(set)
     has_ranks = any(p.role == "rank" for node in capture.nodes for p in node.processes)
     for node in capture.nodes:
@@ -51,9 +70,10 @@ def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
     root = Branch("")
     for (title, native_frames, python_frames), members in paths.items():
         branch = root
-        for label in (title, *_labels(native_frames, python_frames, every_thread)):
-            branch = branch.children.setdefault(label, Branch(label))
+        for label, inside in (_Step(title), *_steps(native_frames, python_frames, every_thread)):
+            branch = branch.children.setdefault(label, Branch(label, inside=inside))
             branch.ranks |= members
+    _fold(root)
     return root
 
 
@@ -87,7 +107,7 @@ def _title(process: Process, thread: Thread) -> str:
     return one_line(process.name) + role + ("" if thread.tid == process.pid else ", other threads")
 
 
-def _labels(native: Stack, python: Stack, whole: bool) -> list[str]:
+def _steps(native: Stack, python: Stack, whole: bool) -> list[_Step]:
     """Outermost first, with the Python frames in place of the interpreter's."""
     _, entry = mpi_entry(native)
     if entry is not None and not whole:
@@ -95,10 +115,59 @@ def _labels(native: Stack, python: Stack, whole: bool) -> list[str]:
     if python:
         evaluating = (at for at, f in enumerate(native) if "PyEval_EvalFrame" in (f.function or ""))
         native = native[: next(evaluating, len(native))]
-    labels = [frame_label(frame) for frame in reversed((*native, *python))][-MAX_DEPTH:]
-    # A run of nameless frames in one library says no more than the first.
-    return [
-        label
-        for label, previous in zip(labels, ["", *labels], strict=False)
-        if label != previous or not label.startswith("?")
-    ]
+    if python and not whole:
+        native = tuple(frame for frame in native if not _is_interpreter(frame))
+    while not whole and not python and len(native) > 1 and _starts_a_thread(native[-1]):
+        native = native[:-1]
+    frames = [*reversed((*native, *python))][-MAX_DEPTH:]
+    has_own_code = bool(python) or not all(is_installed(f) or is_system(f) for f in frames)
+    owners = ["" if whole else _library_name(frame, has_own_code) for frame in frames]
+    steps: list[_Step] = []
+    for frame, owner, outer in zip(frames, owners, ["", *owners], strict=False):
+        step = _Step(frame_label(frame), owner if owner == outer else "")
+        # A run of nameless frames in one library says no more than the first.
+        if not (steps and step.label == steps[-1].label and step.label.startswith("?")):
+            steps.append(step)
+    return steps
+
+
+def _is_interpreter(frame: Frame) -> bool:
+    is_nameless_extension = not frame.function and ".cpython-" in module_name(frame)
+    is_glue = is_nameless_extension or _GLUE.match(frame.function or "")
+    return bool(is_glue or _INTERPRETER.match(module_name(frame)))
+
+
+def _starts_a_thread(frame: Frame) -> bool:
+    return is_system(frame) or not frame.function
+
+
+def _library_name(frame: Frame, has_own_code: bool) -> str:
+    """Nothing for the program's frames. An installed application is the program."""
+    if not frame.module:
+        package = _PACKAGE.search(frame.file or "")
+        return package[1] if package else "Python's library" * is_standard_script(frame)
+    if known := library_of(frame):
+        return known.name
+    is_library = is_system(frame) or (has_own_code and is_installed(frame))
+    return module_name(frame) if is_library else ""
+
+
+def _fold(root: Branch) -> None:
+    """Each run of frames within a library becomes one line. The last frame of a stack stays."""
+    pending = [root]
+    while pending:
+        branch = pending.pop()
+        run: list[Branch] = []
+        while (
+            (child := _only_child(run[-1] if run else branch)) and child.inside and child.children
+        ):
+            run.append(child)
+        if len(run) > 1:
+            label = f"... {len(run)} frames in {one_line(run[0].inside, 80)}"
+            branch.children = {label: Branch(label, branch.ranks, run[-1].children)}
+        pending += branch.children.values()
+
+
+def _only_child(branch: Branch) -> Branch | None:
+    children = list(branch.children.values())
+    return children[0] if len(children) == 1 and children[0].ranks == branch.ranks else None

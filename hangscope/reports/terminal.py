@@ -15,7 +15,7 @@ from hangscope.analysis.job.wording import gap_text, plural
 from hangscope.model.ranksets import runs_of, shortened
 from hangscope.reports.groups import communicators_by_group, doing_label, where_label
 from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
-from hangscope.reports.text import one_line
+from hangscope.reports.text import first_of, one_line
 
 MAX_ROWS = 6
 MAX_QUOTED_LINES = 6
@@ -128,13 +128,18 @@ def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
 
     rows: list[tuple[str, list[str]]] = []
     if first:
-        rows.append(("Seen", first.evidence if complete else first.details[:MAX_DETAILS]))
+        rows.append(("Seen", first.evidence if complete else _first(first.details, MAX_DETAILS)))
         rows.append(("Likely cause", [first.cause]))
-        rows.append(("Try", first.advice[: most(MAX_ADVICE)]))
+        rows.append(("Try", _first(first.advice, most(MAX_ADVICE))))
         rows.append(("To tell apart", [first.experiment] if first.experiment else []))
-    for finding in [f for f in diagnosis.findings if f is not first][: most(MAX_OTHER_FINDINGS)]:
-        rows.append(("Note" if finding.note else "Also", _brief(finding, complete)))
-    gaps = [f"{gap_text(gap)}. {gap.remedy}" for gap in diagnosis.gaps]
+    others = [finding for finding in diagnosis.findings if finding is not first]
+    for finding in others[: most(MAX_OTHER_FINDINGS)]:
+        # With no cause, the note that the source and variables above belong to is the answer.
+        is_answer = not first and bool(diagnosis.source) and finding is others[0]
+        rows.append(("Note" if finding.note else "Also", _brief(finding, complete or is_answer)))
+    if rest := others[most(MAX_OTHER_FINDINGS) :]:
+        rows.append(("Also", [f"{len(rest)} more {plural('finding', len(rest))}; see --json"]))
+    gaps = list(dict.fromkeys(f"{gap_text(gap)}. {gap.remedy}" for gap in diagnosis.gaps))
     rows.append(("Missing", _first(gaps, most(MAX_GAPS))))
     if any(lines for _, lines in rows):
         yield _indented(_labelled(rows))
@@ -148,7 +153,7 @@ def _brief(finding: Finding, complete: bool) -> list[str]:
 
 
 def _first(lines: list[str], limit: int) -> list[str]:
-    return lines[:limit] + [f"and {len(lines) - limit} more; see --json"] * (len(lines) > limit)
+    return first_of(lines, limit, "; see --json")
 
 
 def _indented(table: RenderableType) -> Padding:

@@ -1,6 +1,7 @@
 """Text from jobs and bundles, made harmless to a terminal."""
 
 import re
+from collections.abc import Sequence
 
 from hangscope.model.capture import Log
 from hangscope.model.loglines import strip_escapes
@@ -17,6 +18,12 @@ def printable(text: str) -> str:
 def one_line(text: str, limit: int = 400) -> str:
     line = printable(text[: 4 * limit]).replace("\n", " ")
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def first_of(lines: Sequence[str], limit: int, where: str = "") -> list[str]:
+    """No more than `limit` of them, and then how many are left, and where those are."""
+    rest = len(lines) - limit
+    return [*lines[:limit], *[f"and {rest} more{where}"] * (rest > 0)]
 
 
 def log_end(log: Log, count: int) -> list[str]:

@@ -31,7 +31,7 @@ def check_nothing_is_left(original: Capture, redaction: Redaction) -> None:
 
 
 def check_same_findings(original: Diagnosis, public: Diagnosis) -> None:
-    if _outcome(original) != _outcome(public):
+    if outcome(original) != outcome(public):
         raise HangscopeError(
             "Nothing was written: the public copy would not give the same diagnosis.",
             "If you gave --redact, leave out words that are part of the evidence. "
@@ -39,7 +39,7 @@ def check_same_findings(original: Diagnosis, public: Diagnosis) -> None:
         )
 
 
-def _outcome(diagnosis: Diagnosis) -> object:
+def outcome(diagnosis: Diagnosis) -> object:
     return diagnosis.verdict, [(f.signature, f.confidence, f.culprits) for f in diagnosis.findings]
 
 

@@ -11,8 +11,9 @@ from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.model.capture import Capture
 from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
-from hangscope.sharing.checks import check_nothing_is_left, check_same_findings
+from hangscope.sharing.checks import check_nothing_is_left, check_same_findings, outcome
 from hangscope.sharing.redaction import Private, Redaction, redact
+from hangscope.sharing.source import has_source, without_source
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Published:
     bundle: Path
     report: Path
     redaction: Redaction
+    has_lost_source: bool
+    is_same_diagnosis: bool
 
 
 def publish(capture: Capture, output: Path | None, private: Private) -> Published:
@@ -31,7 +34,11 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     public = redaction.capture
     check_nothing_is_left(capture, redaction)
     diagnosis = diagnose_capture(public, signatures)
-    check_same_findings(diagnose_capture(capture, signatures), diagnosis)
+    whole = diagnose_capture(capture, signatures)
+    # Variables can settle a tie or show a NaN, so the copy must match only what is left of them.
+    has_lost_source = private.source and has_source(capture)
+    rest = diagnose_capture(without_source(capture), signatures) if has_lost_source else whole
+    check_same_findings(rest, diagnosis)
     text = markdown_report(public, diagnosis, public=True).encode()
 
     # The original's name may hold its hosts.
@@ -42,7 +49,7 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     except BaseException:
         bundle.unlink()
         raise
-    return Published(bundle, report, redaction)
+    return Published(bundle, report, redaction, has_lost_source, outcome(whole) == outcome(rest))
 
 
 def _free_pair(path: Path) -> Path:

@@ -5,6 +5,10 @@ from msgspec.structs import replace
 from hangscope.model.capture import Block, Capture, Excerpt, Node, Process
 
 
+def has_source(capture: Capture) -> bool:
+    return any(node.scopes or any(e.text for e in node.excerpts) for node in capture.nodes)
+
+
 def without_source(capture: Capture) -> Capture:
     """A copy that still knows on which lines loops and branches lie, but not what they say."""
     return replace(capture, nodes=[_node(node) for node in capture.nodes])

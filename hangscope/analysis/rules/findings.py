@@ -76,7 +76,9 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
         confidence = lowest_confidence(confidence, "medium")
 
     evidence = [line for line in dict.fromkeys(fact.evidence) if not (is_guess and line == TIE)]
-    evidence = evidence[:MAX_EVIDENCE] + _limits_of(analysis, proof, claims_hung or is_guess)
+    if rest := evidence[MAX_EVIDENCE:]:
+        evidence[MAX_EVIDENCE:] = [f"and {len(rest)} more like these"]
+    evidence += _limits_of(analysis, proof, claims_hung or is_guess)
     if unknown:
         evidence.append(
             f"not seen, and enough to make the other side the odd one: {name_ranks(unknown)}"

@@ -6,7 +6,7 @@ const ROW_LENGTH = 256;
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const groups = data.groups.map(([ranks, state, waitingFor, colour]) => ({ ranks, state, waitingFor, colour }));
+const groups = data.groups.map(([ranks, state, waitingFor, colour, victim]) => ({ ranks, state, waitingFor, colour, victim }));
 const captured = new Map(data.ranks.map((row) => [row[0], row]));
 const groupOf = new Map(data.ranks.map((row) => [row[0], row[3]]));
 let tiles = [];
@@ -31,6 +31,29 @@ function chunks(items, size) {
   return Array.from({ length: count }, (_, at) => items.slice(at * size, (at + 1) * size));
 }
 
+const addressOf = (rank) => `#rank=${rank}`;
+
+function rankInAddress() {
+  const rank = Number(location.hash.match(/^#rank=(\d+)$/)?.[1]);
+  return groupOf.has(rank) ? rank : null;
+}
+
+function rankLink(digits) {
+  const rank = Number(digits);
+  if (!groupOf.has(rank)) return digits;
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    openRank(rank);
+  };
+  return make("a", { href: addressOf(rank), onclick }, digits);
+}
+
+// Splitting by a pattern with one group puts what it matched at the odd places.
+const atMatches = (text, pattern, change) => text.split(pattern).flatMap((part, at) => (at % 2 ? change(part) : part));
+const linkedSet = (folded) => atMatches(folded, /(?<![(\d])(\d+)(?![\d ])/, rankLink);
+const linked = (text) => atMatches(text, /(?<=\b(?:ranks?|peer|root) )(\d+(?:[-,]\d+)*)/, linkedSet);
+
 function rowsByNode() {
   const nodes = new Map();
   const place = (host, rank) => (nodes.get(host) ?? nodes.set(host, []).get(host)).push(rank);
@@ -46,6 +69,8 @@ function rowsByNode() {
 }
 
 const colourOf = (rank) => groups[groupOf.get(rank)].colour;
+
+const partOf = (group) => (group.colour === "culprit" ? "culprit" : group.victim ? "victim" : "");
 
 function tileButton(rows, at) {
   const colours = new Set(rows.flatMap((row) => row.ranks.map(colourOf)));
@@ -65,9 +90,10 @@ function tileButton(rows, at) {
 
 function rankButton(rank) {
   const group = groups[groupOf.get(rank)];
-  const title = `rank ${rank}${group.colour === "culprit" ? ", culprit" : ""}: ${group.state}`;
-  const properties = { id: `rank-${rank}`, className: group.colour, title, ariaLabel: title, tabIndex: -1 };
-  return make("button", { ...properties, onclick: () => showRank(rank) }, rank);
+  const title = `rank ${rank}${partOf(group) && ", "}${partOf(group)}: ${group.state}`;
+  const className = group.victim ? `${group.colour} victim` : group.colour;
+  const properties = { id: `rank-${rank}`, className, title, ariaLabel: title, tabIndex: -1 };
+  return make("button", { ...properties, onclick: () => openRank(rank) }, rank);
 }
 
 // Each map is one stop for the Tab key.
@@ -124,22 +150,59 @@ function partial(shown, count, what) {
   return shown < count ? make("p", { className: "dim" }, text) : "";
 }
 
-function evidence([rank, , pid, , , , threadList, fileList, log]) {
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    // A page that is served without TLS has only the older way.
+    document.addEventListener("copy", (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    }, { once: true });
+    return document.execCommand("copy");
+  }
+}
+
+function threadDetails(rank, pid, [offsets, about, python, native], isOpen) {
+  const title = `${offsets.map((offset) => pid + offset).join(", ")} ${about}`;
+  const stacks = [["Python frames, innermost first", data.shared[python]], ["Native frames, innermost first", data.shared[native]]]
+    .filter(([, frames]) => frames);
+  const text = [`Rank ${rank}, thread ${title}`, ...stacks.map(([label, frames]) => `${label}:\n${frames.replace(/^/gm, "  ")}`)];
+  const button = make("button", { ariaLive: "polite" }, "Copy stack");
+  button.onclick = async () => (button.textContent = (await copy(`${text.join("\n")}\n`)) ? "Copied" : "The browser refused to copy");
+  button.onblur = () => (button.textContent = "Copy stack");
+  return make("details", { open: isOpen }, make("summary", {}, make("code", {}, title)), stacks.length ? button : "",
+    ...stacks.flatMap(([label, frames]) => [make("h4", {}, label), make("pre", {}, frames)]));
+}
+
+function variablesOf(frames) {
+  if (frames === null) return data.hasVariables ? [make("p", { className: "dim" }, "Its variables are in the bundle's nodes.jsonl.")] : [];
+  const frame = ([label, values], at) =>
+    make("details", { open: at === 0 }, make("summary", {}, make("code", {}, label)), make("pre", {}, values));
+  return frames.length ? [make("h3", {}, "Variables"), ...frames.map(frame)] : [];
+}
+
+function evidence([rank, , pid, , , , threadList, fileList, log, , variables]) {
   const [threads, threadCount] = data.shared[threadList];
   const [files, fileCount] = data.shared[fileList];
-  const thread = ([offset, about, ...stacks], at) =>
-    make("details", { open: at === 0 }, make("summary", {}, make("code", {}, `${pid + offset} ${about}`)),
-      ...stacks.map((stack) => make("pre", {}, data.shared[stack])));
+  const shownThreads = threads.reduce((sum, [offsets]) => sum + offsets.length, 0);
   const file = ([fd, kind, target, awaited]) =>
     make("tr", {}, ...[fd, kind, awaited ? make("b", {}, `${target} (waits on this)`) : target].map((cell) => make("td", {}, cell)));
   const [path, end] = data.logs[log] ?? [];
   const own = data.lines[rank];
   const source = end?.length ? `No line is labelled with this rank. The end of ${path}:` : "No output was found.";
   return [
-    make("h3", {}, "Threads"), ...threads.map(thread), partial(threads.length, threadCount, "threads"),
+    ...variablesOf(data.shared[variables]),
+    make("h3", {}, "Threads"), ...threads.map((thread, at) => threadDetails(rank, pid, thread, at === 0)),
+    partial(shownThreads, threadCount, "threads"),
     make("h3", {}, "File descriptors"), make("table", {}, ...files.map(file)), partial(files.length, fileCount, "fds"),
     make("h3", {}, "Log"), own ? "" : make("p", { className: "dim" }, source), make("pre", {}, (own ?? end ?? []).join("\n")),
   ];
+}
+
+function markInGraph(group) {
+  for (const box of document.querySelectorAll(".box")) box.ariaCurrent = box.dataset.group === `${group}` ? "true" : null;
 }
 
 function showRank(rank) {
@@ -147,18 +210,20 @@ function showRank(rank) {
   const from = document.activeElement;
   showTile(tiles.findIndex((rows) => rows.some((row) => row.ranks.includes(rank))));
   choose(byId("map"), byId(`rank-${rank}`), true);
+  markInGraph(groupOf.get(rank));
   opener = from.isConnected && from !== document.body && !panel.contains(from) ? from : byId(`rank-${rank}`);
   const group = groups[groupOf.get(rank)];
   const row = captured.get(rank);
-  const facts = [["State", group.state], ["Its group waits for", group.waitingFor]];
+  const facts = [["State", [group.state]], ["Its group waits for", linked(group.waitingFor)]];
   if (row) {
-    const [host, call, waitsFor] = [row[1], row[4], row[5]].map((index) => data.shared[index]);
-    facts.push(["Waits for ranks", waitsFor], ["Call", call], ["Process", `${row[2]} on ${host}`]);
+    const [host, call, waitsFor, line] = [row[1], row[4], row[5], row[9]].map((index) => data.shared[index]);
+    facts.push(["Waits for ranks", linkedSet(waitsFor)], ["Call", linked(call)], ["Source", [line]], ["Process", [`${row[2]} on ${host}`]]);
   }
-  const terms = facts.filter(([, text]) => text).flatMap(([term, text]) => [make("dt", {}, term), make("dd", {}, make("pre", {}, text))]);
+  const terms = facts.filter(([, parts]) => parts.some(Boolean))
+    .flatMap(([term, parts]) => [make("dt", {}, term), make("dd", {}, make("pre", {}, ...parts))]);
+  const part = make("span", { className: group.victim ? "dim" : "blame" }, partOf(group));
   panel.replaceChildren(
-    make("button", { onclick: closeRank }, "Close (Esc)"),
-    make("h2", {}, `Rank ${rank} `, group.colour === "culprit" ? make("span", { className: "blame" }, "culprit") : ""),
+    make("header", {}, make("h2", {}, `Rank ${rank} `, part), make("button", { onclick: closeRank }, "Close (Esc)")),
     make("dl", {}, ...terms),
     ...(row ? evidence(row) : [make("p", {}, "No process of this rank was found.")]),
   );
@@ -167,10 +232,29 @@ function showRank(rank) {
   panel.focus({ preventScroll: true });
 }
 
-function closeRank() {
+function hideRank() {
   if (byId("rank").hidden) return;
   byId("rank").hidden = true;
-  opener?.focus();
+  byId("map").querySelector("[aria-current]")?.removeAttribute("aria-current");
+  markInGraph(null);
+  opener?.focus({ preventScroll: true });
+}
+
+function followAddress() {
+  const rank = rankInAddress();
+  if (rank === null) hideRank();
+  else showRank(rank);
+}
+
+// From one rank to the next is no step in the history, so Back always closes the panel.
+function openRank(rank) {
+  history[rankInAddress() === null ? "pushState" : "replaceState"]({ rank }, "", addressOf(rank));
+  followAddress();
+}
+
+function closeRank() {
+  if (rankInAddress() !== null) history.pushState(null, "", "#");
+  hideRank();
 }
 
 function start() {
@@ -184,7 +268,7 @@ function start() {
   showTile(Math.max(0, [...byId("overview").children].findIndex((tile) => tile.className === "culprit")));
   byId("overview").onkeydown = byId("map").onkeydown = moveByKey;
   for (const element of document.querySelectorAll("[data-group]")) {
-    const open = () => showRank(parseInt(groups[element.dataset.group].ranks));
+    const open = () => openRank(parseInt(groups[element.dataset.group].ranks));
     element.onclick = open;
     element.onkeydown = (event) => {
       if (event.key !== "Enter" && event.key !== " ") return;
@@ -196,9 +280,20 @@ function start() {
     if (event.key !== "Enter") return;
     const rank = event.target.valueAsNumber;
     byId("found").textContent = groupOf.has(rank) ? "" : "The job has no such rank.";
-    if (groupOf.has(rank)) showRank(rank);
+    if (groupOf.has(rank)) openRank(rank);
   };
   document.onkeydown = (event) => void (event.key === "Escape" && closeRank());
+  for (const cell of document.querySelectorAll(".names-ranks")) {
+    if (cell.textContent) cell.replaceChildren(...linked(cell.textContent));
+  }
+  history.scrollRestoration = "manual"; // Back closes the panel, and moves nothing else
+  window.onpopstate = followAddress;
+  const asked = rankInAddress();
+  if (asked !== null && !history.state) {
+    history.replaceState(null, "", "#"); // so that Back has a page without the panel to go to
+    openRank(asked);
+  }
+  followAddress();
 }
 
 if (byId("map")) start();

@@ -30,6 +30,7 @@ class Options:
     deadline: float = DEFAULT_DEADLINE  # beyond the window
     transport: TransportChoice = TransportChoice.AUTO
     tries_watchpoint: bool = False
+    with_source: bool = True  # source text, and the values of variables
 
 
 def capture_job(
@@ -54,6 +55,7 @@ def capture_job(
     seconds = options.deadline * (0.3 if options.window else 0.7)
     request = Request(target.uid, target.selector, options.window, seconds, job.outputs)
     request.tries_watchpoint = options.tries_watchpoint
+    request.with_source = options.with_source
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
     fanout = Fanout(
         routes_to(target, options.transport),
