@@ -1,6 +1,7 @@
 """C and C++, as far as their braces and keywords show without a preprocessor."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from .outline import NotUnderstood, OpenBlock, Outline
@@ -10,6 +11,7 @@ _NOT_CODE = re.compile(
     r"|^[ \t]*\#(?:[^\\\n]|\\.)*",
     re.DOTALL | re.MULTILINE,
 )
+_OTHER_BRANCH = re.compile(r"^[ \t]*#\s*el(?:se|if)\b.*?^[ \t]*#\s*endif", re.DOTALL | re.MULTILINE)
 _TOKEN = re.compile(r"\w+|\+\+|->|::|[-+<>=!]=|\S")
 _FUNCTION_HEADER = re.compile(r"\)[\s\w:&<>*-]*$")
 _SCALAR = r"(?:unsigned|int|long|short|float|double|bool|\w+_t|Petsc(?:Int|Real|Scalar|MPIInt))"
@@ -25,8 +27,8 @@ class _Token(NamedTuple):
 
 def outline_of(text: str, line: int) -> Outline:
     """Of the function that holds a line. Raises NotUnderstood."""
-    code = _NOT_CODE.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
-    header, start, end = _function_around(code, line)
+    code, braces = _parsed(text)
+    header, start, end = _function_around(code, braces, line)
     first, opening = code.count("\n", 0, header) + 1, code.count("\n", 0, start) + 1
     body = list(enumerate(code[start:end].split("\n"), opening))
     outline = Outline(code.split("\n"), first, body[-1][0])
@@ -43,21 +45,33 @@ def outline_of(text: str, line: int) -> Outline:
     return outline
 
 
-def _function_around(code: str, line: int) -> tuple[int, int, int]:
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> tuple[str, list[tuple[int, int]]]:
+    """The file's code and its pairs of braces. Where the branches of an #if each open a brace,
+    only the first branch is read."""
+    for kept in (text, _OTHER_BRANCH.sub(_blank, text)):
+        code = _NOT_CODE.sub(_blank, kept)
+        opened, pairs = [], []
+        for brace in re.finditer(r"[{}]", code):
+            if brace[0] == "{":
+                opened.append(brace.start())
+            elif opened:
+                pairs.append((opened.pop(), brace.end()))
+        if len(pairs) == code.count("{") == code.count("}"):
+            return code, pairs
+    raise NotUnderstood("its braces do not match")
+
+
+def _blank(found: re.Match[str]) -> str:
+    return " " + "\n" * found[0].count("\n")
+
+
+def _function_around(code: str, braces: list[tuple[int, int]], line: int) -> tuple[int, int, int]:
     """Where its header starts, and where its body starts and ends."""
     lines = code.split("\n", line)
     line_start = sum(len(text) + 1 for text in lines[: line - 1])
     line_end = line_start + len(lines[min(line, len(lines)) - 1])
-    opened, around = [], []
-    for brace in re.finditer(r"[{}]", code):
-        if brace[0] == "{":
-            opened.append(brace.start())
-        elif not opened:
-            raise NotUnderstood("its braces do not match")
-        elif (start := opened.pop()) <= line_end and brace.start() >= line_start:
-            around.append((start, brace.end()))
-    if opened:
-        raise NotUnderstood("its braces do not match")
+    around = [(start, end) for start, end in braces if start <= line_end and end > line_start]
     for start, end in reversed(around):  # past namespaces and classes
         header = re.split(r"[;{}]", code[max(0, start - MAX_HEADER) : start])[-1].lstrip()
         if _FUNCTION_HEADER.search(header):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hangscope.model.capture import Excerpt, Frame, Node, Process
 from hangscope.model.frames.user_code import is_users_source
@@ -10,7 +10,7 @@ from hangscope.model.verbose import Attempt, log
 
 from ..deadline import within
 from ..target.live import open_file_of
-from .files import READ_SECONDS, SourceFile, SourceFiles
+from .files import CLOCK_SLACK, READ_SECONDS, SourceFile, SourceFiles
 
 MAX_EXCERPTS = 200  # on one node
 MAX_FRAMES = 12  # of one stack
@@ -18,7 +18,6 @@ MAX_BLOCKS = 8  # around one line
 MAX_LINE_LENGTH = 200
 LINES_AROUND = 2
 SECONDS = 2  # for one sample of the node
-CLOCK_SLACK = 2  # seconds, between a file server's clock and ours
 
 
 class ExcerptRecorder:
@@ -30,6 +29,8 @@ class ExcerptRecorder:
     def record(self) -> None:
         """Adds those that the node's stacks and variables still lack."""
         end = time.monotonic() + SECONDS
+        native = (scope for scope in self._node.scopes if scope.frame.module)
+        variables = {(scope.frame.file, scope.frame.line): scope.names for scope in native}
         for process, frame in self._frames():
             if (frame.file, frame.line) in self._seen:
                 continue
@@ -40,7 +41,8 @@ class ExcerptRecorder:
             root = f"/proc/{process.pid}/{'root' if os.path.isabs(frame.file or '') else 'cwd/'}"
             if source := self._files.read(frame.file or "", root):
                 is_newer = source.changed > self._time_of_code(process, frame) + CLOCK_SLACK
-                self._node.excerpts.append(excerpt_of(source, frame.line or 0, is_newer))
+                names = variables.get((frame.file, frame.line), ())
+                self._node.excerpts.append(excerpt_of(source, frame.line or 0, is_newer, names))
 
     def _frames(self) -> Iterator[tuple[Process, Frame]]:
         node, stacks = self._node, set()
@@ -63,8 +65,13 @@ class ExcerptRecorder:
         return built if isinstance(built, float) else started
 
 
-def excerpt_of(source: SourceFile, line: int, is_newer: bool = False) -> Excerpt:
-    """The lines beside one line, and those that begin or decide the blocks around it."""
+def excerpt_of(
+    source: SourceFile, line: int, is_newer: bool = False, variables: Iterable[str] = ()
+) -> Excerpt:
+    """The lines beside one line, and those that begin or decide the blocks around it.
+
+    Of `variables`, it names those that hold only what was left in their memory.
+    """
     outline = source.outline(line)
     enclosing = outline.enclosing(line)[:MAX_BLOCKS] if outline else None
     wanted = set(range(line - LINES_AROUND, line + LINES_AROUND + 1))
@@ -76,7 +83,7 @@ def excerpt_of(source: SourceFile, line: int, is_newer: bool = False) -> Excerpt
         for number in sorted(wanted)
         if 1 <= number <= len(lines)
     )
-    unset = outline.unset_at(line) if outline else ()
+    unset = outline.unset_at(line, variables) if outline else ()
     return Excerpt(source.path, line, text, enclosing, is_newer, unset)
 
 

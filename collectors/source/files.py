@@ -15,6 +15,7 @@ from .outline import NotUnderstood, Outline
 
 MAX_BYTES = 2 << 20
 READ_SECONDS = 1
+CLOCK_SLACK = 2  # seconds by which the times of a source and its program may be off
 # No file with another ending is opened, whatever names it.
 _LANGUAGES: dict[str, Callable[[str, int], Outline]] = {
     r"\.(c|cc|cpp|cxx|c\+\+|cu|hip|h|hh|hpp|hxx|[it]pp|inl)$": c_family.outline_of,

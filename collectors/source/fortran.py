@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from .outline import NotUnderstood, OpenBlock, Outline
@@ -27,8 +28,10 @@ class Statement(NamedTuple):
 
 def outline_of(text: str, line: int, is_fixed_form: bool = False) -> Outline:
     """Of the procedure that holds a line. Raises NotUnderstood."""
-    code = code_lines(text, is_fixed_form)
-    procedure = procedure_around(code, line, is_fixed_form)
+    code, procedures = _parsed(text, is_fixed_form)
+    procedure = next((p for p in procedures if p[0].first <= line <= p[-1].last), None)
+    if not procedure:
+        raise NotUnderstood(f"no procedure holds line {line}")
     outline = Outline(code, procedure[0].first, procedure[-1].last)
     for statement in procedure:
         prefix = _PREFIX.match(statement.text)
@@ -45,24 +48,21 @@ def outline_of(text: str, line: int, is_fixed_form: bool = False) -> Outline:
     return outline
 
 
-def code_lines(text: str, is_fixed_form: bool) -> list[str]:
+@lru_cache(maxsize=16)
+def _parsed(text: str, is_fixed_form: bool) -> tuple[list[str], list[list[Statement]]]:
+    """The file's code, and each procedure's own statements. Inner procedures come first."""
     text = _FIXED_FORM_COMMENT.sub("", text.lower()) if is_fixed_form else text.lower()
-    return _NOT_CODE.sub("", text).split("\n")
-
-
-def procedure_around(code: list[str], line: int, is_fixed_form: bool) -> list[Statement]:
-    """Its statements, without those of the procedures and interfaces in it."""
+    code = _NOT_CODE.sub("", text).split("\n")
+    procedures = []
     nested: list[list[Statement]] = [[]]  # a main program needs no first statement
     for statement in _statements(code, is_fixed_form):
         if _BEGINNING.match(statement.text):
             nested.append([])
         nested[-1].append(statement)
         if _END.match(statement.text):
-            procedure = nested.pop()
-            if procedure[0].first <= line <= statement.last:
-                return procedure
+            procedures.append(nested.pop())
             nested = nested or [[]]
-    raise NotUnderstood(f"no procedure holds line {line}")
+    return code, procedures
 
 
 def _statements(code: list[str], is_fixed_form: bool) -> Iterator[Statement]:

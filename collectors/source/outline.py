@@ -1,6 +1,7 @@
 """The loops and branches of one function, as the reader of each language finds them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -19,7 +20,7 @@ class NotUnderstood(Exception):
     """Macros or conditional compilation hide the structure, or no function holds the line."""
 
 
-@dataclass
+@dataclass(eq=False)
 class OpenBlock:
     kind: Literal["loop", "branch", "switch"]
     first: int
@@ -53,11 +54,10 @@ class Outline:
 
     def leave(self, loop: OpenBlock | None) -> None:
         """The branches between a loop and a statement that leaves it are tests of that loop."""
-        for block in reversed(self.unclosed) if loop else ():
-            if loop is None or block is loop:
-                break
-            if block.kind != "loop":
-                loop.tests |= block.tests
+        if loop:
+            for block in self.unclosed[self.unclosed.index(loop) + 1 :]:
+                if block.kind != "loop":
+                    loop.tests |= block.tests
 
     def innermost(self, *kinds: str) -> OpenBlock | None:
         return next((block for block in reversed(self.unclosed) if block.kind in kinds), None)
@@ -67,17 +67,22 @@ class Outline:
         around = (block for block in reversed(self.blocks) if block.first <= line <= block.last)
         return tuple(map(self._record, around))
 
-    def unset_at(self, line: int) -> tuple[str, ...]:
-        """The variables that nothing can have given a value when the function is at a line."""
+    def unset_at(self, line: int, variables: Iterable[str]) -> tuple[str, ...]:
+        """Those to which nothing can have given a value when the function is at a line."""
         loops = (block for block in self.enclosing(line) if block.kind == "loop")
         reached = max((loop.last for loop in loops), default=line)
-        last_use = {
-            name: number
-            for number in range(self.first, reached + 1)
-            for name in _NAME.findall(self.code[number - 1])
-        }
-        empty = self.declared_empty.items()
-        return tuple(name for name, declared in empty if last_use.get(name, 0) <= declared)
+        uses: dict[str, list[int]] = defaultdict(list)
+        for number in range(self.first, self.last + 1):
+            for name in re.findall(r"\w+", self.code[number - 1]):
+                uses[name].append(number)
+
+        def is_unset(name: str) -> bool:
+            before = [n for n in uses[name] if self.declared_empty.get(name, 0) < n <= reached]
+            # As in `int count = sum_over_ranks();`, which has not returned.
+            is_result = re.search(rf"\b{re.escape(name)}\s*=[^=;]*\(", self.code[line - 1])
+            return bool(uses[name]) and (not before or (before == [line] and bool(is_result)))
+
+        return tuple(filter(is_unset, variables))
 
     def _record(self, block: OpenBlock) -> Block:
         tests = tuple(sorted(block.tests))[:MAX_TESTS]

@@ -10,13 +10,12 @@ from hangscope.model.frames.user_code import is_installed, is_system, is_users_s
 from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_function
 from hangscope.model.verbose import Attempt, log
 
-from ..source.files import SourceFiles
+from ..source.files import CLOCK_SLACK, SourceFiles
 from ..target.address_space import AddressSpace
 from .symbols import binary_of, symbol_at
 from .unwind import RawFrame
 
 BYTES_BACK = 64  # in which to look for the line of the code before a call
-CLOCK_SLACK = 2  # seconds
 _FORTRAN = re.compile(r"\.(f\d*|for|ftn)$", re.IGNORECASE)
 _MAKES_NO_CALL = re.compile(
     r"\s*(end|contains|use|implicit|module|program|(\w+\s+)*(subroutine|function))\b|\s*[{}]?\s*$"
@@ -62,7 +61,7 @@ class CallLines:
         if not has_jumped or is_system(callee) or _is_mpi(callee):
             return (caller, *names[1:])
         # The function that was called ended in a jump to another, and so has no frame.
-        lines = self._lines_that_call(space, callee, inner)
+        lines = self._lines_that_call(callee, inner)
         jumper = replace(callee, line=lines[0]) if len(lines) == 1 else _without_line(callee)
         return (jumper, caller, *names[1:])
 
@@ -73,11 +72,11 @@ class CallLines:
         lines on its last."""
         if not _FORTRAN.search(caller.file or "") or not caller.line:
             return caller
-        lines = self._lines_that_call(space, caller, callee)
         source = self._sources.read(caller.file or "")
-        if not source or not lines or caller.line in lines:
+        text = source.text.lower().split("\n") if source else []
+        if caller.line > len(text) or _call_of(callee).search(text[caller.line - 1]):
             return caller
-        text = source.text.lower().split("\n")
+        lines = self._lines_that_call(caller, callee)
         if _MAKES_NO_CALL.match(text[caller.line - 1]):
             before = _line_before(space, frame, caller) if len(lines) > 1 else 0
             line = next((line for line in lines if before is not None and line >= before), None)
@@ -89,18 +88,21 @@ class CallLines:
         self.corrected[caller] = replace(caller, line=line)
         return self.corrected[caller]
 
-    def _lines_that_call(self, space: AddressSpace, caller: Frame, callee: Frame) -> list[int]:
-        """In the function that holds the caller's line. None are taken from a changed file."""
+    def _lines_that_call(self, caller: Frame, callee: Frame) -> list[int]:
+        """In the function that holds the caller's line. A file that has changed gives none."""
         source = is_users_source(caller) and self._sources.read(caller.file or "")
         if not source or not callee.function or source.changed > _built(caller) + CLOCK_SLACK:
             return []
         outline = source.outline(caller.line or 0)
         if not outline:
             return []
-        name = mpi_function(callee.function) or callee.function.rpartition(":")[2].rstrip("_")
-        call = re.compile(rf"\b{re.escape(name)}\s*(\(|&|$)", re.IGNORECASE)
-        lines = range(outline.first + 1, outline.last + 1)
+        call, lines = _call_of(callee), range(outline.first + 1, outline.last + 1)
         return [line for line in lines if call.search(outline.code[line - 1])]
+
+
+def _call_of(callee: Frame) -> re.Pattern[str]:
+    name = mpi_function(callee.function) or (callee.function or "").rpartition(":")[2].rstrip("_")
+    return re.compile(rf"\b{re.escape(name)}\s*(\(|&|$)", re.IGNORECASE)
 
 
 def _line_before(space: AddressSpace, frame: RawFrame, caller: Frame) -> int | None:

@@ -55,11 +55,12 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch)]
     if worst.verdict == "stalled" and not causes:
         gaps += unread_gaps(worst.analysed.analysis)
-    gaps += debug_info_gaps(worst.program) if culprits else ()
-    gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]
     # Among ranks at work, values and places differ for no reason.
     is_explained = bool(causes or _nan_ranks(worst.findings))
     odd = culprits or _nan_ranks(worst.findings)
+    variables = variable_summaries(worst.program, odd) if is_explained else []
+    gaps += debug_info_gaps(worst.program, variables) if culprits else ()
+    gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]
     return Diagnosis(
         schema=SCHEMA,
         verdict=worst.verdict,
@@ -72,7 +73,7 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
         differences=[difference.text() for difference in differences(launch)],
         gaps=gaps,
         ranks=rank_summaries(launch, grouping, worst.program.source),
-        variables=variable_summaries(worst.program, odd) if is_explained else [],
+        variables=variables,
         source=listings(worst.program, odd) if is_explained else [],
     )
 

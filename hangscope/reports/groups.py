@@ -34,8 +34,11 @@ def where_label(group: Group) -> str:
 
 def communicator_label(call: CallSummary | None) -> str:
     """By its name, or else by its number and members. Nothing where it was not read."""
-    if not call or not (call.communicator or call.members):
+    if not call:
         return ""
+    if not (call.communicator or call.members):  # its requests know only their members
+        members = (request.members for request in call.requests or () if request.members)
+        return listed((f"a communicator of {ranks_label(its)}" for its in members), "; ", most=2)
     name = call.communicator or ""
     if name.startswith("MPI_COMM_") or not call.members:
         return name
@@ -48,6 +51,11 @@ def communicators_by_group(diagnosis: Diagnosis) -> dict[int, str]:
     calls: dict[int, dict[object, CallSummary]] = defaultdict(dict)
     for rank in diagnosis.ranks:
         if call := rank.call:
-            calls[rank.group].setdefault((call.communicator, call.members, call.context), call)
+            calls[rank.group].setdefault(_identity(call), call)
     labels = {at: filter(None, map(communicator_label, its.values())) for at, its in calls.items()}
     return {at: listed(its, "; ", most=2) for at, its in labels.items()}
+
+
+def _identity(call: CallSummary) -> object:
+    of_requests = tuple(request.members for request in call.requests or ())
+    return call.communicator, call.members, call.context, of_requests

@@ -80,8 +80,9 @@ def _placed_arrow(edge: Edge, points: list[tuple[float, float]], label: str) -> 
     half = CHARACTER_WIDTH * len(label) / 2
     if edge.waiter == edge.target:
         x, y = max(x for x, _ in points) + half + 4, sum(y for _, y in points) / len(points)
-    else:  # near its start, so that the labels of two opposite arrows lie apart
+    else:  # of two opposite arrows, Graphviz puts the one that points down on the left
         x, y = points[1]
+        x += half + 4 if points[-1][1] < points[0][1] else -half - 4
     return PlacedArrow(edge, f"M{start} C{' '.join(curve)}", label, max(x, half), y)
 
 

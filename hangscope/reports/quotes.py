@@ -1,6 +1,7 @@
 """The source and the variables, cut to the room that a report has."""
 
 import textwrap
+from collections import Counter
 from typing import get_args
 
 from msgspec.structs import replace
@@ -43,10 +44,10 @@ def ranks_mark(folded: str) -> str:
 
 def variable_rows(diagnosis: Diagnosis, variables: list[VariableSummary]) -> list[tuple[str, str]]:
     """Each one's name, with its function where that is needed, and its values."""
-    functions = {variable.function for variable in variables}
+    namesakes = Counter(variable.name for variable in variables)
     rows = (
         (
-            one_line(f"{v.name} in {v.function}" if len(functions) > 1 else v.name, 60),
+            one_line(f"{v.name} in {v.function}" if namesakes[v.name] > 1 else v.name, 60),
             values_text(v, diagnosis.job.ranks),
         )
         for v in variables

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from hangscope.analysis.diagnosis import VariableSummary
 from hangscope.analysis.job.wording import listed
 from hangscope.analysis.program.program import Program
 from hangscope.model.capture import Gap
 from hangscope.model.frames.user_code import is_installed, module_name
 
 
-def debug_info_gaps(program: Program) -> Iterator[Gap]:
+def debug_info_gaps(program: Program, variables: list[VariableSummary]) -> Iterator[Gap]:
     """For a job in which a cause was found."""
     nodes = program.launch.capture.nodes
     if any("no source lines" in gap.what for node in nodes for gap in node.gaps):
@@ -21,6 +22,8 @@ def debug_info_gaps(program: Program) -> Iterator[Gap]:
             yield Gap("", what, "Install its debug symbols, or build it with -g.")
         else:
             yield Gap("", what, "Build with -g, which does not slow the program.")
-    if lost := [variable.name for variable in program.tested if variable.is_lost]:
-        what = f"the value of {listed(lost)} was optimised out on some ranks"
-        yield Gap("", what, "Build that file with -g -O0 to see it.")
+    is_explained = any(variable.telling in ("not finite", "differs") for variable in variables)
+    if not is_explained and (lost := [v.name for v in program.tested if v.is_lost]):
+        yield Gap(
+            "", f"optimised out on some ranks: {listed(lost)}", "Build that file with -g -O0."
+        )

@@ -1,7 +1,6 @@
 """One launch's source and variables, with the paths that its ranks took through them."""
 
 from functools import cached_property
-from itertools import islice
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.program.parting import Path, ranks_by_path, shared_depth
@@ -31,9 +30,13 @@ class Program:
 
     def deciding_blocks(self, path: Path) -> list[tuple[Frame, Block]]:
         """The nearest around a path's innermost line, and around the line at which it parts."""
-        nearest = islice(self.source.blocks_along(path), BLOCKS_THAT_DECIDE)
-        outer = path[: self.parting_depth(path) + 1]
-        at_parting = islice(self.source.blocks_along(outer), BLOCKS_THAT_DECIDE)
+        depth = self.parting_depth(path)
+        # A branch that every rank took has decided nothing. A loop still tells how far they are.
+        shared = [
+            entry for entry in self.source.blocks_along(path[:depth]) if entry[1].kind == "loop"
+        ]
+        nearest = [*self.source.blocks_along(path[depth:]), *shared][:BLOCKS_THAT_DECIDE]
+        at_parting = [*self.source.blocks_along((path[depth],)), *shared][:BLOCKS_THAT_DECIDE]
         found = {(frame.file, block): (frame, block) for frame, block in (*at_parting, *nearest)}
         return list(found.values())
 
