@@ -13,9 +13,10 @@ import traceback
 import msgspec
 
 from hangscope.model.capture import Node
-from hangscope.model.wire import FINISH, RankTraffic, Report, Request, Stage, encode_report
+from hangscope.model.wire import FINISH, Report, Request, encode_report
 
 from .log_lines import LogLines, forward_log
+from .node.discovery import find_job
 from .node.traffic_probe import probe_traffic
 
 GRACE_SECONDS = 60
@@ -45,8 +46,9 @@ def exit_after(seconds: float) -> None:
     os._exit(1)
 
 
-def send(stage: Stage, node: Node, traffic: list[RankTraffic] | None = None) -> None:
-    sys.stdout.buffer.write(encode_report(Report(stage, node, traffic or [], _log_lines.take())))
+def send(report: Report) -> None:
+    report.log = _log_lines.take()
+    sys.stdout.buffer.write(encode_report(report))
     sys.stdout.buffer.flush()
 
 
@@ -56,7 +58,7 @@ def main() -> None:
     with contextlib.suppress(PermissionError):  # which a leader of a process group gets
         os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    send("started", Node(host, complete=False))
+    send(Report("started", Node(host, complete=False)))
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
     become(request.uid)
     if request.verbose:
@@ -68,18 +70,19 @@ def main() -> None:
     threading.Thread(target=exit_after, args=(lifetime,), daemon=True).start()
 
     if request.light:
-        send("done", Node(host), probe_traffic(host, request))
+        processes, daemons = find_job(request.uid, host, request.selector)
+        send(Report("done", Node(host), probe_traffic(processes, request), daemons=daemons))
         return
     from .node.node_capture import NodeCapture  # which a probe need not pay for
 
     capture = NodeCapture(host, request)
-    send("listed", capture.node)
+    send(Report("listed", capture.node, daemons=capture.daemons))
     capture.take_first_sample()
     if request.window:
-        send("sampled", capture.node)
+        send(Report("sampled", capture.node))
         capture.watch(finish)
     capture.close()
-    send("done", capture.node)
+    send(Report("done", capture.node))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Listing a user's processes on this node, to find the job's."""
 
 import os
-import re
+from typing import NamedTuple
 
 from hangscope.model.proctext import parse_fields, parse_stat
-from hangscope.model.roles import is_launcher
-from hangscope.model.selection import Candidate, select
-from hangscope.model.wire import OWN_PROCESS, Selector
+from hangscope.model.selection import Candidate, daemons_among, select
+from hangscope.model.wire import OWN_PROCESS, Daemon, Selector
 
 from ..deadline import each_within
 from ..target import procfs
@@ -15,19 +14,27 @@ from . import files, sockets
 SECONDS = 5
 
 
-def find_job(uid: int, host: str, selector: Selector) -> list[Candidate]:
-    """The job's processes on this node. Parents come before their children."""
+class Listing(NamedTuple):
+    processes: list[Candidate]  # the job's; parents come before their children
+    daemons: list[Daemon]
+
+
+def find_job(uid: int, host: str, selector: Selector) -> Listing:
+    """The job's processes on this node, and the launchers by which more of them may be found."""
     candidates = _processes_of(uid)
     for candidate in candidates.values():
+        candidate.cgroup = procfs.read(f"/proc/{candidate.pid}/cgroup")
+        if candidate.stat.parent not in candidates:
+            candidate.parent_title = _title_of_step_daemon(candidate.stat.parent)
         if candidate.pid == os.getpid():
             # After a change of user, our own environment is closed to us.
             candidate.environment = {OWN_PROCESS: "1"}
         elif not candidate.environment and _is_hidden(candidate):
             candidate.hidden = True
-            candidate.environment = _step_of_parent(candidate.stat.parent)
-        elif selector.contacts and is_launcher(candidate.stat.name, candidate.command):
-            candidate.peers = _peers_of(candidate.pid)
-    return select(candidates, host, selector)
+        elif candidate.launches and candidate.stat.name != "srun":
+            candidate.connections = _connections_of(candidate.pid)
+    selected = select(candidates, host, selector)
+    return Listing(selected, daemons_among(candidates, selected))
 
 
 def _is_hidden(candidate: Candidate) -> bool:
@@ -35,17 +42,15 @@ def _is_hidden(candidate: Candidate) -> bool:
     return is_live and procfs.link(f"/proc/{candidate.pid}/exe") is None
 
 
-def _peers_of(pid: int) -> list[str]:
-    opened, _ = files.open_files(pid, sockets.tcp_sockets(pid))
-    return [file.tcp.remote for file in opened if file.tcp]
+def _connections_of(pid: int) -> list[tuple[str, str]]:
+    opened, _ = files.open_files(pid, sockets.tcp_sockets([pid]))
+    return [(f.tcp.local, f.tcp.remote) for f in opened if f.tcp and f.tcp.state != "LISTEN"]
 
 
-def _step_of_parent(parent: int) -> dict[str, str]:
-    """A task that forbids tracing hides its environment too, but Slurm's daemon names its job."""
-    if procfs.read(f"/proc/{parent}/comm") != "slurmstepd\n":
-        return {}
-    title = re.match(r"slurmstepd: \[(\d+)\.(\w+)", procfs.read(f"/proc/{parent}/cmdline"))
-    return {"SLURM_JOB_ID": title[1], "SLURM_STEP_ID": title[2]} if title else {}
+def _title_of_step_daemon(pid: int) -> str:
+    """The command line of any other process could block."""
+    is_step_daemon = procfs.read(f"/proc/{pid}/comm") == "slurmstepd\n"
+    return procfs.read(f"/proc/{pid}/cmdline") if is_step_daemon else ""
 
 
 def _processes_of(uid: int) -> dict[int, Candidate]:

@@ -43,12 +43,6 @@ def describe_machine(pid: int) -> Machine:
     return machine
 
 
-def fabric_packets() -> int:
-    """How many packets all the node's InfiniBand ports have sent."""
-    counters = glob.glob("/sys/class/infiniband/*/ports/*/counters/port_xmit_packets")
-    return sum(_number(path) or 0 for path in counters)
-
-
 def mounts_in_use(pid: int, paths: Collection[str]) -> list[Mount]:
     """With the free space of the local ones. Asking a remote one could hang."""
 

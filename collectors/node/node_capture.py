@@ -25,7 +25,7 @@ from ..runtimes.registry import find_interpreter, find_library
 from ..tables import Tables
 from ..target import procfs
 from ..target.live import open_file_of
-from . import files, logs, machine, processes, sockets
+from . import fabric, files, links, logs, machine, processes, sockets
 from .discovery import find_job
 from .node_sampler import NodeSampler
 
@@ -35,6 +35,7 @@ READ_SECONDS = 5
 SAMPLES_PER_WINDOW = 4
 MAX_SAMPLES = 12
 SLOW_FILESYSTEM = "A filesystem on this node may be hanging; check its mounts."
+NO_TCP_COUNTS = "Have tcp_diag loaded, and run the ranks in the node's own network namespace."
 
 
 class NodeCapture:
@@ -45,7 +46,7 @@ class NodeCapture:
         self.node = Node(host)
         self._tables = Tables(self.node)
         self._sampler = NodeSampler(self._tables, request.with_source)
-        candidates = find_job(request.uid, host, request.selector)
+        candidates, self.daemons = find_job(request.uid, host, request.selector)
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]
         self.node.complete = not any(c.blocked or c.hidden for c in candidates)
@@ -80,8 +81,8 @@ class NodeCapture:
         if self.request.window:
             mappings = {p.pid: self._mappings.get(p.pid, []) for p in self._ranks()}
             self._shared = self._once("shared memory", lambda: SharedMemory(mappings))
-            self._traffic = sockets.tcp_traffic()
-            self._packets = machine.fabric_packets()
+            self._traffic = sockets.tcp_traffic(self._environments, self._sockets)
+            self._counters = self._once("fabric counters", fabric.read_counters) or {}
             self._work = {p.pid: WorkCounters(p) for p in self.node.processes}
             self._sampler.start_window()
             self._start = time.monotonic()
@@ -96,8 +97,10 @@ class NodeCapture:
         self._sampler.last_sample(self.request.seconds)
         if self._shared:
             self.node.shared_activity = self._once("shared memory", self._shared.activity)
-        self.node.fabric_packets = machine.fabric_packets() - self._packets
-        now = find_job(self.request.uid, self.node.host, self.request.selector)
+        counters = self._once("fabric counters", fabric.read_counters) or {}
+        traffic = fabric.traffic_between(self._counters, counters)
+        self.node.fabric_packets, self.node.fabric_watched = traffic
+        now = find_job(self.request.uid, self.node.host, self.request.selector).processes
         self.node.newcomers = sum(found.pid not in self._environments for found in now)
         self._compare_files()
         self._add_waits()
@@ -118,7 +121,7 @@ class NodeCapture:
         return [process for process in self.node.processes if process.role == "rank"]
 
     def _list_files(self) -> None:
-        self._sockets = sockets.tcp_sockets(self._any_pid)
+        self._sockets = sockets.tcp_sockets(self._environments)
         for process in self.node.processes:
             process.files, process.file_count = files.open_files(process.pid, self._sockets)
             if process.file_count > files.MAX_FILES:
@@ -127,22 +130,25 @@ class NodeCapture:
         self._each("stdin", lambda p: files.mark_directory_stdin(p.pid, p.files))
 
     def _compare_files(self) -> None:
-        earlier, traffic = self._sockets, sockets.tcp_traffic()
+        earlier = self._sockets
         self._list_files()
-        if traffic is None or self._traffic is None:
-            self._tables.gap("no TCP byte counts", "Have the tcp_diag kernel module loaded.")
+        traffic = sockets.tcp_traffic(self._environments, self._sockets)
         for process in self.node.processes:
             for file in process.files:
                 if file.tcp:
                     before = earlier.get(file.target)
-                    start = (self._traffic or {}).get(file.target, 0)
-                    moved = max(0, (traffic or {}).get(file.target, 0) - start)
+                    moved = max(0, traffic.get(file.target, 0) - self._traffic.get(file.target, 0))
                     lasting = bool(before and before.state == file.tcp.state)
                     file.tcp = replace(file.tcp, moved=moved, lasting=lasting)
+                    is_counted = file.target in traffic or file.target in self._traffic
+                    if lasting and file.tcp.state == "ESTABLISHED" and not is_counted:
+                        file.tcp = replace(file.tcp, uncounted=True)
+                        self._tables.gap("no TCP byte counts", NO_TCP_COUNTS, process)
 
     def _add_waits(self) -> None:
         """The files, locks and mounts that the sampled syscalls lead to."""
         paths = {"/dev/shm/.", "/tmp/."}
+        links.resolve_blocked_paths(self.node.processes)
         for process in self.node.processes:
             calls = [thread.syscall for thread in process.threads if thread.syscall]
             unlisted = {fd for call in calls for fd in call.fds} - {f.fd for f in process.files}

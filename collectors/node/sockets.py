@@ -1,13 +1,15 @@
-"""TCP sockets, and the bytes that each has carried, which only sock_diag(7) tells."""
+"""TCP sockets, and the bytes that each has carried."""
 
+import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from hangscope.model.capture import Socket
 from hangscope.model.proctext import parse_tcp
 from hangscope.model.verbose import Attempt
 
+from ..progress.ways_out import borrowed_socket, socket_option
 from ..target import procfs
 
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST = 4, 20, 0x301
@@ -15,16 +17,46 @@ INET_DIAG_INFO, ESTABLISHED = 2, 1 << 1
 HEADER, INODE_OFFSET, MESSAGE_SIZE, BYTES_ACKED_OFFSET = 16, 68, 72, 120
 
 
-def tcp_sockets(pid: int) -> dict[str, Socket]:
-    """All those of the process's network namespace."""
-    return parse_tcp(procfs.read(f"/proc/{pid}/net/tcp") + procfs.read(f"/proc/{pid}/net/tcp6"))
+def tcp_sockets(pids: Collection[int]) -> dict[str, Socket]:
+    """All those of the network namespaces that the processes are in."""
+    found: dict[str, Socket] = {}
+    for pid in {_namespace_of(pid): pid for pid in pids}.values():
+        tables = (procfs.read(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
+        found |= parse_tcp("".join(tables))
+    return found
 
 
-def tcp_traffic() -> dict[str, int] | None:
-    """Bytes acknowledged and received, by what the socket's fds link to."""
-    with Attempt("count the bytes of TCP sockets", OSError, struct.error):
-        return dict([*_dump(socket.AF_INET), *_dump(socket.AF_INET6)])
-    return None
+def tcp_traffic(pids: Collection[int], sockets: Mapping[str, Socket]) -> dict[str, int]:
+    """Bytes acknowledged and received, by what a connection's fds link to.
+
+    sock_diag sees only our own namespace, so the processes' other connections are asked one by
+    one. Those that could not be counted are left out."""
+    counts = {}
+    with Attempt("count the bytes of all TCP sockets", OSError, struct.error):
+        counts = dict([*_dump(socket.AF_INET), *_dump(socket.AF_INET6)])
+    own = _namespace_of(os.getpid())
+    for pid in [pid for pid in pids if not counts or _namespace_of(pid) != own]:
+        with Attempt(f"count the bytes of the sockets of pid {pid}", OSError, struct.error):
+            for fd in procfs.numbered_entries(f"/proc/{pid}/fd"):
+                link = procfs.link(f"/proc/{pid}/fd/{fd}") or ""
+                if link in sockets and sockets[link].state == "ESTABLISHED" and link not in counts:
+                    counts[link] = _count_of(pid, fd)
+    return counts
+
+
+def _namespace_of(pid: int) -> str | None:
+    return procfs.link(f"/proc/{pid}/ns/net")
+
+
+def _count_of(pid: int, fd: int) -> int:
+    with borrowed_socket(pid, fd) as borrowed:
+        info = socket_option(borrowed, socket.IPPROTO_TCP, socket.TCP_INFO, BYTES_ACKED_OFFSET + 16)
+    return _bytes_carried(info)
+
+
+def _bytes_carried(tcp_info: bytes) -> int:
+    acknowledged, received = struct.unpack_from("QQ", tcp_info, BYTES_ACKED_OFFSET)
+    return int(acknowledged + received)
 
 
 def _dump(family: int) -> Iterator[tuple[str, int]]:
@@ -40,8 +72,7 @@ def _dump(family: int) -> Iterator[tuple[str, int]]:
                     return
                 (inode,) = struct.unpack_from("I", message, INODE_OFFSET)
                 if info := dict(_records(message[MESSAGE_SIZE:], "HH")).get(INET_DIAG_INFO):
-                    counts = struct.unpack_from("QQ", info, BYTES_ACKED_OFFSET)
-                    yield f"socket:[{inode}]", sum(counts)
+                    yield f"socket:[{inode}]", _bytes_carried(info)
 
 
 def _records(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:

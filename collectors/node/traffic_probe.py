@@ -1,22 +1,19 @@
 """The light probe: counters that change with every message between ranks. It stops no thread."""
 
-import os
-
 from hangscope.model.capture import Process
 from hangscope.model.mpi_names import is_core_library
 from hangscope.model.roles import assign_roles
+from hangscope.model.selection import Candidate
 from hangscope.model.wire import RankTraffic, Request
 
 from ..deadline import each_within, within
 from ..progress.shared_memory import SharedMemory
 from ..target import procfs
 from . import sockets
-from .discovery import find_job
 
 
-def probe_traffic(host: str, request: Request) -> list[RankTraffic]:
+def probe_traffic(candidates: list[Candidate], request: Request) -> list[RankTraffic]:
     """The running totals of each rank on this node."""
-    candidates = find_job(request.uid, host, request.selector)
     processes = [
         Process(c.pid, c.stat.parent, c.stat.name, command=tuple(c.command)) for c in candidates
     ]
@@ -33,8 +30,8 @@ def probe_traffic(host: str, request: Request) -> list[RankTraffic]:
     of_ranks = {rank.pid: mappings[rank.pid] for rank in ranks}
     shared = within(request.seconds, lambda: SharedMemory(of_ranks).digests())
     digests = {} if isinstance(shared, Exception) else shared
-    known = sockets.tcp_sockets(ranks[0].pid if ranks else os.getpid())
-    traffic = sockets.tcp_traffic() or {}
+    known = sockets.tcp_sockets(of_ranks)
+    traffic = sockets.tcp_traffic(of_ranks, known)
 
     def connections(pid: int) -> list[tuple[str, str, int]]:
         fds = procfs.numbered_entries(f"/proc/{pid}/fd")

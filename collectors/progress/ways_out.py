@@ -1,8 +1,10 @@
 """What could end a wait from outside it: signal handlers, timers and socket timeouts."""
 
+import contextlib
 import ctypes
 import os
 import socket
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -38,7 +40,15 @@ def add_ways_out(process: Process) -> None:
 
 
 def _has_timeout(pid: int, fd: int) -> bool:
-    """Only the socket itself tells, so this borrows its descriptor and reads two options."""
+    options = (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO)
+    with borrowed_socket(pid, fd) as borrowed:
+        values = (socket_option(borrowed, socket.SOL_SOCKET, o, TIMEVAL_BYTES) for o in options)
+        return any(b"".join(values))
+
+
+@contextlib.contextmanager
+def borrowed_socket(pid: int, fd: int) -> Iterator[int]:
+    """A copy of a process's descriptor, for what only the socket itself tells."""
     process = os.pidfd_open(pid)
     try:
         borrowed = _libc.syscall(PIDFD_GETFD, process, fd, 0)
@@ -47,14 +57,14 @@ def _has_timeout(pid: int, fd: int) -> bool:
     if borrowed < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     try:
-        return any(_option(borrowed, socket.SO_RCVTIMEO) + _option(borrowed, socket.SO_SNDTIMEO))
+        yield borrowed
     finally:
         os.close(borrowed)
 
 
-def _option(fd: int, option: int) -> bytes:
+def socket_option(fd: int, level: int, option: int, size: int) -> bytes:
     """Through libc: a socket object may change the blocking mode, which the job shares."""
-    value, size = ctypes.create_string_buffer(TIMEVAL_BYTES), ctypes.c_uint(TIMEVAL_BYTES)
-    if _libc.getsockopt(fd, socket.SOL_SOCKET, option, value, ctypes.byref(size)):
+    value, length = ctypes.create_string_buffer(size), ctypes.c_uint(size)
+    if _libc.getsockopt(fd, level, option, value, ctypes.byref(length)):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return value.raw
+    return value.raw[: length.value]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hangscope.model.wire import RankTraffic, Request
 from hangscope.sources.live import programs
+from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import run_once
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.transports.routes import TransportChoice, routes_to
@@ -30,7 +31,11 @@ class Totals(NamedTuple):
 
 def probe(target: Target, transport: TransportChoice, seconds: float) -> Totals:
     request = Request(target.uid, target.selector, 0, seconds / 4, light=True)
-    peers = run_once(routes_to(target, transport), programs.collector(request), seconds)
+    routes = routes_to(target, transport)
+    peers = run_once(routes, programs.collector(request), seconds)
+    if wider := with_missed_daemons(target.selector, peers):
+        request.selector = wider
+        peers = run_once(routes, programs.collector(request), seconds)
     return totals_of({peer.host: peer.traffic for peer in peers})
 
 

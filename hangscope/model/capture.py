@@ -261,6 +261,7 @@ class Socket(Value, frozen=True):
     moved: int = 0  # bytes, both ways, during the window
     lasting: bool = False  # in this state when the window began, too
     has_timeout: bool | None = None  # asked only of one that a thread is blocked on
+    uncounted: bool = False  # its bytes could not be counted, so `moved` says nothing
 
 
 class File(Record):
@@ -397,6 +398,8 @@ class Node(Record):
     # None where shared memory could not be watched.
     shared_activity: list[tuple[int, ...]] | None = None
     fabric_packets: int = 0  # node-wide, during the window
+    # Whether the node has RDMA ports, and those count for them all. Older collectors do not say.
+    fabric_watched: bool | None = None
     logs: list[Log] = []  # moved to the capture on arrival
     gaps: list[Gap] = []
 

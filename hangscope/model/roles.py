@@ -22,11 +22,16 @@ RANK_VARIABLES = {
     "RANK": "WORLD_SIZE",
     "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
 }
-LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+LOCAL_SIZE_VARIABLES = (
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "PALS_LOCAL_SIZE",
+)
 WORLD_VARIABLES = ("I_MPI_HYDRA_UUID", "PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID")
 LAUNCHERS = re.compile(
     r"mpirun(\..*|_rsh)?|mpiexec(\..*)?|orterun|orted|prterun|prted?|hydra_(pmi|bstrap)_.*"
-    r"|mpispawn|srun|aprun|palsd|flux-shell|torchrun|pt_elastic"
+    r"|mpispawn|srun|aprun|palsd|flux-shell|flux-broker.*|torchrun|pt_elastic"
 )
 WRAPPERS = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|time|timeout|perf|strace|starter.*|unshare|bwrap")
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps

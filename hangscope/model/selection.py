@@ -2,12 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from hangscope.model.proctext import Stat
 from hangscope.model.roles import is_launcher, rank_variable, slurm_step
-from hangscope.model.wire import OWN_PROCESS, Selector
+from hangscope.model.wire import OWN_PROCESS, Daemon, Selector
+
+_SSH_DAEMONS = ("sshd", "sshd-session")
+_STEP_TITLE = re.compile(r"slurmstepd: \[(?P<SLURM_JOB_ID>\d+)\.(?P<SLURM_STEP_ID>\w+)")
+_JOB_CGROUPS = (
+    re.compile(r"slurm.*/job_(?P<SLURM_JOB_ID>\d+)/step_(?P<SLURM_STEP_ID>\w+)"),
+    re.compile(r"/pbs\w*\.service/jobid/(?P<PBS_JOBID>[^/\n]+)"),
+)
 
 
 @dataclass
@@ -19,40 +26,115 @@ class Candidate:
     environment: dict[str, str] = field(default_factory=dict)
     blocked: bool = False  # its command line and environment did not answer
     hidden: bool = False  # its environment is closed to us, so it may be any rank
-    peers: list[str] = field(default_factory=list)  # the far ends of a launcher's connections
+    connections: list[tuple[str, str]] = field(default_factory=list)  # a launcher's; near end first
+    cgroup: str = ""  # the text of /proc/PID/cgroup
+    parent_title: str = ""  # the parent's command line, where that is Slurm's step daemon
+
+    @property
+    def launches(self) -> bool:
+        return is_launcher(self.stat.name, self.command)
 
 
 def select(candidates: Mapping[int, Candidate], host: str, selector: Selector) -> list[Candidate]:
-    """Parents come before their children."""
-    children = defaultdict(list)
-    for candidate in candidates.values():
-        children[candidate.stat.parent].append(candidate)
-
-    found = []
-    pending = [(c, False) for c in candidates.values() if c.stat.parent not in candidates]
-    while pending:
-        candidate, inherited = pending.pop()
-        if OWN_PROCESS in candidate.environment:
-            continue
-        selected = inherited or _matches(candidate, host, selector)
-        # Without an environment there is no telling; a rank on a dead filesystem is likeliest.
-        if selected or (candidate.blocked and selector.environment):
-            found.append(candidate)
-        pending += [(child, selected) for child in children[candidate.pid]]
+    """Parents come before their children. Those that lost the job's variables get them back."""
+    ordered = list(_parents_first(candidates))
+    _restore_job_variables(ordered)
+    logins = _adopted_logins(ordered, candidates, selector)
+    found = _select(ordered, host, selector, logins)
+    if not found and selector.may_run_in_logins:
+        return _select(ordered, host, selector, logins=set())
     return found
 
 
-def _matches(candidate: Candidate, host: str, selector: Selector) -> bool:
+def daemons_among(candidates: Mapping[int, Candidate], selected: list[Candidate]) -> list[Daemon]:
+    """The user's launchers that have connections, whichever job they belong to."""
+    pids = {candidate.pid for candidate in selected}
+    connected = (c for c in candidates.values() if c.connections and c.launches)
+    return [Daemon(c.pid, c.pid in pids, c.connections) for c in connected]
+
+
+def _parents_first(candidates: Mapping[int, Candidate]) -> Iterator[Candidate]:
+    """Without hangscope's own processes."""
+    children = defaultdict(list)
+    for candidate in candidates.values():
+        children[candidate.stat.parent].append(candidate)
+    pending = [c for c in candidates.values() if c.stat.parent not in candidates]
+    while pending:
+        candidate = pending.pop()
+        if OWN_PROCESS not in candidate.environment:
+            yield candidate
+            pending += children[candidate.pid]
+
+
+def _restore_job_variables(ordered: list[Candidate]) -> None:
+    """A container may clear the environment, and a process that forbids tracing hides it."""
+    placements: dict[int, dict[str, str]] = {}
+    for candidate in ordered:
+        placement = _placement(candidate) or placements.get(candidate.stat.parent, {})
+        placements[candidate.pid] = placement
+        if placement.keys().isdisjoint(candidate.environment):
+            candidate.environment = candidate.environment | placement
+
+
+def _placement(candidate: Candidate) -> dict[str, str]:
+    """The scheduler's variables, as the parent's title or the cgroup gives them."""
+    in_cgroups = (pattern.search(candidate.cgroup) for pattern in _JOB_CGROUPS)
+    match = _STEP_TITLE.match(candidate.parent_title) or next(filter(None, in_cgroups), None)
+    return match.groupdict() if match else {}
+
+
+def _adopted_logins(
+    ordered: list[Candidate], candidates: Mapping[int, Candidate], selector: Selector
+) -> set[int]:
+    """What runs in SSH sessions that the node counts into the job, as pam_slurm_adopt does."""
+    pids: set[int] = set()
+    for candidate in ordered:
+        parent = candidates.get(candidate.stat.parent)
+        is_session = any(c.stat.name in _SSH_DAEMONS for c in (candidate, parent) if c)
+        if (
+            (is_session and _has_variables(candidate, selector))
+            or "/step_extern" in candidate.cgroup
+            or candidate.stat.parent in pids
+        ):
+            pids.add(candidate.pid)
+    return pids
+
+
+def _select(
+    ordered: list[Candidate], host: str, selector: Selector, logins: set[int]
+) -> list[Candidate]:
+    found, selected = [], set()
+    for candidate in ordered:
+        is_login = candidate.pid in logins
+        if candidate.stat.parent in selected or _matches(candidate, host, selector, is_login):
+            selected.add(candidate.pid)
+            found.append(candidate)
+        # Without an environment there is no telling; a rank on a dead filesystem is likeliest.
+        elif candidate.blocked and selector.environment:
+            found.append(candidate)
+    return found
+
+
+def _matches(candidate: Candidate, host: str, selector: Selector, is_login: bool) -> bool:
     environment = candidate.environment
     if candidate.pid in selector.pids.get(host, ()):
         return True
     if selector.step is not None and slurm_step(environment) != selector.step:
         return False
-    launches = is_launcher(candidate.stat.name, candidate.command)
+    is_parallel = candidate.launches or bool(rank_variable(environment))
     if selector.any_parallel_job:
-        return launches or bool(rank_variable(environment))
-    if launches and _names_any([*candidate.command, *candidate.peers], selector.contacts):
+        return is_parallel
+    far_ends = [far for _, far in candidate.connections]
+    if candidate.launches and _names_any([*candidate.command, *far_ends], selector.contacts):
         return True
+    if f"{environment.get('SLURM_JOB_ID')}.{slurm_step(environment)}" in selector.whole_steps:
+        return True
+    # A user who logs in to look at the job is no part of it, but what they launch there is.
+    return _has_variables(candidate, selector) and (is_parallel or not is_login)
+
+
+def _has_variables(candidate: Candidate, selector: Selector) -> bool:
+    environment = candidate.environment
     wanted = [
         (name, values)
         for name, values in selector.environment.items()

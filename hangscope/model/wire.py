@@ -35,6 +35,8 @@ class Selector(Record):
     contacts: list[str] = []  # a launcher's HOST:PORT, which its daemons name or are connected to
     any_parallel_job: bool = False
     step: str | None = None
+    whole_steps: list[str] = []  # of Slurm, as JOB.STEP, whatever variables their tasks have
+    may_run_in_logins: bool = False  # on a node with nothing else, SSH sessions are the job
 
 
 class Request(Record):
@@ -58,11 +60,20 @@ class RankTraffic(Record):
     connections: list[tuple[str, str, int]]  # the two ends, and the bytes carried
 
 
+class Daemon(Record):
+    """One of the user's launchers on a node, of this job or another."""
+
+    pid: int
+    is_selected: bool
+    connections: list[tuple[str, str]]  # the near end and the far one
+
+
 class Report(Record):
     stage: Stage
     node: Node
     traffic: list[RankTraffic] = []
     log: list[str] = []  # the lines since the report before
+    daemons: list[Daemon] = []
 
 
 def encode_report(report: Report) -> bytes:

@@ -1,16 +1,15 @@
 """Clusters that bar SSH, have no scheduler, hide the install, use containers or deny ptrace."""
 
-import contextlib
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from hangscope.bundle.read import read_bundle
+from support.lab import on_login_node
 from support.mpis import INTEL_NEW, MPICH4, OPENMPI4, OPENMPI5
 from support.nodes import install_hidden, sshd_stopped
-from support.tools import HANGSCOPE, diagnosis_of, marked_line, outcome, wait_until
+from support.tools import HANGSCOPE, diagnosis_of, marked_line, outcome
 
 HUNG = ("hung", "root-stuck-in-gather", "0")
 TWO_NODES = ("--nodelist=node[1-2]", "--nodes=2", "--ntasks=2")
@@ -23,22 +22,6 @@ def hang():
 def job_of(lab, *words, launcher=("srun", "--mpi=pmix")):
     script = shlex.join(map(str, [*launcher, *words]))
     return lab.job(script, *TWO_NODES, environment=OPENMPI4.environment, ready=2)
-
-
-@contextlib.contextmanager
-def on_login_node(lab, *words):
-    """Yields the pid of a command, once two ranks are ready."""
-    log = lab.home / "login.log"
-    log.unlink(missing_ok=True)
-    script = 'exec >login.log 2>&1; echo $$; exec nice "$@"'
-    command = lab.command("sh", "-c", script, "sh", *words)
-    with subprocess.Popen(command, env=lab.environment, stdin=subprocess.DEVNULL):
-        pid = wait_until(lambda: log.exists() and log.read_text().split(), "its pid")[0]
-        try:
-            wait_until(lambda: log.read_text().count("ready") == 2, log.read_text)
-            yield pid
-        finally:
-            lab.user("kill", pid)
 
 
 def test_srun_is_chosen_where_ssh_is_barred_and_doctor_says_so(lab):

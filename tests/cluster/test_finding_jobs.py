@@ -137,9 +137,13 @@ def test_ssh_settings_are_honoured(lab, ssh_config):
         ssh_config("Host node*\n  User nobody\n")
         refused("Permission denied", "ssh NODE true")
 
-        ssh_config("GlobalKnownHostsFile /dev/null\nStrictHostKeyChecking no\n")
+        unknown = "GlobalKnownHostsFile /dev/null\nUserKnownHostsFile /dev/null\n"
+        ssh_config(unknown)
         refused("Host key verification failed")
-        assert not (lab.home / ".ssh/known_hosts").exists()
+
+        ssh_config(f"{unknown}StrictHostKeyChecking no\n")
+        for client in ("paramiko", "system-ssh"):
+            assert outcome(lab.attach(job, f"--transport={client}")) == STUCK_ROOT
 
         wrong = (lab.home / ".ssh/id_ed25519.pub").read_text()
         ssh_config(f"GlobalKnownHostsFile {lab.write('wrong_hosts', f'node* {wrong}')}\n")

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shlex
+import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,6 +135,22 @@ def running_lab(nodes=3, **settings):
             yield lab
         finally:
             run([MINICLUSTER, "down"], env=lab.environment)
+
+
+@contextlib.contextmanager
+def on_login_node(lab, *words, ready=2):
+    """Yields the pid of a command, once its ranks are ready."""
+    log = lab.home / "login.log"
+    log.unlink(missing_ok=True)
+    script = 'exec >login.log 2>&1; echo $$; exec nice "$@"'
+    command = lab.command("sh", "-c", script, "sh", *words)
+    with subprocess.Popen(command, env=lab.environment, stdin=subprocess.DEVNULL):
+        pid = wait_until(lambda: log.exists() and log.read_text().split(), "its pid")[0]
+        try:
+            wait_until(lambda: log.read_text().count("ready") == ready, log.read_text)
+            yield pid
+        finally:
+            lab.user("kill", pid)
 
 
 def launch(mpi, program, *arguments, ranks=3, flags=()):

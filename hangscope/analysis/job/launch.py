@@ -130,6 +130,9 @@ class Launch:
         outlived = {state.process.rank for state in self.others if state.process.role == "wrapper"}
         if self.unseen <= outlived:
             return True
+        # A rank whose environment was cleared is listed, but has no number.
+        if any(state.process.library and state.process.role == "other" for state in self.others):
+            return False
         # Every task of a step has Slurm's variables, and lies on the job's nodes.
         if job.scheduler and self.name.startswith(_SLURM_STEPS):
             return True

@@ -3,7 +3,7 @@
 from hangscope.analysis.job.judging import NodeJudge
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import SiteReader
-from hangscope.analysis.job.traffic import mark_connections
+from hangscope.analysis.job.traffic import discount_foreign_traffic, mark_connections
 from hangscope.model.capture import Capture, Process
 from hangscope.model.loglines import lines_of
 from hangscope.model.roles import WRAPPERS
@@ -27,6 +27,7 @@ def launches_of(capture: Capture, sites: SiteReader) -> list[Launch]:
         launch.ranks = dict(sorted(launch.ranks.items()))
         launch.others = [state for state in others if state.process.world in (None, name)]
         mark_connections(launch)
+        discount_foreign_traffic(launch)
     return list(launches.values()) or [Launch(capture, lines, others=others)]
 
 

@@ -1,5 +1,7 @@
 """Ranks that look still, but whose messages move."""
 
+from hangscope.analysis.job import fabric
+from hangscope.analysis.job.classes import RankClasses
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status
 from hangscope.model.capture import Node, Socket
@@ -30,6 +32,18 @@ def mark_connections(launch: Launch) -> None:
         least = 0 if state.lead.thread.was_awake else BULK_BYTES
         if moved > least and _traffic_is_progress(state):
             launch.classes.change_status(state, Status.COMMUNICATING)
+
+
+def discount_foreign_traffic(launch: Launch) -> None:
+    """Lifts the doubt of a busy fabric, where what keeps it busy cannot be the launch's data."""
+    live = [state for state in launch.ranks.values() if state.status != Status.ENDED]
+    if not any(fabric.BUSY in state.doubts for state in live) or launch.unseen != launch.gone:
+        return
+    if not launch.duplicates and fabric.traffic_is_foreign(live, launch.size):
+        launch.classes = RankClasses()
+        for state in launch.ranks.values():
+            state.doubts = tuple(doubt for doubt in state.doubts if doubt != fabric.BUSY)
+            launch.classes.add(state)
 
 
 def _traffic_is_progress(state: ProcessState) -> bool:

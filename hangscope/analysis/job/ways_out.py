@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from hangscope.analysis.graph.waits import Doubt
+from hangscope.analysis.job.fabric import fabric_doubt
 from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, ThreadState
 
-FABRIC_NOISE_PACKETS = 1000  # a second
 # Linux's numbers, since the analysis may run on another system.
 _ALARMS = (14, 26)  # SIGALRM and SIGVTALRM
 _USER_SIGNALS = (10, 12)
@@ -23,7 +23,7 @@ _CHILD = Doubt("a live child could send a signal that is caught")
 _TIMERS_UNREAD = Doubt("timers and signal handlers were not read")
 _SHARED_MEMORY = Doubt("shared memory changed, perhaps through other ranks")
 _SHARED_MEMORY_UNREAD = Doubt("neither shared memory nor the call's end could be watched")
-_FABRIC = Doubt("the fabric carries traffic on the node, which may be the awaited data")
+_UNCOUNTED = Doubt("the bytes on its connections could not be counted")
 _UNDELIVERED = Doubt("data that was sent is still on its way")
 _MAY_BE_WORKING = Doubt("the library was not caught waiting, and may be at work", grave=True)
 
@@ -93,7 +93,9 @@ def _call_doubts(state: ProcessState) -> Iterator[Doubt]:
             yield _SHARED_MEMORY
         elif node.checks_ways_out and node.shared_activity is None:
             yield _SHARED_MEMORY_UNREAD
-    if node.fabric_packets > FABRIC_NOISE_PACKETS * node.window:
-        yield _FABRIC
+    if doubt := fabric_doubt(state):
+        yield doubt
+    if any(file.tcp and file.tcp.uncounted for file in state.process.files):
+        yield _UNCOUNTED
     if any(f.tcp and f.tcp.unsent and f.tcp.retransmits for f in state.process.files):
         yield _UNDELIVERED

@@ -11,7 +11,7 @@ from typing import get_args
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node
 from hangscope.model.verbose import log
-from hangscope.model.wire import FINISH, RankTraffic, Stage
+from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
 from hangscope.sources.live.transports.base import EXIT_SECONDS, Link, Transport, UnreachableError
 
@@ -41,6 +41,7 @@ class Peer:
     stage: Stage | None = None
     node: Node | None = None
     traffic: list[RankTraffic] = field(default_factory=list)
+    daemons: list[Daemon] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # by transport
     collector_failure: str | None = None
     silent: bool = False
@@ -64,6 +65,12 @@ class Fanout:
         self._reached = {stage: threading.Event() for stage in get_args(Stage)}
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def await_listings(self, end: float, on_progress: OnProgress) -> None:
+        def listed(peer: Peer) -> bool:
+            return peer.stage not in (None, "started") or peer.is_over
+
+        self._await("Finding the ranks", listed, end, on_progress, self._start_attempts)
 
     def await_first_samples(self, end: float, on_progress: OnProgress) -> None:
         def sampled(peer: Peer) -> bool:
@@ -186,6 +193,7 @@ class Fanout:
                 peer.logged_in = True
                 if report:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
+                    peer.daemons = report.daemons or peer.daemons
                     self._reached[report.stage].set()
                     for text in (*report.log, f"reached the stage {report.stage}"):
                         log.debug("%s: %s", peer.host, text)

@@ -20,7 +20,10 @@ MAX_HOSTFILE_BYTES = 8 << 20
 _HOST_OPTIONS = re.compile(r"--?(H|hosts?)")
 _HOSTFILE_OPTIONS = re.compile(r"--?(f|machine|(default-)?hostfile|machinefile)")
 _SSH_OPTIONS_WITH_VALUES = re.compile(r"-[^-]*?[BbcDEeFIiJLlmOoPpQRSWw]")
+_HOSTFILE_VARIABLES = ("I_MPI_HYDRA_HOST_FILE", "HYDRA_HOST_FILE")
 _LAUNCH_ID = "I_MPI_HYDRA_UUID"
+
+_known_steps: dict[psutil.Process, str] = {}
 
 
 def family_of(root: psutil.Process) -> list[psutil.Process]:
@@ -31,6 +34,8 @@ def family_of(root: psutil.Process) -> list[psutil.Process]:
 
 def sruns_under(root: psutil.Process) -> list[psutil.Process]:
     """Without the helper that each forks."""
+    if not Slurm().is_available():
+        return []  # an srun here only imitates Slurm's
     with Attempt("look for srun", psutil.Error):
         sruns = [process for process in family_of(root) if process.name() == "srun"]
         return [srun for srun in sruns if srun.parent() not in sruns]
@@ -39,13 +44,28 @@ def sruns_under(root: psutil.Process) -> list[psutil.Process]:
 
 def step_under(root: psutil.Process) -> Target | None:
     """The Slurm step whose srun is `root` or a descendant. Its ranks are no kin of either."""
-    slurm = Slurm()
-    for srun in sruns_under(root):
+    step = next(filter(None, map(_step_of, sruns_under(root))), None)
+    return Slurm().find(step) if step else None
+
+
+def _step_of(srun: psutil.Process) -> str | None:
+    """A guard asks at every probe, and the controller need answer only once."""
+    if srun not in _known_steps:
         with Attempt(f"find the step of srun {srun.pid}", psutil.Error, OSError):
-            job = srun.environ().get("SLURM_JOB_ID")
-            if step := slurm.step_of_srun(srun.pid, srun.uids().real, os.getsid(srun.pid), job):
-                return slurm.find(step)
-    return None
+            job, uid = srun.environ().get("SLURM_JOB_ID"), srun.uids().real
+            if step := Slurm().step_of_srun(srun.pid, uid, os.getsid(srun.pid), job):
+                _known_steps[srun] = step
+    return _known_steps.get(srun)
+
+
+def _whole_steps(root: psutil.Process, target: Target) -> list[str]:
+    """A container that clears the environment also clears the guard's mark on its tasks."""
+    with Attempt("find the steps of the command", HangscopeError):
+        steps = [step.rpartition(".")[2] for step in map(_step_of, sruns_under(root)) if step]
+        jobs = set(target.allocations.values())
+        # The parts of a heterogeneous job may number their steps apart.
+        return [f"{job}.{step}" for job in jobs for step in steps] if len(jobs) == 1 else []
+    return []
 
 
 def follow_launchers(root: psutil.Process, target: Target) -> Target:
@@ -60,7 +80,10 @@ def follow_launchers(root: psutil.Process, target: Target) -> Target:
     for process in family:
         with Attempt(f"read the hosts of process {process.pid}", psutil.Error):
             if process in launchers and process.name() != "srun":
-                remote += hosts_named(process.cmdline(), process.cwd())
+                files = filter(None, map(process.environ().get, _HOSTFILE_VARIABLES))
+                defaults = ["", *(f"-f={file}" for file in files)]
+                named = hosts_named(process.cmdline(), process.cwd())
+                remote += named or hosts_named(defaults, process.cwd())
                 ports |= {found.laddr.port for found in process.net_connections("tcp")}
             elif process.name() in ("ssh", "rsh") and process.parent() in launchers:
                 remote += _valid([ssh_destination(process.cmdline())])
@@ -70,6 +93,7 @@ def follow_launchers(root: psutil.Process, target: Target) -> Target:
     others = [] if target.job.scheduler else [host for host in remote if not _is_local(host)]
     target.job.hosts = list(dict.fromkeys([*target.job.hosts, here, *others]))
     target.selector.pids = {here: [root.pid]}
+    target.selector.whole_steps = _whole_steps(root, target) if target.allocations else []
     if len(target.job.hosts) > 1:
         target.selector.contacts = _contacts(ports)
         # In a large launch, most of Intel's daemons report to another daemon.

@@ -11,8 +11,9 @@ from datetime import datetime
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, is_this_host
 from hangscope.model.capture import Capture, Gap, Log, Node
-from hangscope.model.wire import Request
+from hangscope.model.wire import Request, Selector
 from hangscope.sources.live import programs
+from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.transports.routes import TransportChoice, routes_to
@@ -52,8 +53,35 @@ def capture_job(
     capture = Capture(
         job, datetime.now().astimezone().isoformat(timespec="seconds"), options.window
     )
+    on_progress = on_progress or (lambda *_: None)
+    start = time.monotonic()
+    sampling_seconds = options.deadline * (0.65 if options.window else 1)
+    fanout = _fanout(target, target.selector, options, while_waiting)
+    interrupted = False
+    try:
+        # Daemons that were missed mean starting again, so half of the time is kept for that.
+        fanout.await_listings(start + sampling_seconds / 2, on_progress)
+        if wider := with_missed_daemons(target.selector, fanout.peers.values()):
+            fanout.close()
+            fanout = _fanout(target, wider, options, while_waiting)
+        fanout.await_first_samples(start + sampling_seconds, on_progress)
+        _watch(fanout, options, start + options.window + options.deadline, on_progress)
+    except KeyboardInterrupt:
+        interrupted = True
+    finally:
+        with contextlib.suppress(KeyboardInterrupt):
+            fanout.close()
+    _assemble(capture, list(fanout.peers.values()), interrupted)
+    if interrupted and not any(node.window for node in capture.nodes):
+        capture.window = 0.0  # all that arrived is the first sample
+    return capture
+
+
+def _fanout(
+    target: Target, selector: Selector, options: Options, while_waiting: Callable[[], None]
+) -> Fanout:
     seconds = options.deadline * (0.3 if options.window else 0.7)
-    request = Request(target.uid, target.selector, options.window, seconds, job.outputs)
+    request = Request(target.uid, selector, options.window, seconds, target.job.outputs)
     request.tries_watchpoint = options.tries_watchpoint
     request.with_source = options.with_source
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
@@ -62,30 +90,18 @@ def capture_job(
         [programs.collector(request), programs.shell_fallback(request)],
         min(start_seconds, MAX_START_SECONDS),
     )
-    idle = "sampled" if options.window or any(map(is_this_host, job.hosts)) else "started"
+    idle = "sampled" if options.window or any(map(is_this_host, target.job.hosts)) else "started"
     threading.Thread(target=fanout.once_at, args=(idle, while_waiting), daemon=True).start()
-    interrupted = False
-    try:
-        _run(fanout, options, on_progress or (lambda *_: None))
-    except KeyboardInterrupt:
-        interrupted = True
-    finally:
-        with contextlib.suppress(KeyboardInterrupt):
-            fanout.close()
-    _assemble(capture, list(fanout.peers.values()), interrupted)
-    return capture
+    return fanout
 
 
-def _run(fanout: Fanout, options: Options, on_progress: OnProgress) -> None:
-    start = time.monotonic()
-    share = 0.65 if options.window else 1
-    fanout.await_first_samples(start + share * options.deadline, on_progress)
+def _watch(fanout: Fanout, options: Options, end: float, on_progress: OnProgress) -> None:
     if options.window and any(peer.stage == "sampled" for peer in fanout.peers.values()):
         began = time.monotonic()
         while (watched := time.monotonic() - began) < options.window:
             on_progress("Watching for progress", watched, options.window)
             time.sleep(min(0.1, options.window - watched))
-        fanout.finish(start + options.window + options.deadline, on_progress)
+        fanout.finish(end, on_progress)
 
 
 def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from hangscope.model.roles import LOCAL_SIZE_VARIABLES, RANK_VARIABLES, WORLD_VARIABLES
 from hangscope.model.wire import OWN_PROCESS, Report, Request
-from hangscope.sources.live.shell_sample import Sample, node_from
+from hangscope.sources.live.shell_sample import Sample, daemons_from, node_from
 
 _MARKER = b"@hangscope-sh "
 _LIBRARIES = r"r-xp.*/lib(mpi|torch_cpu)[^/]*$"
@@ -48,4 +48,5 @@ class ShellReader:
             return None
         sample = self._current.pop(host, Sample())
         node = node_from(host, self._request, self._first.setdefault(host, sample), sample)
-        return Report("done" if text == "done" else "sampled", node)
+        daemons = daemons_from(host, self._request, sample)
+        return Report("done" if text == "done" else "sampled", node, daemons=daemons)

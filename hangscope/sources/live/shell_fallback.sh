@@ -34,8 +34,11 @@ sample() {
     {
         grep '' /dev/null uptime net/tcp net/tcp6 mounts sys/kernel/osrelease
         echo "architecture:$(uname -m)"
+        for daemon in $(grep -lx slurmstepd [0-9]*/comm | cut -d / -f 1); do
+            echo "title/$daemon:$(tr '\000\n' '  ' <"$daemon/cmdline")"
+        done
         for pid in $pids; do
-            grep '' /dev/null "$pid"/task/*/stat "$pid"/task/*/wchan "$pid"/task/*/syscall
+            grep '' /dev/null "$pid/cgroup" "$pid"/task/*/stat "$pid"/task/*/wchan "$pid"/task/*/syscall
             grep -E '^(voluntary|CoreDumping)' /dev/null "$pid"/task/*/status
             grep -E '^(pos|flags|lock|tfd):' /dev/null "$pid"/fdinfo/*
             # With no terminal and no -L, ls reads each link and never what it points to.

@@ -25,9 +25,9 @@ from hangscope.model.proctext import (
     parse_tcp,
 )
 from hangscope.model.roles import assign_roles
-from hangscope.model.selection import Candidate, select
+from hangscope.model.selection import Candidate, daemons_among, select
 from hangscope.model.syscalls import decode_syscall
-from hangscope.model.wire import Request
+from hangscope.model.wire import Daemon, Request
 
 TICKS_PER_SECOND = 100
 
@@ -80,6 +80,11 @@ def node_from(host: str, request: Request, first: Sample, last: Sample) -> Node:
     return node
 
 
+def daemons_from(host: str, request: Request, sample: Sample) -> list[Daemon]:
+    candidates = _candidates(sample)
+    return daemons_among(candidates, select(candidates, host, request.selector))
+
+
 def _candidates(sample: Sample) -> dict[int, Candidate]:
     candidates = {}
     sockets = _sockets(sample)
@@ -96,7 +101,9 @@ def _candidates(sample: Sample) -> dict[int, Candidate]:
                 {name: value for name, _, value in settings},
                 blocked=not sample.lines(f"{pid}/answered"),
                 hidden=stat.state not in "ZX" and not fds,
-                peers=[sockets[link].remote for link in links if link in sockets],
+                connections=[(s.local, s.remote) for s in map(sockets.get, links) if s],
+                cgroup=sample.text(f"{pid}/cgroup"),
+                parent_title=sample.text(f"title/{stat.parent}"),
             )
     return candidates
 

@@ -3,12 +3,15 @@
 import getpass
 import json
 import os
+import re
 import time
 
 import pytest
 
 from hangscope.errors import HangscopeError
-from hangscope.sources.live.schedulers import SCHEDULERS, flux, lsf, pbs
+from hangscope.sources.live.schedulers import SCHEDULERS, detect_scheduler, flux, lsf, pbs, slurm
+from hangscope.sources.live.transports.srun import Srun
+from hangscope.sources.live.transports.system_ssh import options_for
 from support.tools import assert_refused, hangscope
 
 ME = getpass.getuser()
@@ -104,3 +107,60 @@ def test_a_host_name_that_could_be_an_option_is_refused():
 def test_an_unknown_choice_of_scheduler_is_refused():
     done = hangscope("attach", "1", env=os.environ | {"HANGSCOPE_SCHEDULER": "condor"})
     assert_refused(done, "names no scheduler")
+
+
+@pytest.mark.parametrize(
+    ("oversubscribe", "details", "exclusive"),
+    [
+        ("NO", "BatchFlag=1 OverSubscribe=NO Contiguous=0", True),
+        ("OK", "BatchFlag=1 OverSubscribe=OK Contiguous=0", False),
+        ("NO", "BatchFlag=1 OverSubscribe=NO Exclusive=NO Contiguous=0", False),
+        ("NO", "BatchFlag=1 OverSubscribe=NO Exclusive=NODE Contiguous=0", True),
+        ("NO", "", None),
+    ],
+)
+def test_slurm_before_and_after_26_05(oversubscribe, details, exclusive):
+    (row,) = slurm.parse_rows(f"7|7|RUNNING|0|me|a|node1|0|0|{oversubscribe}|solver")
+    assert slurm.is_exclusive(row, slurm.parse_details(details)) is exclusive
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Installs shell scripts, as the only commands in PATH."""
+
+    def install(**scripts):
+        for name, text in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+            (tmp_path / name).chmod(0o755)
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return install
+
+
+def test_the_squeue_of_a_flux_site_is_not_slurm(commands):
+    commands(flux="", squeue="exec /opt/slurm/bin/squeue")
+    assert detect_scheduler().name == "Slurm"
+    commands(squeue="exec flux jobs")
+    assert detect_scheduler().name == "Flux"
+
+
+def test_lsf_is_asked_for_hosts_and_not_their_groups(commands):
+    answers = [json.dumps({"RECORDS": [BJOBS | {"EXEC_HOST": h}]}) for h in ("n1:n2", "2*rack")]
+    commands(bjobs="case \" $* \" in *' -X '*) echo '{}';; *) echo '{}';; esac".format(*answers))
+    assert lsf.Lsf().find("4711[3]").job.hosts == ["n1", "n2"]
+
+
+def test_srun_goes_to_the_cluster_that_squeue_asked(commands, monkeypatch):
+    commands(srun='echo "$SLURM_CLUSTERS/$SLURM_NTASKS"')
+    monkeypatch.setenv("SLURM_CLUSTERS", "other")
+    monkeypatch.setenv("SLURM_NTASKS", "64")
+    link = Srun("7").open(["node1"], ["true"], 5)
+    assert list(link.lines()) == [b"other/\n"]
+    link.close()
+
+
+def test_ssh_gets_no_option_that_it_or_the_site_does_not_know():
+    options = options_for({"kexalgorithms": "ecdh-sha2-nistp256,curve25519-sha256"}, 5)
+    assert "KexAlgorithms=curve25519-sha256,ecdh-sha2-nistp256" in options
+    names = " ".join(options_for({"kexalgorithms": "ecdh-sha2-nistp256"}, 5))
+    assert not re.search("Kex|RemoteCommand|StrictHostKey", names)

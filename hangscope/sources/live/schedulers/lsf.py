@@ -92,7 +92,8 @@ def target_from(job_id: str, records: list[dict[str, str]]) -> Target:
 
 
 def _bjobs(which: str) -> list[dict[str, str]]:
-    done = ask(["bjobs", "-o", _FIELDS, "-json", which])
+    # Without -X, hosts of a condensed group show under the group's name.
+    done = ask(["bjobs", "-X", "-o", _FIELDS, "-json", which])
     try:
         return parse_records(done.stdout)
     except msgspec.DecodeError:

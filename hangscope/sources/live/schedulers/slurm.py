@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hangscope.errors import HangscopeError
 from hangscope.hosts import this_host, unfold_hosts
 from hangscope.model.capture import Job
+from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.schedulers.base import (
     Phase,
@@ -21,6 +22,7 @@ from hangscope.sources.live.schedulers.base import (
 
 _JOB_ID = re.compile(r"(?P<job>(?P<leader>\d+)(_\d+|\+\d+)?)(\.(?P<step>\d+|batch))?", re.ASCII)
 _FORMAT = "%i|%A|%T|%U|%u|%a|%N|%S|%e|%h|%j"
+_SCRIPT_START_BYTES = 16 << 10
 _RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"}
 _PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
 
@@ -43,7 +45,8 @@ class Slurm:
     name = "Slurm"
 
     def is_available(self) -> bool:
-        return shutil.which("squeue") is not None
+        squeue = shutil.which("squeue")
+        return squeue is not None and not _is_flux_wrapper(squeue)
 
     def enclosing_job(self) -> str | None:
         return os.getenv("SLURM_JOB_ID")
@@ -91,9 +94,10 @@ class Slurm:
             hosts,
             details.get("Command", "").replace("(null)", ""),
             list(dict.fromkeys(_expand(path, first) for path in outputs)),
-            exclusive=first.oversubscribe == "NO",
+            exclusive=is_exclusive(first, details),
         )
         selector = Selector({"SLURM_JOB_ID": [row.number for row in rows]}, step=step)
+        selector.may_run_in_logins = details.get("BatchFlag") == "0"
         end = float(first.end) if first.end.isdecimal() and phase == "running" else None
         start = float(first.start) if first.start.isdecimal() and end else None
         paused = first.state in ("COMPLETING", "SUSPENDED", "STOPPED")
@@ -120,8 +124,26 @@ def parse_rows(text: str) -> list[Row]:
 def parse_details(text: str) -> dict[str, str]:
     """From `scontrol show job`, where each path has a line of its own and may hold spaces."""
     paths = re.findall(r"^\s+(StdOut|StdErr|Command)=(.*)$", text, re.MULTILINE)
-    words = re.findall(r"\b(BatchFlag|AllocNode)(?::Sid)?=([^\s:]+)", text)
+    words = re.findall(r"\b(BatchFlag|AllocNode|Exclusive)(?::Sid)?=([^\s:]+)", text)
     return dict(paths + words)
+
+
+def is_exclusive(row: Row, details: dict[str, str]) -> bool | None:
+    """From 26.05, OverSubscribe is NO for a job that shares its nodes too."""
+    if "Exclusive" in details:
+        return details["Exclusive"] in ("NODE", "TOPO")
+    if row.oversubscribe != "NO":
+        return False
+    return True if details else None
+
+
+def _is_flux_wrapper(program: str) -> bool:
+    """Flux sites install scripts that imitate a few options of Slurm's commands."""
+    if shutil.which("flux"):
+        with Attempt(f"read {program}", OSError), open(program, "rb") as file:
+            start = file.read(_SCRIPT_START_BYTES)
+            return start.startswith(b"#!") and b"flux" in start.lower()
+    return False
 
 
 def _squeue(*options: str) -> list[Row]:

@@ -14,6 +14,8 @@ MAX_LINE = 64 << 10
 MAX_ERROR_BYTES = 2000
 EXIT_SECONDS = 2
 
+Identity = tuple[int, list[int]]  # a uid and its groups, the primary one first
+
 
 class UnreachableError(Exception):
     def __init__(self, reason: str, silent: bool = False) -> None:
@@ -47,7 +49,7 @@ class ProcessLink:
         self,
         command: Sequence[str],
         environment: dict[str, str] | None = None,
-        identity: tuple[int, list[int]] | None = None,
+        identity: Identity | None = None,
     ) -> None:
         uid, groups = identity or (None, None)
         try:

@@ -1,4 +1,4 @@
-"""SSH through paramiko: no prompt, and no host key that is not known already."""
+"""SSH through paramiko: no prompt, and no host key that the user's own ssh would refuse."""
 
 import contextlib
 import errno
@@ -74,7 +74,8 @@ def _check_host(transport: paramiko.Transport, settings: Settings, seconds: floa
     options.key_types = [
         kind
         for kind in options.key_types
-        if ("ssh-rsa" if kind in ("rsa-sha2-512", "rsa-sha2-256") else kind) in settings.host_keys
+        if not settings.host_keys
+        or ("ssh-rsa" if kind in ("rsa-sha2-512", "rsa-sha2-256") else kind) in settings.host_keys
     ]
     transport.banner_timeout = transport.handshake_timeout = 2 * seconds
     transport.auth_timeout = seconds
@@ -82,7 +83,7 @@ def _check_host(transport: paramiko.Transport, settings: Settings, seconds: floa
     if not transport.initial_kex_done:
         raise TimeoutError
     key = transport.get_remote_server_key()
-    if key.get_base64() not in settings.host_keys.get(key.get_name(), ()):
+    if settings.host_keys and key.get_base64() not in settings.host_keys.get(key.get_name(), ()):
         raise UnreachableError("its host key differs from the one in known_hosts")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hangscope.sources.live.transports.base import Link, ProcessLink
 
-_KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
 class Srun:

@@ -7,13 +7,13 @@ import getpass
 import hmac
 import os
 import shutil
-import subprocess
 from functools import cache
 from typing import NamedTuple
 
 import paramiko
 
 from hangscope.sources.live.transports.base import UnreachableError
+from hangscope.sources.live.transports.ssh_config import openssh_configuration
 
 _NEEDS_OPENSSH = ("proxyjump", "proxycommand", "revokedhostkeys", "knownhostscommand")
 _DEFAULTS = {
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     user: str
     identities: list[str]
     use_agent: bool
-    host_keys: dict[str, set[str]]  # by key type, in base64
+    host_keys: dict[str, set[str]]  # by key type, in base64; empty where any key will do
 
 
 def settings_for(host: str, seconds: float) -> Settings:
@@ -43,7 +43,10 @@ def settings_for(host: str, seconds: float) -> Settings:
     name = config.get("hostkeyalias") or (address if port == 22 else f"[{address}]:{port}")
     files = _paths(f"{config['userknownhostsfile']} {config['globalknownhostsfile']}")
     keys = known_keys(name, [line for file in files for line in _known_hosts(file)])
-    if not keys:
+    # A key that has changed, or is to be recorded, is left to the system's ssh.
+    is_lax = config.get("stricthostkeychecking", "").lower() in ("no", "off", "false")
+    has_revoked = any(line[0] == "@revoked" for file in files for line in _known_hosts(file))
+    if not keys and (has_revoked or not is_lax):
         raise UnreachableError("its host key is not in known_hosts")
     use_agent = config.get("identitiesonly") != "yes" and "identityagent" not in config
     user = config.get("user") or getpass.getuser()
@@ -94,17 +97,4 @@ def _configuration(host: str, seconds: float) -> dict[str, str]:
         path = os.path.expanduser("~/.ssh/config")
         found = paramiko.SSHConfig.from_path(path).lookup(host) if os.path.exists(path) else {}
         return {k: " ".join(v) if isinstance(v, list) else v for k, v in found.items()}
-    # OpenSSH alone follows Include and every kind of Match.
-    listed = subprocess.run(
-        ["ssh", "-G", "--", host],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        timeout=seconds,
-        check=True,
-    )
-    config: dict[str, str] = {}
-    for line in listed.stdout.splitlines():
-        option, _, value = line.partition(" ")
-        config[option] = f"{config[option]} {value}" if option in config else value
-    return config
+    return openssh_configuration(host, seconds)

@@ -4,22 +4,23 @@ certificates."""
 import os
 import pwd
 import shlex
-from collections.abc import Sequence
+import subprocess
+from collections.abc import Mapping, Sequence
 
-from hangscope.sources.live.transports.base import Link, ProcessLink
+from hangscope.model.verbose import Attempt
+from hangscope.sources.live.transports.base import Identity, Link, ProcessLink
+from hangscope.sources.live.transports.ssh_config import openssh_configuration
 
+# Host keys are left to the user's settings. Where those would ask, BatchMode refuses.
 OPTIONS = (
     "BatchMode=yes",
-    "StrictHostKeyChecking=yes",
     "UpdateHostKeys=no",
     "ForwardAgent=no",
     "ForwardX11=no",
     "ClearAllForwardings=yes",
     "ControlMaster=no",
-    "RemoteCommand=none",
-    # Moves the cheapest key exchange to the front, and keeps the others.
-    "KexAlgorithms=^curve25519-sha256",
 )
+CHEAP_KEY_EXCHANGE = "curve25519-sha256"
 
 
 class SystemSsh:
@@ -30,11 +31,28 @@ class SystemSsh:
         self._as_uid = as_uid
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
-        options = [f"-o{option}" for option in (*OPTIONS, f"ConnectTimeout={max(1, int(seconds))}")]
+        environment, identity = (None, None) if self._as_uid is None else _login_of(self._as_uid)
+        config: dict[str, str] = {}
+        with Attempt(f"read ssh's settings for {hosts[0]}", OSError, subprocess.SubprocessError):
+            config = openssh_configuration(hosts[0], seconds, environment, identity)
+        options = [f"-o{option}" for option in options_for(config, seconds)]
         ssh = ["ssh", "-T", *options, "--", hosts[0], shlex.join(command)]
-        if self._as_uid is None:
-            return ProcessLink(ssh)
-        owner = pwd.getpwuid(self._as_uid)
-        environment = {"PATH": os.defpath, "HOME": owner.pw_dir, "USER": owner.pw_name}
-        groups = [owner.pw_gid, *os.getgrouplist(owner.pw_name, owner.pw_gid)]
-        return ProcessLink(ssh, environment, (owner.pw_uid, groups))
+        return ProcessLink(ssh, environment, identity)
+
+
+def options_for(config: Mapping[str, str], seconds: float) -> list[str]:
+    """An option that an older ssh does not know is fatal, so newer ones need its own word."""
+    options = [*OPTIONS, f"ConnectTimeout={max(1, int(seconds))}"]
+    if "remotecommand" in config:
+        options.append("RemoteCommand=none")
+    exchanges = config.get("kexalgorithms", "").split(",")
+    if CHEAP_KEY_EXCHANGE in exchanges:
+        exchanges.sort(key=lambda name: name != CHEAP_KEY_EXCHANGE)
+        options.append(f"KexAlgorithms={','.join(exchanges)}")
+    return options
+
+
+def _login_of(uid: int) -> tuple[dict[str, str], Identity]:
+    owner = pwd.getpwuid(uid)
+    environment = {"PATH": os.defpath, "HOME": owner.pw_dir, "USER": owner.pw_name}
+    return environment, (uid, [owner.pw_gid, *os.getgrouplist(owner.pw_name, owner.pw_gid)])
