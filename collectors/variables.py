@@ -1,7 +1,6 @@
 """Recording the numbers and booleans that a thread's frames hold, in any language."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from hangscope.model.capture import Frame, Scope, Thread, Variables
@@ -22,7 +21,8 @@ def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tabl
     """`frames` are the program's own, innermost first. A second reading keeps the first, too."""
     recorded = []
     for frame, values in frames[:MAX_FRAMES]:
-        if kept := dict(islice(values.items(), MAX_VARIABLES)):
+        read_first = sorted(values.items(), key=lambda entry: entry[1] is None)
+        if kept := dict(read_first[:MAX_VARIABLES]):
             scope = tables.index(tables.node.scopes, Scope(frame, tuple(kept)))
             recorded.append(Variables(scope, tuple(map(_text, kept.values()))))
     if not recorded:

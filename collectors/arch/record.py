@@ -60,6 +60,8 @@ class Architecture:
     # Of the syscalls that we make or emulate; those in which a rank waits are in the model.
     syscall_numbers: Mapping[str, int]
 
+    # The general registers, by their numbers in DWARF, for the variables that they hold.
+    dwarf_registers: tuple[str, ...] = ()
     # Without it, a running thread is not stopped merely to catch its syscalls.
     syscall_restart: SyscallRestart | None = None
     # How far below its caller's stack pointer a call keeps its return address.

@@ -6,7 +6,7 @@ import re
 from msgspec.structs import replace
 
 from hangscope.model.capture import Frame, Stack
-from hangscope.model.frames.user_code import is_installed, is_system, is_users_source
+from hangscope.model.frames.user_code import is_fortran, is_installed, is_system, is_users_source
 from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_function
 from hangscope.model.verbose import Attempt, log
 
@@ -16,7 +16,6 @@ from .symbols import binary_of, symbol_at
 from .unwind import RawFrame
 
 BYTES_BACK = 64  # in which to look for the line of the code before a call
-_FORTRAN = re.compile(r"\.(f\d*|for|ftn)$", re.IGNORECASE)
 _MAKES_NO_CALL = re.compile(
     r"\s*(end|contains|use|implicit|module|program|(\w+\s+)*(subroutine|function))\b|\s*[{}]?\s*$"
 )
@@ -70,7 +69,7 @@ class CallLines:
     ) -> Frame:
         """gfortran puts some calls on the first line of their procedure, and a call of several
         lines on its last."""
-        if not _FORTRAN.search(caller.file or "") or not caller.line:
+        if not is_fortran(caller) or not caller.line:
             return caller
         source = self._sources.read(caller.file or "")
         text = source.text.lower().split("\n") if source else []

@@ -3,16 +3,20 @@
 import contextlib
 import os
 import re
-from functools import cache
+from functools import cache, cached_property
 
 import cxxfilt
 import drgn
+from msgspec.structs import replace
 
 from hangscope.model.capture import Frame
+from hangscope.model.frames.user_code import is_fortran, is_users_source
 from hangscope.model.verbose import Attempt
 
 from ..target.address_space import SLOT_BITS, AddressSpace, Image
 from ..target.elf import sections_of
+from .libdw import DebugInfo
+from .scopes import CallScope, calls_at
 
 # Their separate debug info is slow to load, and renames functions that signatures sample for.
 _RUNTIME = re.compile(r"(ld-|lib(c|m|pthread|gfortran|stdc\+\+|gcc_s)[.-]|\[vdso)")
@@ -26,17 +30,20 @@ class Binary:
 
     def __init__(self, space: AddressSpace, image: Image) -> None:
         self.path, self.start = image.path, image.common
-        self.program = drgn.Program(drgn.host_platform)
-        self.program.set_enabled_debug_info_finders(["standard"])  # no network
+        self._program = drgn.Program(drgn.host_platform)
+        self._program.set_enabled_debug_info_finders(["standard"])  # no network
         self.is_runtime = bool(_RUNTIME.match(os.path.basename(image.path)))
-        module = add_module(self.program, space, image, debug_info=True)
+        module = add_module(self._program, space, image, debug_info=True)
         if module.loaded_file_path and not self.is_runtime:
             with Attempt(f"load the debug info of {image.path}", *_DRGN_ERRORS):
-                self.program.load_module_debug_info(module)
-        self.inflated_bytes = _inflated_bytes(module, space, image)
+                self._program.load_module_debug_info(module)
+        self._debug_file = _open_debug_file(module, space, image)
+        self.inflated_bytes = _inflated_bytes(self._debug_file)
         inflated = sum(other.inflated_bytes for other in _binaries.values() if other._has_lines)
         self.is_too_large = inflated + self.inflated_bytes > MAX_INFLATED_BYTES
         self._has_lines: bool = module.debug_file_path is not None and not self.is_too_large
+        self.bias = module.debug_file_bias or 0
+        self.calls_at = cache(self._calls_at)
         self._frames: dict[tuple[int, bool], tuple[Frame, ...]] = {}
         self.symbols_named = cache(self._symbols_named)
         self.symbol_at = cache(self._symbol_at)
@@ -47,19 +54,30 @@ class Binary:
             self._frames[pc, exact] = self._look_up(pc, pc if exact else pc - 1)
         return self._frames[pc, exact]
 
+    @cached_property
+    def _debug_info(self) -> DebugInfo | None:
+        with Attempt(f"read the scopes of {self.path}", OSError):
+            # libdw inflates it a second time.
+            if self._debug_file is not None and 2 * self.inflated_bytes <= MAX_INFLATED_BYTES:
+                return DebugInfo(self._debug_file)
+        return None
+
+    def _calls_at(self, address: int) -> list[CallScope]:
+        return calls_at(self._debug_info, address - self.bias) if self._debug_info else []
+
     def _symbol_at(self, address: int) -> drgn.Symbol | None:
         with contextlib.suppress(*_DRGN_ERRORS):  # most addresses of a stripped file have none
-            symbol = self.program.symbol(address)
+            symbol = self._program.symbol(address)
             # For a nameless function, the nearest label before it would be a wrong name.
             if address < symbol.address + symbol.size:
                 return symbol
         return None
 
     def _symbols_named(self, name: str) -> list[drgn.Symbol]:
-        return [s for s in self.program.symbols(name) if s.size and s.address > self.start]
+        return [s for s in self._program.symbols(name) if s.size and s.address > self.start]
 
     def indirect_functions(self) -> list[drgn.Symbol]:
-        return [s for s in self.program.symbols() if s.kind == drgn.SymbolKind.IFUNC]
+        return [s for s in self._program.symbols() if s.kind == drgn.SymbolKind.IFUNC]
 
     def _look_up(self, pc: int, address: int) -> tuple[Frame, ...]:
         symbol = self.symbol_at(address)
@@ -67,7 +85,7 @@ class Binary:
         places = []
         if self._has_lines:
             with contextlib.suppress(*_DRGN_ERRORS):  # parts of a file can lack lines
-                places = list(self.program.source_location(address))
+                places = list(self._program.source_location(address))
         offset = pc - self.start
         frames = []
         for depth, place in enumerate(places, start=1):
@@ -76,7 +94,18 @@ class Binary:
                 name = outermost
             file = os.path.normpath(_printable(place.filename)) if place.filename else None
             frames.append(Frame(name, file, place.line or None, self.path, offset))
+        if len(frames) == 1 and is_fortran(frames[0]) and is_users_source(frames[0]):
+            return self._with_inlined_calls(frames[0], address)
         return tuple(frames) or (Frame(outermost, module=self.path, offset=offset),)
+
+    def _with_inlined_calls(self, frame: Frame, address: int) -> tuple[Frame, ...]:
+        """Within a Fortran module, drgn sees the innermost line and the outermost function."""
+        calls, frames = self.calls_at(address), []
+        file, line = frame.file, frame.line
+        for call in calls[:-1]:
+            frames.append(replace(frame, function=call.function, file=file, line=line))
+            file, line = call.called_at
+        return (*frames, replace(frame, file=file, line=line))
 
 
 _binaries: dict[int, Binary] = {}
@@ -107,16 +136,18 @@ def add_module(
     return module
 
 
-def _inflated_bytes(module: drgn.Module, space: AddressSpace, image: Image) -> int:
+def _open_debug_file(module: drgn.Module, space: AddressSpace, image: Image) -> int | None:
+    """The file itself, or a separate one that drgn found by its build id or its debug link."""
     path = module.debug_file_path
-    if path is None:
-        return 0
-    with (
-        Attempt(f"measure the debug info in {path}", OSError),
-        open(space.open_file(image) if path == module.loaded_file_path else path, "rb") as file,
-    ):
-        return sum(section.inflated_size for section in sections_of(file.fileno()))
-    return 0
+    with Attempt(f"open the debug info in {path}", OSError):
+        if path is not None:
+            is_own = path == module.loaded_file_path
+            return space.open_file(image) if is_own else os.open(path, os.O_RDONLY)
+    return None
+
+
+def _inflated_bytes(fd: int | None) -> int:
+    return 0 if fd is None else sum(section.inflated_size for section in sections_of(fd))
 
 
 def readable_name(symbol: str) -> str:

@@ -3,158 +3,91 @@
 Everything comes from the snapshot that gave the stack, so no thread is stopped for it.
 """
 
-import contextlib
 import struct
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-
-import drgn
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from hangscope.model.capture import Frame
 from hangscope.model.frames.user_code import is_users_source
-from hangscope.model.verbose import Attempt, log
+from hangscope.model.verbose import log
 
-from ..arch.registry import HOST
 from ..target.address_space import AddressSpace
 from ..target.interface import Snapshot
-from ..variables import MAX_FRAMES, MAX_VARIABLES, FrameValues
-from .symbols import Binary, binary_of
+from ..variables import MAX_FRAMES, FrameValues
+from ..words import WORD_BYTES, from_bytes
+from .locations import FrameMemory, Unreadable
+from .scopes import Number
+from .symbols import binary_of
 from .unwind import RawFrame
 
-SECONDS = 3  # for all the samples of one node
-MAX_NAMES = 400  # looked at in one frame
-# drgn takes every register as known. A variable that changes with the filler is in one that is not.
-FILLER, OTHER_FILLER = 0x5A5A_5A5A_5A5A_5A5A, 0x2525_2525_2525_2525
-_NUMBERS = (drgn.TypeKind.INT, drgn.TypeKind.FLOAT, drgn.TypeKind.BOOL, drgn.TypeKind.ENUM)
-_NUMBERS_OF_MPI = ("MPI_Aint", "MPI_Offset", "MPI_Count")
-_ERRORS = (Exception,)  # drgn has no one kind for debug info that it does not understand
-
-Number = bool | int | float
-
-
-@dataclass
-class _View:
-    """A binary's debug info, with the memory of whichever thread is being read."""
-
-    program: drgn.Program
-    registers: drgn.Type
-    # For a place and the registers known there, the numbers of each inlined call, and
-    # whether each can be read there.
-    names: dict[tuple[int, bool, frozenset[str]], list[dict[str, bool]]] = field(
-        default_factory=dict
-    )
+SECONDS = 3  # of CPU time, for all the samples of one node
 
 
 class VariableReader:
-    """One for the node. What it learns of a place in one rank serves the others."""
+    """One for the node. Where a place keeps its variables is looked up once, for all ranks."""
 
     def __init__(self, corrected: Mapping[Frame, Frame]) -> None:
         """`corrected` has the frames that the stacks show on another line than the debug info."""
         self._corrected = corrected
-        self._views: dict[int, _View] = {}
-        self._current: tuple[AddressSpace, Snapshot]
         self._seconds_left: float = SECONDS
 
     def read(
         self, space: AddressSpace, snapshot: Snapshot, frames: list[RawFrame]
     ) -> list[FrameValues]:
         """Of the program's frames, innermost first."""
-        self._current = space, snapshot
         found: list[FrameValues] = []
-        for frame in frames:
-            if not frame.image or len(found) >= MAX_FRAMES:
-                continue
-            binary = binary_of(space, frame.image)
-            named = binary.frames(frame.pc, frame.exact)
-            if not any(map(is_users_source, named)):
-                continue
+        for frame, caller in pairwise(frames):
             if self._seconds_left <= 0:
-                log.debug("no variables: their budget of %d s is spent", SECONDS)
+                log.debug("no more variables: their budget of %d s is spent", SECONDS)
+            if self._seconds_left <= 0 or len(found) >= MAX_FRAMES:
                 break
             start = time.process_time()
-            with Attempt(f"read the variables of {named[-1].function}", *_ERRORS):
-                found += self._read_frame(self._view_of(binary), frame, named)
+            found += self._read_frame(space, snapshot, frame, caller)
             self._seconds_left -= time.process_time() - start
         return found
 
-    def _view_of(self, binary: Binary) -> _View:
-        if binary.start not in self._views:
-            program = binary.program
-            program.add_memory_segment(0, (1 << 64) - 1, self._read_memory)
-            registers = program.struct_type("pt_regs", 8 * len(HOST.registers), ())
-            self._views[binary.start] = _View(program, registers)
-        return self._views[binary.start]
-
     def _read_frame(
-        self, view: _View, frame: RawFrame, named: tuple[Frame, ...]
-    ) -> list[FrameValues]:
-        calls = _calls_at(view, frame, FILLER)[: len(named)]
-        key = frame.pc, frame.exact, frozenset(frame.registers)
-        if key not in view.names:
-            view.names[key] = []  # so that a failure is not repeated for each rank
-            again = _calls_at(view, frame, OTHER_FILLER)
-            view.names[key] = [_numbers(*pair) for pair in zip(calls, again, strict=False)]
-        return [
-            FrameValues(
-                self._corrected.get(place, place),
-                {name: _value(call, name) if kept else None for name, kept in names.items()},
-            )
-            for place, call, names in zip(named, calls, view.names[key], strict=False)
-            if names and is_users_source(place)
-        ]
-
-    def _read_memory(self, address: int, count: int, _offset: int, _physical: bool) -> bytes:
-        space, snapshot = self._current
-        data = snapshot.copied(address, count) or space.read(address, count)
-        if len(data) < count:
-            raise drgn.FaultError("not mapped", address)
-        return data
-
-
-def _calls_at(view: _View, frame: RawFrame, filler: int) -> list[drgn.StackFrame]:
-    """drgn's frames for one of ours: the inlined calls, and then their function."""
-    known = frame.registers | {HOST.pc: frame.pc if frame.exact else frame.pc - 1}
-    words = [known.get(name, filler) for name in HOST.registers]
-    data = struct.pack(f"{len(words)}Q", *words)
-    calls = []
-    for call in view.program.stack_trace(
-        drgn.Object.from_bytes_(view.program, view.registers, data)
-    ):
-        calls.append(call)
-        if not call.is_inline:
-            break
-    return calls
+        self, space: AddressSpace, snapshot: Snapshot, frame: RawFrame, caller: RawFrame
+    ) -> Iterator[FrameValues]:
+        binary = binary_of(space, frame.image) if frame.image else None
+        places = binary.frames(frame.pc, frame.exact) if binary else ()
+        if not binary or not any(map(is_users_source, places)):
+            return
+        calls = binary.calls_at(frame.pc if frame.exact else frame.pc - 1)
+        if len(places) == 1:  # drgn may have missed calls that are inlined there
+            calls = calls[:1]
+        if len(calls) != len(places):
+            log.debug("no variables of %s: its scopes were not found", places[-1].function)
+            return
+        cpu, known = space.architecture, frame.registers
+        memory = FrameMemory(
+            {at: known[name] for at, name in enumerate(cpu.dwarf_registers) if name in known},
+            caller.registers.get(cpu.sp),
+            calls[0].frame_base,
+            binary.bias,
+            lambda address, size: snapshot.copied(address, size) or space.read(address, size),
+        )
+        for place, call in zip(places, calls, strict=True):
+            values: dict[str, bool | int | float | None] = {}
+            for number in call.numbers if is_users_source(place) else ():
+                values.setdefault(number.name, _value(number, memory))
+            if values:
+                yield FrameValues(self._corrected.get(place, place), values)
 
 
-def _numbers(call: drgn.StackFrame, again: drgn.StackFrame) -> dict[str, bool]:
-    """The names of the numbers, with those that can be read first. No other value is fetched."""
-    numbers: dict[str, bool] = {}
-    for name in list(dict.fromkeys(call.locals()))[:MAX_NAMES]:
-        with contextlib.suppress(*_ERRORS):  # such as Fortran's arrays, whose types drgn lacks
-            if name.isidentifier() and not name.startswith("_") and _is_number(call[name].type_):
-                value = _value(call, name)
-                numbers[name] = value is not None and repr(value) == repr(_value(again, name))
-    return dict(sorted(numbers.items(), key=lambda entry: not entry[1])[:MAX_VARIABLES])
-
-
-def _value(call: drgn.StackFrame, name: str) -> Number | None:
+def _value(number: Number, memory: FrameMemory) -> bool | int | float | None:
     try:
-        value = call[name].value_()
-    except _ERRORS:  # the optimiser did not keep it
+        if number.is_reference:
+            data = memory.read(from_bytes(memory.fetch(number.location, WORD_BYTES)), number.size)
+        else:
+            data = memory.fetch(number.location, number.size)
+    except Unreadable:
         return None
-    return value if isinstance(value, int | float) else None
-
-
-def _is_number(its_type: drgn.Type) -> bool:
-    """A character is none, and neither is a library's handle."""
-    names = []
-    while its_type.kind == drgn.TypeKind.TYPEDEF:
-        names.append(its_type.name)
-        its_type = its_type.type
-    if its_type.kind not in _NUMBERS:
-        return False
-    if its_type.kind == drgn.TypeKind.INT and "char" in its_type.name:
-        return any("int8" in name for name in names)
-    handles = (name for name in names if name.startswith("MPI_") or name in ("hid_t", "wchar_t"))
-    return all(name in _NUMBERS_OF_MPI for name in handles)
+    if len(data) != number.size:
+        return None
+    if number.kind == "float":
+        value: float = struct.unpack("f" if number.size == 4 else "d", data)[0]
+        return value
+    whole = int.from_bytes(data, "little", signed=number.kind == "signed")
+    return bool(whole) if number.kind == "boolean" else whole

@@ -24,6 +24,7 @@ AARCH64 = Architecture(
     fp="x29",
     callee_saved=tuple(f"x{number}" for number in range(19, 30)),
     address_mask=(1 << 48) - 1,  # return addresses are signed in their top bits
+    dwarf_registers=(*(f"x{number}" for number in range(31)), "sp"),
     syscall_in=_syscall_in,
     syscall_numbers={"get_robust_list": 100, "perf_event_open": 241},
 )

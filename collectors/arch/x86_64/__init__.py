@@ -28,6 +28,10 @@ X86_64 = Architecture(
     address_mask=WORD_MASK,
     syscall_in=convention.syscall_in,
     syscall_numbers=convention.SYSCALL_NUMBERS,
+    dwarf_registers=(
+        *("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"),
+        *(f"r{number}" for number in range(8, 16)),
+    ),
     syscall_restart=SyscallRestart(number="orig_rax", result="rax"),
     return_slot_depth=WORD_BYTES,
     call_target=convention.call_target,

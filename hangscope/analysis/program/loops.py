@@ -1,16 +1,20 @@
 """A loop that some ranks are still in and the others have left, and what it says of blame."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import WORKING, ProcessState
+from hangscope.analysis.job.states import WORKING, ProcessState, ranks_of
 from hangscope.analysis.job.wording import name_ranks
 from hangscope.analysis.program.parting import Path, shared_depth
 from hangscope.analysis.program.program import Program
 from hangscope.analysis.program.variables import Variable, innermost_scopes
 from hangscope.model.capture import Block, Frame, Variables
+
+ALLREDUCE = "MPI_Allreduce"
+_Test = tuple[str, str]  # a variable, and the place of the loop whose exit test uses it
 
 
 class PartedLoop(NamedTuple):
@@ -91,27 +95,46 @@ def nan_loop_facts(program: Program) -> Iterator[Fact]:
     """Ranks at work in a loop whose exit test was on a NaN before and after the window."""
     if not program.source or not program.launch.capture.window:
         return
-    found: dict[tuple[str, str], list[ProcessState]] = {}
-    for alike in program.launch.classes:
-        for state in alike if alike[0].status in WORKING else ():
-            thread = state.lead.thread
-            now = _nan_tests(program, state, thread.variables)
-            if now and (thread.changes or thread.earlier_variables):
-                before = _nan_tests(program, state, thread.earlier_variables)
-                now = [test for test in now if test in before]
-            if now:
-                found.setdefault(now[0], []).append(state)
-    for (name, loop), states in found.items():
-        ranks = frozenset(state.rank or 0 for state in states)
+    classes = (alike for alike in program.launch.classes if alike[0].status in WORKING)
+    working = [state for alike in classes for state in alike]
+    lasting: dict[_Test, list[ProcessState]] = {}
+    for state in working:
+        thread = state.lead.thread
+        tests = _nan_tests(program, state, thread.variables)
+        if tests and (thread.changes or thread.earlier_variables):
+            before = _nan_tests(program, state, thread.earlier_variables)
+            tests = [test for test in tests if test in before]
+        if tests:
+            lasting.setdefault(tests[0], []).append(state)
+    for (name, loop), states in lasting.items():
+        ranks = ranks_of(states)
         evidence = [f"{name} was NaN on {name_ranks(ranks)} both before and after the window"]
+        sharing = _ranks_that_share(program, name, states[0], working) - ranks
+        if sharing:
+            evidence.append(f"the same {ALLREDUCE} gives it to {name_ranks(sharing)}")
         values = {"reason": "nan", "variable": name, "loop_location": loop}
-        yield Fact("delay", states, ranks, evidence, values, blame_is_certain=True)
+        yield Fact("delay", states, ranks | sharing, evidence, values, blame_is_certain=True)
 
 
-def _nan_tests(
-    program: Program, state: ProcessState, held: tuple[Variables, ...]
-) -> list[tuple[str, str]]:
-    """Each NaN in the test of a loop around its frame's line, with the loop's place."""
+def _ranks_that_share(
+    program: Program, name: str, first: ProcessState, working: list[ProcessState]
+) -> frozenset[int]:
+    """Within a reduction its result holds a partial sum, so one sample can miss the NaN."""
+    lead = first.lead
+    line = program.source.line(lead.site.location) or ""
+    if lead.doing != ALLREDUCE or not _is_result(name, line):
+        return frozenset()
+    beside = (state for state in working if state.lead.site.location == lead.site.location)
+    return ranks_of(state for state in beside if state.lead.group == lead.group)
+
+
+def _is_result(name: str, line: str) -> bool:
+    second_argument = rf"allreduce\s*\([^,]*,\s*&?{re.escape(name)}\s*,"
+    return bool(re.search(second_argument, line, re.IGNORECASE))
+
+
+def _nan_tests(program: Program, state: ProcessState, held: tuple[Variables, ...]) -> list[_Test]:
+    """Each NaN in the test of a loop around its frame's line."""
     if not any("nan" in variables.values for variables in held):
         return []
     return [

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import Status
 from hangscope.analysis.program.parting import Path, ranks_by_path, shared_depth
 from hangscope.analysis.program.source import Source
 from hangscope.analysis.program.variables import JobVariables, Variable
@@ -22,6 +23,10 @@ class Program:
     def paths(self) -> dict[Path, list[int]]:
         """The ranks on each, the largest group first."""
         return ranks_by_path(self.launch.ranks.values())
+
+    @cached_property
+    def communicating(self) -> frozenset[int]:
+        return self.launch.ranks_that_are(Status.COMMUNICATING)
 
     def parting_depth(self, path: Path) -> int:
         """The index of the frame in which a path leaves the commonest other, or else its last."""

@@ -41,7 +41,9 @@ def _reason(program: Program, variable: Variable, culprits: frozenset[int]) -> R
     is_infinite = bool(variable.ranks_with("inf", "-inf"))
     if variable.ranks_with("nan") or (is_infinite and (is_tested or not is_uniform)):
         return "not finite"
-    if not is_uniform and _divides(program, variable, culprits, is_tested or is_counter):
+    # Ranks that go on together were sampled one after another.
+    may_differ = not is_uniform and program.communicating.isdisjoint(variable.values)
+    if may_differ and _divides(program, variable, culprits, is_tested or is_counter):
         return "differs"
     if is_tested:
         return "in condition"

@@ -8,7 +8,7 @@ from functools import cached_property
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.program.source import Source
-from hangscope.model.capture import Frame, Scope, Variables
+from hangscope.model.capture import Frame, Scope, Thread, Variables
 
 Key = tuple[str | None, str | None, str]  # the file, the function and the name
 
@@ -55,7 +55,7 @@ class JobVariables:
         rows: dict[Scope, dict[int, tuple[str | None, ...]]] = defaultdict(dict)
         for rank, state in self._launch.ranks.items():
             if state.lead.thread.variables:
-                for scope, values in innermost_scopes(state, state.lead.thread.variables):
+                for scope, values in innermost_scopes(state, _reading_of(state.lead.thread)):
                     rows[scope][rank] = values
         variables: dict[Key, Variable] = {}
         for scope, by_rank in rows.items():
@@ -83,6 +83,14 @@ def innermost_scopes(
         if function not in seen and len(scope.names) == len(variables.values):
             seen.add(function)
             yield scope, variables.values
+
+
+def _reading_of(thread: Thread) -> tuple[Variables, ...]:
+    """The last, unless the first caught more NaNs: a call may just be writing over one."""
+    if not thread.earlier_variables:
+        return thread.variables
+    readings = thread.variables, thread.earlier_variables
+    return max(readings, key=lambda held: sum(variables.values.count("nan") for variables in held))
 
 
 def short_value(value: str) -> str:

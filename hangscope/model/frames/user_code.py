@@ -16,6 +16,7 @@ _INSTALLED_MODULE = re.compile(r"^/(usr/(local/)?)?(lib|lib64|s?bin)/|/(site|dis
 _INSTALLED_LIBRARY = re.compile(
     r"lib(hdf5|netcdf|pnetcdf|petsc|slepc|HYPRE|mkl|openblas|scalapack|fftw|boost)"
 )
+_FORTRAN_SOURCE = re.compile(r"\.(f\d*|for|ftn)$", re.IGNORECASE)
 _STANDARD_SCRIPT = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 _INSTALLED_SCRIPT = re.compile(r"/(site|dist)-packages/")
 _RUNTIME_MODULE = re.compile(
@@ -44,6 +45,10 @@ def is_installed(frame: Frame) -> bool:
     return bool(
         _INSTALLED_MODULE.search(frame.module) or _INSTALLED_LIBRARY.match(module_name(frame))
     )
+
+
+def is_fortran(frame: Frame) -> bool:
+    return bool(_FORTRAN_SOURCE.search(frame.file or ""))
 
 
 def is_standard_script(frame: Frame) -> bool:
