@@ -1,7 +1,6 @@
 """Attaching, from start to end: capture, diagnose, and keep the bundle whatever goes wrong."""
 
 import importlib
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,9 @@ from hangscope.analysis.diagnosis import Diagnosis
 from hangscope.analysis.rules.signatures import Signature, load_signatures, log_phrases
 from hangscope.bundle.files import check_writable
 from hangscope.bundle.read import looks_like_bundle, read_bundle
-from hangscope.bundle.write import Renderings, bundle_path, write_bundle
+from hangscope.bundle.write import bundle_path, write_somewhere
 from hangscope.errors import HangscopeError
-from hangscope.model.capture import Capture
+from hangscope.model.capture import Capture, Gap
 from hangscope.model.verbose import Attempt
 from hangscope.sources.live.fanout import OnProgress
 from hangscope.sources.live.schedulers.base import Target
@@ -36,12 +35,15 @@ def attach_to(
 ) -> Attachment:
     signatures = load_signatures(signature_folders)
     path = bundle_path(target.job.id, output)
-    check_writable(path)
+    if output:
+        check_writable(path)
     capture = capture_job(target, options, on_progress, while_waiting=_load_analysis)
     try:
         diagnosis = diagnose(capture, signatures, search_logs=target.phase == "finished")
     except (Exception, KeyboardInterrupt) as error:
-        bundle = _write_somewhere(capture, {}, path)
+        bundle = write_somewhere(capture, {}, path)
+        if not bundle:
+            raise
         raise HangscopeError(
             f"The capture is safe in {bundle}, but its analysis failed: {error!r}.",
             f"Try `hangscope analyze {bundle}`; if that fails too, please report it.",
@@ -70,14 +72,19 @@ def diagnose(capture: Capture, signatures: list[Signature], search_logs: bool = 
     return diagnose_capture(capture, signatures)
 
 
-def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path:
+def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path | None:
+    """A bundle that can be written nowhere becomes a gap of the diagnosis."""
     from hangscope.reports.bundle_renderings import renderings
 
     try:
-        bundle = _write_somewhere(capture, renderings(capture, diagnosis), path)
+        bundle = write_somewhere(capture, renderings(capture, diagnosis), path)
     except KeyboardInterrupt:
-        bundle = _write_somewhere(capture, {}, path)
-    diagnosis.bundle = str(bundle)
+        bundle = write_somewhere(capture, {}, path)
+    if bundle:
+        diagnosis.bundle = str(bundle)
+    else:
+        what = "no bundle: neither this folder, your home nor /tmp could be written to"
+        diagnosis.gaps.append(Gap("", what, "Name a file that you can write to with -o FILE."))
     return bundle
 
 
@@ -87,10 +94,3 @@ def _load_analysis() -> None:
             f"load {module} ahead", ImportError
         ):  # it is reported where the module is needed
             importlib.import_module(f"hangscope.{module}")
-
-
-def _write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path:
-    """A quota can run out between the check and the write."""
-    with Attempt(f"write {path}", HangscopeError):
-        return write_bundle(capture, renderings, path)
-    return write_bundle(capture, renderings, Path(tempfile.gettempdir(), path.name))

@@ -4,6 +4,8 @@
 class HangscopeError(Exception):
     """Something the user can put right: what happened, and the remedy."""
 
+    status = 2  # that the command exits with
+
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
         self.cause = cause

@@ -67,6 +67,8 @@ class WaitAnalysis:
         held = (alike[0] for alike in launch.classes if alike[0].status in HELD)
         is_shutdown = all(state.lead.meaning.leaving for state in held)
         waits = [Wait(launch.gone, endless=True, doubts=(_SHUTDOWN,) if is_shutdown else ())]
+        # They may go on, as with no wait at all, but with one the graph holds them as one vertex.
+        waits.append(Wait(frozenset() if launch.gone else launch.unseen))
         if not is_shutdown:
             ended = launch.ranks_that_are(Status.ENDED)
             waits.append(Wait(ended, endless=True, doubts=(_JUST_ENDED,)))

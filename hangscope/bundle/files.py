@@ -55,7 +55,10 @@ def _publish(draft: str, name: Path) -> None:
 
 
 def _unwritable(path: Path, error: OSError) -> HangscopeError:
+    folder = path.parent
+    with contextlib.suppress(OSError):  # the current folder may have been removed
+        folder = folder.absolute()
     return HangscopeError(
-        f"Cannot write to {path.parent.absolute()}: {error.strerror}.",
+        f"Cannot write to {folder}: {error.strerror}.",
         "Name a file in a folder that you can write to with -o FILE.",
     )

@@ -1,5 +1,6 @@
 """Writing a bundle."""
 
+import os
 import re
 import zipfile
 from collections.abc import Callable, Mapping
@@ -12,7 +13,9 @@ from msgspec.structs import replace
 
 from hangscope.bundle.files import write_new
 from hangscope.bundle.format import CAPTURE, FORMAT, MANIFEST, NODES, Manifest
+from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture
+from hangscope.model.verbose import Attempt
 from hangscope.version import VERSION
 
 Renderings = Mapping[str, Callable[[], str]]
@@ -24,6 +27,15 @@ def bundle_path(job_id: str, output: Path | None) -> Path:
         return output
     label = re.sub(r"[^\w.+-]+", "_", job_id, flags=re.ASCII).strip("_")[:60]
     return (output or Path()) / f"hangscope-{label}-{datetime.now():%Y%m%dT%H%M%S}.zip"
+
+
+def write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path | None:
+    """Where `path` cannot be written, in the home or the temporary folder. None if nowhere."""
+    folders = (os.path.expanduser("~"), os.getenv("TMPDIR"), "/tmp")
+    for place in (path, *(Path(folder, path.name) for folder in folders if folder)):
+        with Attempt(f"write {place}", HangscopeError):
+            return write_bundle(capture, renderings, place)
+    return None
 
 
 def write_bundle(

@@ -1,5 +1,7 @@
 """The command line, and the one place where errors are printed."""
 
+import contextlib
+import errno
 import io
 import os
 import sys
@@ -17,7 +19,7 @@ from hangscope.errors import HangscopeError
 from hangscope.reports.text import printable
 from hangscope.version import VERSION
 
-ERROR_STATUS = 2
+_OUTPUT_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     name="hangscope",
@@ -52,10 +54,14 @@ def run_command_line() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for terminals that are not UTF-8
     try:
-        app(prog_name="hangscope")
+        _run_and_flush()
     except HangscopeError as error:
         _fail(error)
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _OUTPUT_ERRORS:
+            _discard_output()
+            remedy = "Free some space, or send the output to another filesystem."
+            _fail(HangscopeError(f"Cannot write the output: {error.strerror}.", remedy))
         if os.getenv("HANGSCOPE_TRACEBACK"):
             raise
         remedy = (
@@ -64,8 +70,23 @@ def run_command_line() -> None:
         _fail(HangscopeError(f"Internal error: {error!r}.", remedy))
 
 
+def _run_and_flush() -> None:
+    try:
+        app(prog_name="hangscope")
+    except SystemExit:
+        with contextlib.suppress(BrokenPipeError, AttributeError):  # no reader, or no stdout
+            sys.stdout.flush()
+        raise
+
+
+def _discard_output() -> None:
+    """Or the interpreter tries what is buffered again as it exits, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 def _fail(error: HangscopeError) -> None:
     if error.__cause__ and os.getenv("HANGSCOPE_TRACEBACK"):
         raise error
-    print(printable(f"hangscope: {error.cause}\n{error.remedy}"), file=sys.stderr)
-    sys.exit(ERROR_STATUS)
+    with contextlib.suppress(OSError):  # stderr may be as full as stdout
+        print(printable(f"hangscope: {error.cause}\n{error.remedy}"), file=sys.stderr)
+    sys.exit(error.status)

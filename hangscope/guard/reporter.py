@@ -38,11 +38,8 @@ class Reporter:
     def report(self, why: str, capture: Capture, diagnosis: Diagnosis) -> None:
         from hangscope.reports.terminal import plain_text
 
-        try:
-            bundle = save(capture, diagnosis, self._path(capture))
-            place = f"Bundle  {one_line(str(bundle))}"
-        except HangscopeError as error:
-            place = f"No bundle: {one_line(str(error))}"
+        bundle = save(capture, diagnosis, self._path(capture))
+        place = f"Bundle  {one_line(str(bundle))}" if bundle else "No bundle could be written."
         text = f"hangscope: {why}\n\n{plain_text(diagnosis).rstrip()}\n\n{place}\n"
         write(f"\n{text}")
         if not capture.logs and not capture.job.outputs:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from hangscope.commands import original_environment, unstartable
+from hangscope.commands import original_environment, start_as_a_shell_would
 from hangscope.guard.settings import ENDED_STATUS
 from hangscope.model.wire import OWN_PROCESS
 
@@ -32,15 +32,16 @@ def supervise(command: list[str], variables: Mapping[str, str], guard: Guard) ->
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
     added = {name.encode(): value.encode() for name, value in variables.items()}
-    try:
-        job = subprocess.Popen(
-            command,
+
+    def start(words: list[str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            words,
             env=original_environment() | added,
             close_fds=False,
             preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
         )
-    except (OSError, ValueError) as error:
-        raise unstartable(command[0], error) from None
+
+    job = start_as_a_shell_would(command, start)
     started = _start_guard(guard, job.pid)
     status = _await_job(job.pid)
     if started and _await_guard(*started, status) == ENDED_STATUS:

@@ -5,7 +5,7 @@ import os
 import signal
 from typing import NoReturn
 
-from hangscope.commands import original_environment, unstartable
+from hangscope.commands import original_environment, start_as_a_shell_would
 
 PR_SET_PTRACER, PR_SET_PTRACER_ANY = 0x59616D61, -1
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -17,7 +17,8 @@ def exec_traceable(command: list[str]) -> NoReturn:
     ctypes.CDLL(None).prctl(PR_SET_PTRACER, *arguments)
     for number in IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, original_environment())
-    except (OSError, ValueError) as error:
-        raise unstartable(command[0], error) from None
+    start_as_a_shell_would(command, _become)
+
+
+def _become(command: list[str]) -> NoReturn:
+    os.execvpe(command[0], command, original_environment())

@@ -9,6 +9,7 @@ from hangscope.analysis.job.classes import RankClasses
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.model.capture import Capture, Socket
 from hangscope.model.loglines import Line
+from hangscope.model.ranksets import unfold
 
 _SLURM_STEPS = ("step ", "slurm.pmix")  # how the names of launches by srun begin
 
@@ -59,7 +60,8 @@ class Launch:
 
     @cached_property
     def everyone(self) -> frozenset[int]:
-        return frozenset(range(self.size))
+        # The very set that a communicator of all ranks unfolds to, which saves a copy.
+        return unfold(f"0-{self.size - 1}") if self.size else frozenset()
 
     @cached_property
     def unseen(self) -> frozenset[int]:

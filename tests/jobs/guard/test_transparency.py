@@ -109,9 +109,6 @@ def test_the_job_runs_on_when_nothing_can_be_captured():
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
-        (["run", "--", "no-such-program"], "Cannot start"),
-        (["run", "--", ""], "Cannot start"),
-        (["allow-attach", "--", "/etc/passwd"], "Permission denied"),
         (["run", "--stall", "soon", "--", "true"], "not a duration"),
         (["run", "--window", "0", "--", "true"], "--window"),
         (["run", "--signatures", "/nowhere", "--", "true"], "no folder"),

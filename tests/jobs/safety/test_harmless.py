@@ -113,6 +113,7 @@ def test_ctrl_c_saves_what_was_captured():
         attach.send_signal(signal.SIGINT)
         diagnosis = json.loads(attach.communicate(timeout=30)[0])
         assert "interrupted" in diagnosis["gaps"][0]["what"]
+        assert diagnosis["job"]["window"] == 0
         assert diagnosis["verdict"] == "unknown"
         assert diagnosis["ranks"][1]["call"]["name"] == "MPI_Allreduce"
         assert "stacks.txt" in zipfile.ZipFile(job.folder / diagnosis["bundle"]).namelist()

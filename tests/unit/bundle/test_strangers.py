@@ -9,9 +9,12 @@ import zipfile
 import pytest
 
 from hangscope import HangscopeError, load_bundle
+from hangscope.analysis.runtimes.registry import analysed_launches
+from hangscope.bundle.read import read_bundle
 from hangscope.bundle.write import write_bundle
+from hangscope.model.capture import Call, Communicator
 from support.samples import bundle_of, members_of, with_text_everywhere
-from support.simulation import simulated_job
+from support.simulation import job_in_calls, simulated_job
 from support.tools import assert_refused, hangscope
 
 MEMORY_CAP = 1 << 30
@@ -143,3 +146,23 @@ def test_terminal_escapes_stay_out_of_the_terminal(tmp_path):
         assert done.returncode == 0, done.stderr
         texts.append(done.stdout)
     assert not set("".join(texts)) & set("\x1b\x07\x9b\u202e\r")
+
+
+def claiming(size):
+    capture = job_in_calls([Call("MPI_Barrier", 0), Call("MPI_Finalize")])
+    (node,) = capture.nodes
+    node.complete, node.communicators = False, [Communicator(f"0-{size - 1}", 0)]
+    for process in node.processes:
+        process.world_size = process.library_size = size
+    return capture
+
+
+def test_two_ranks_cannot_claim_a_million(tmp_path):
+    with pytest.raises(HangscopeError, match="holds 2 processes"):
+        read_bundle(write_bundle(claiming(1_000_000), {}, tmp_path / "tiny.zip"))
+
+
+def test_ranks_that_are_only_claimed_add_nothing_to_the_graph():
+    ((analysis, _),) = analysed_launches(claiming(10_000))
+    assert len(analysis.launch.unseen) == 9998
+    assert len(list(analysis.graph.vertices())) < 10
