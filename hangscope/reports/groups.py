@@ -9,6 +9,7 @@ from hangscope.model.ranksets import runs_of, shortened
 
 MAX_SET_LENGTH = 24
 _OUTER_NAMESPACE = re.compile(r"^\w+::(?=\w+::)")
+_TEMPLATE = re.compile(r"(?:\w+ )?(?P<name>[\w:]+)<.*>(?P<rest>[^<>]*)")
 _NO_NAME = re.compile(r"(MPI COMMUNICATOR \d+.*)?", re.IGNORECASE)  # what Open MPI makes up
 
 
@@ -28,8 +29,11 @@ def doing_label(group: Group) -> str:
 
 
 def where_label(group: Group) -> str:
-    """A class says enough without its application's namespace."""
-    return _OUTER_NAMESPACE.sub("", group.where)
+    """A class says enough without its application's namespace, and a template without its types."""
+    where = group.where
+    if template := _TEMPLATE.fullmatch(where):
+        where = template["name"] + template["rest"]
+    return _OUTER_NAMESPACE.sub("", where)
 
 
 def communicator_label(call: CallSummary | None) -> str:
@@ -43,7 +47,7 @@ def communicator_label(call: CallSummary | None) -> str:
     if name.startswith("MPI_COMM_") or not call.members:
         return name
     if _NO_NAME.fullmatch(name):
-        name = "unnamed" if call.context is None else f"unnamed #{call.context}"
+        name = "an unnamed communicator" if call.context is None else f"communicator {call.context}"
     return f"{name} of {ranks_label(call.members)}"
 
 

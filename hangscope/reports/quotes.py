@@ -18,11 +18,16 @@ _ROLES: tuple[LineRole, ...] = get_args(LineRole)
 
 
 def listings_within(diagnosis: Diagnosis, room: int | None = None) -> list[Listing]:
-    """The most important lines, with the indentation that they share taken off. With `room`, no
-    more than that many, and none that is only context."""
+    """The most important lines, with the indentation that they share taken off.
+
+    With `room`, no more than that many, and context only where no condition explains them.
+    """
     lines = [line for listing in diagnosis.source for line in listing.lines]
     if room is not None:
-        lines = [line for line in lines if line.role != "context"]
+        is_explained = any(line.role in ("test", "caller") for line in lines)
+        lines = [
+            line for line in lines if line.role != "context" or (not is_explained and line.text)
+        ]
         lines.sort(key=lambda line: (_ROLES.index(line.role), not line.culprit))
         # The lines of many groups must not crowd out the test that parted them.
         marked = [line for line in lines if line.role == "here"][: max(2, room - 2)]

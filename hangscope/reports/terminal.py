@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from hangscope.analysis.diagnosis import CallSummary, Diagnosis, Finding, Listing
+from hangscope.analysis.diagnosis import Diagnosis, Finding, Listing
 from hangscope.analysis.job.wording import gap_text, plural
 from hangscope.model.ranksets import runs_of, shortened
 from hangscope.reports.groups import communicators_by_group, doing_label, where_label
@@ -163,7 +163,7 @@ def _indented(table: RenderableType) -> Padding:
 def _groups_table(diagnosis: Diagnosis, limit: int) -> Table:
     groups = [group for group in diagnosis.groups if group.ranks]
     on = communicators_by_group(diagnosis)
-    names_communicators = len({(c.members, c.context) for c in _calls_on_groups(diagnosis)}) > 1
+    names_communicators = _communicators_matter(diagnosis)
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
     for header in ("ranks", "where", "", "waiting for"):
         table.add_column(header, overflow="fold", no_wrap=header == "ranks")
@@ -188,8 +188,12 @@ def _groups_table(diagnosis: Diagnosis, limit: int) -> Table:
     return table
 
 
-def _calls_on_groups(diagnosis: Diagnosis) -> Iterator[CallSummary]:
-    return (rank.call for rank in diagnosis.ranks if rank.call and rank.call.members)
+def _communicators_matter(diagnosis: Diagnosis) -> bool:
+    """Whether their members differ, or one call is made on several."""
+    calls = (rank.call for rank in diagnosis.ranks if rank.call and rank.call.members)
+    used = {(call.name, call.members, call.context) for call in calls}
+    names, members = {name for name, _, _ in used}, {members for _, members, _ in used}
+    return len(members) > 1 or len(used) > len(names)
 
 
 def _labelled(rows: list[tuple[str, list[str]]], style: str = "cyan") -> Table:

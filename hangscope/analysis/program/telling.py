@@ -1,5 +1,6 @@
 """Choosing the few variables that say why the ranks differ."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import get_args
@@ -13,6 +14,7 @@ from hangscope.model.ranksets import fold
 MAX_VARIABLES = 32
 MAX_VALUES = 8  # of one variable
 LARGEST_COUNT = 10**9  # beyond it lie addresses, times and seeds
+_ERROR_CODE = re.compile(r"i?err(or)?|info|i?stat(us)?|rc|ret")
 _REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
@@ -59,6 +61,13 @@ def _divides(
     values = variable.ranks_by_value
     is_data = any("." in value or "e-" in value or _is_vast(value) for value in values)
     others = variable.values.keys() - culprits
+    # An error code tells only where the culprit has one. A call may use it for its own work.
+    if (
+        _ERROR_CODE.fullmatch(variable.name)
+        and not is_control
+        and variable.values_on(culprits) <= {"0"}
+    ):
+        return False
     if others and culprits:
         # Two ranks differ in nearly every float. It takes two that agree to make a third odd.
         is_enough = is_control or not is_data or len(others) > 1
