@@ -40,8 +40,8 @@ def _body_around(node: ast.AST, line: int) -> list[ast.stmt] | None:
 def _add_all(outline: Outline, nodes: Iterable[ast.AST]) -> None:
     for node in nodes:
         if isinstance(node, ast.If):
-            tests = {node.lineno: ast.unparse(node.test)}
-            if not tests[node.lineno].startswith("__name__ =="):
+            tests = {node.lineno: _names_in(node.test)}
+            if tests[node.lineno] != "__name__":
                 _add_block(outline, OpenBlock("branch", node.lineno, tests), node.body)
                 if node.orelse:
                     first = _line_of_else(outline, node.orelse[0])
@@ -49,13 +49,17 @@ def _add_all(outline: Outline, nodes: Iterable[ast.AST]) -> None:
                 continue
         if isinstance(node, ast.While | ast.For | ast.AsyncFor):
             parts = [node.test] if isinstance(node, ast.While) else [node.target, node.iter]
-            tests = {node.lineno: " ".join(map(ast.unparse, parts))}
+            tests = {node.lineno: " ".join(map(_names_in, parts))}
             _add_block(outline, OpenBlock("loop", node.lineno, tests), node.body)
             _add_all(outline, node.orelse)
         elif isinstance(node, ast.Break | ast.Return):
             outline.leave(outline.innermost("loop"))
         elif not isinstance(node, (*_FUNCTIONS, ast.expr)):
             _add_all(outline, ast.iter_child_nodes(node))
+
+
+def _names_in(test: ast.expr) -> str:
+    return " ".join(node.id for node in ast.walk(test) if isinstance(node, ast.Name))
 
 
 def _add_block(outline: Outline, block: OpenBlock, body: list[ast.stmt]) -> None:

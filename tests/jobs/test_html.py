@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from hangscope import diagnose, load_bundle
-from hangscope.model.capture import Capture, Gap, Job, Log
+from hangscope.model.capture import Capture, Communicator, Excerpt, Gap, Job, Log, Scope, Variables
 from hangscope.reports.html import html_report
 from support.samples import REAL_BUNDLE, with_text_everywhere
 from support.simulation import simulated_job
@@ -154,6 +154,98 @@ def test_a_hundred_thousand_ranks(show):
     page.fill("#find", "99999")
     page.keyboard.press("Enter")
     expect(page.locator("#rank")).to_contain_text(re.compile("on nid999.*PMPI_Finalize", re.S))
+
+
+def test_a_rank_has_an_address_and_back_closes_its_panel(show):
+    page = show(simulated_job("ring"))
+    panel, title = page.locator("#rank"), page.locator("#rank h2")
+    page.click("#rank-1")
+    panel.get_by_role("link", name="2").first.click()  # its peer
+    expect(title).to_contain_text("Rank 2")
+    address = page.url
+    page.go_back()
+    expect(panel).to_be_hidden()
+    page.goto("about:blank")
+    page.goto(address)
+    expect(title).to_contain_text("Rank 2")
+    page.reload()
+    expect(title).to_contain_text("Rank 2")
+    page.go_back()
+    expect(panel).to_be_hidden()
+    expect(page.locator("h1")).to_be_visible()
+
+
+LINES_OF = (
+    "e => { const r = new Range(); r.selectNodeContents(e); return r.getClientRects().length }"
+)
+
+
+@pytest.mark.parametrize("width", [390, 1000, 1400])
+def test_nothing_moves_or_breaks_when_the_panel_opens(show, width):
+    page = show(simulated_job("ring", ranks=64), viewport={"width": width, "height": 400})
+    cell = page.locator("#rank-40")
+    cell.scroll_into_view_if_needed()
+    before = cell.bounding_box()
+    cell.click()
+    assert cell.bounding_box() == before
+    assert page.locator("#groups code", has_text="MPI_Recv").evaluate(LINES_OF) == 1
+    assert page.locator("html").evaluate("e => e.scrollWidth") <= width
+    assert page.locator("#rank").evaluate("e => { e.scrollTop = 9999; return e.scrollTop }")
+    close = page.get_by_role("button", name="Close")
+    expect(close).to_be_in_viewport()
+    close.click()
+    assert cell.bounding_box() == before
+
+
+def test_a_stack_is_copied_with_its_labels(show):
+    page = show(load_bundle(REAL_BUNDLE), permissions=["clipboard-read", "clipboard-write"])
+    page.click("#rank-0")
+    page.get_by_role("button", name="Copy stack").first.click()
+    expect(page.locator("#rank")).to_contain_text("Copied")
+    order = (
+        r"Python frames, innermost first:\n.*solver.py.*Native frames, innermost first:\n.*Gather"
+    )
+    assert re.search(order, page.evaluate("navigator.clipboard.readText()"), re.S)
+
+
+def test_the_graph_shows_victims_tags_and_the_open_rank(show):
+    expect(show(simulated_job("ring")).locator("#graph .tag").first).to_have_text("tag 7")
+    page = show(simulated_job())
+    fills = [
+        page.locator(f".box.{part} rect").evaluate("e => getComputedStyle(e).fill")
+        for part in ("culprit", "victim")
+    ]
+    assert fills[0] != fills[1]
+    page.click("#rank-3")
+    expect(page.locator(".box[aria-current]")).to_contain_text("ranks 1-3")
+
+
+def test_an_unnamed_communicator_and_a_note_on_every_node(show):
+    capture = simulated_job(ranks=512, hosts=[f"node{n}" for n in range(1, 257)])
+    for node in capture.nodes:
+        node.communicators = [Communicator("0-511", 5)]
+        for process in node.processes:
+            process.affinity = "0"
+    answer = show(capture).locator("#answer")
+    expect(answer).to_contain_text("communicator 5 of ranks 0-511")
+    expect(answer.locator("summary")).to_contain_text("node[1-256]")
+
+
+def with_source(capture):
+    for node in capture.nodes:
+        frame = node.stacks[0][-1]
+        node.scopes = [Scope(frame, ("error",))]
+        node.excerpts = [Excerpt(frame.file, frame.line, ((frame.line, "gather(error);"),), ())]
+    capture.nodes[0].processes[0].threads[0].variables = (Variables(0, ("nan",)),)
+    return capture
+
+
+def test_source_and_variables_stay_text(show):
+    page = show(with_text_everywhere(with_source(simulated_job()), "<img src=x>"))
+    expect(page.locator("#source .blamed")).to_contain_text("gather(error);<img src=x>")
+    page.click("#source .blamed a")
+    expect(page.locator("#rank")).to_contain_text("error<img src=x> = nan<img src=x>")
+    assert page.locator("img").count() == 0
 
 
 def test_markup_stays_text(show):
