@@ -1,7 +1,7 @@
 """Attaching, from start to end: capture, diagnose, and keep the bundle whatever goes wrong."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +11,12 @@ from hangscope.bundle.files import check_writable
 from hangscope.bundle.read import looks_like_bundle, read_bundle
 from hangscope.bundle.write import bundle_path, write_somewhere
 from hangscope.errors import HangscopeError
-from hangscope.model.capture import Capture, Gap
+from hangscope.model.capture import Capture, Gap, Job
 from hangscope.model.verbose import Attempt
 from hangscope.sources.live.fanout import OnProgress
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.session import Options, capture_job
-from hangscope.sources.text.logs import capture_log, search_between_ends
+from hangscope.sources.text.blocks import Search
 
 
 @dataclass
@@ -37,9 +37,12 @@ def attach_to(
     path = bundle_path(target.job.id, output)
     if output:
         check_writable(path)
-    capture = capture_job(target, options, on_progress, while_waiting=_load_analysis)
+    if target.phase == "finished":
+        capture = capture_output(target.job, signatures)
+    else:
+        capture = capture_job(target, options, on_progress, while_waiting=_load_analysis)
     try:
-        diagnosis = diagnose(capture, signatures, search_logs=target.phase == "finished")
+        diagnosis = diagnose(capture, signatures)
     except (Exception, KeyboardInterrupt) as error:
         bundle = write_somewhere(capture, {}, path)
         if not bundle:
@@ -51,24 +54,44 @@ def attach_to(
     return Attachment(capture, diagnosis, save(capture, diagnosis, path))
 
 
-def analyze_file(path: Path, signature_folders: Sequence[Path] = ()) -> Attachment:
-    """A bundle or a log."""
+def analyze_files(
+    paths: Sequence[Path], signature_folders: Sequence[Path] = (), output: Path | None = None
+) -> Attachment:
+    """One bundle, or whatever a dead job left behind. With `output`, a bundle is written."""
+    from hangscope.sources.files import capture_files
+
     signatures = load_signatures(signature_folders)
-    if not looks_like_bundle(path):
-        capture = capture_log(str(path))
-        return Attachment(capture, diagnose(capture, signatures, search_logs=True), None)
-    capture = read_bundle(path)
+    bundles = [path for path in paths if not path.is_dir() and looks_like_bundle(path)]
+    if bundles and len(paths) > 1:
+        raise HangscopeError(
+            f"{bundles[0]} is a bundle, which is a whole capture.", "Analyze it by itself."
+        )
+    capture = (
+        read_bundle(paths[0])
+        if bundles
+        else capture_files(paths, Search(log_phrases(signatures), {}))
+    )
     diagnosis = diagnose(capture, signatures)
-    diagnosis.bundle = str(path)
-    return Attachment(capture, diagnosis, path)
+    if output:
+        path = bundle_path(capture.job.id, output)
+        check_writable(path)
+        return Attachment(capture, diagnosis, save(capture, diagnosis, path))
+    diagnosis.bundle = str(paths[0]) if bundles else None
+    return Attachment(capture, diagnosis, paths[0] if bundles else None)
 
 
-def diagnose(capture: Capture, signatures: list[Signature], search_logs: bool = False) -> Diagnosis:
-    """`search_logs` reads the log files themselves, so it is never for a bundle's paths."""
+def capture_output(
+    job: Job, signatures: list[Signature], starts: Mapping[str, int] | None = None
+) -> Capture:
+    """Of a job that has ended. `starts` has the byte at which its part of a file begins."""
+    from hangscope.sources.files import capture_finished_job
+
+    return capture_finished_job(job, Search(log_phrases(signatures), starts or {}))
+
+
+def diagnose(capture: Capture, signatures: list[Signature]) -> Diagnosis:
     from hangscope.analysis.diagnose import diagnose_capture
 
-    if search_logs:
-        search_between_ends(capture, log_phrases(signatures))
     return diagnose_capture(capture, signatures)
 
 

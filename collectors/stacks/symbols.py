@@ -5,12 +5,12 @@ import os
 import re
 from functools import cache, cached_property
 
-import cxxfilt
 import drgn
 from msgspec.structs import replace
 
 from hangscope.model.capture import Frame
 from hangscope.model.frames.user_code import is_fortran, is_users_source
+from hangscope.model.frames.symbol_names import printable, readable_name
 from hangscope.model.verbose import Attempt
 
 from ..target.address_space import SLOT_BITS, AddressSpace, Image
@@ -92,7 +92,7 @@ class Binary:
             name = place.name()
             if depth == len(places) and outermost and (outermost != "MAIN__" or not name):
                 name = outermost
-            file = os.path.normpath(_printable(place.filename)) if place.filename else None
+            file = os.path.normpath(printable(place.filename)) if place.filename else None
             frames.append(Frame(name, file, place.line or None, self.path, offset))
         if len(frames) == 1 and is_fortran(frames[0]) and is_users_source(frames[0]):
             return self._with_inlined_calls(frames[0], address)
@@ -148,25 +148,3 @@ def _open_debug_file(module: drgn.Module, space: AddressSpace, image: Image) -> 
 
 def _inflated_bytes(fd: int | None) -> int:
     return 0 if fd is None else sum(section.inflated_size for section in sections_of(fd))
-
-
-def readable_name(symbol: str) -> str:
-    """A C++ or Fortran symbol as its source spells it, without the compiler's suffixes."""
-    name = re.sub(r"(\.(cold|part|isra|constprop|lto_priv)(\.\d+)?)+$|@.*", "", _printable(symbol))
-    if fortran := re.fullmatch(r"__(\w+)_MOD_(\w+)|(\w+)_mp_(\w+)_", name):
-        return "::".join(filter(None, fortran.groups()))
-    if not name.startswith("_Z"):
-        return name
-    with Attempt(f"demangle {name}", cxxfilt.Error, OSError):
-        name = _demangler().demangle(name)
-    # Parameter lists make a screenful of each frame.
-    return re.sub(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)( const)?$", "", name)[:300]
-
-
-@cache
-def _demangler() -> cxxfilt.Demangler:
-    return cxxfilt.Demangler("libc.so.6", "libstdc++.so.6")
-
-
-def _printable(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")

@@ -16,7 +16,13 @@ from hangscope.analysis.program.telling import variable_summaries
 from hangscope.analysis.rules.matcher import find_causes
 from hangscope.analysis.rules.signatures import Signature
 from hangscope.analysis.runtimes.registry import AnalysedLaunch, analysed_launches
-from hangscope.analysis.summary.gaps import node_gaps, other_launch_gap, rank_gaps, unread_gaps
+from hangscope.analysis.summary.gaps import (
+    node_gaps,
+    other_launch_gap,
+    rank_gaps,
+    saved_gaps,
+    unread_gaps,
+)
 from hangscope.analysis.summary.groups import Grouping
 from hangscope.analysis.summary.ranks import rank_summaries
 from hangscope.analysis.summary.verdict import verdict_of
@@ -60,6 +66,7 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     odd = culprits or _nan_ranks(worst.findings)
     variables = variable_summaries(worst.program, odd) if is_explained else []
     gaps += debug_info_gaps(worst.program, variables) if culprits else ()
+    gaps += saved_gaps(launch)
     gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]
     return Diagnosis(
         schema=SCHEMA,

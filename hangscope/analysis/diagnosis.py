@@ -61,7 +61,7 @@ class CallSummary(Struct, gc=False):
 class RankSummary(Struct, gc=False):
     rank: int
     host: str
-    pid: int
+    pid: int | None  # None where saved text does not tell it
     waits_for: str | None
     location: Location | None
     call: CallSummary | None

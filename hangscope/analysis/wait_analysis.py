@@ -42,7 +42,8 @@ class WaitAnalysis:
     def unplaced(self) -> frozenset[int]:
         """The ranks of which it is not known where they are."""
         launch = self.launch
-        stackless = (rank for rank, s in launch.ranks.items() if s.lead.thread.stack is None)
+        leads = {rank: state.lead.thread for rank, state in launch.ranks.items()}
+        stackless = (rank for rank, lead in leads.items() if lead.call and lead.stack is None)
         return launch.ranks_that_are(Status.UNKNOWN).union(launch.unseen - launch.gone, stackless)
 
     def states_in(self, vertices: Iterable[Vertex]) -> list[ProcessState]:

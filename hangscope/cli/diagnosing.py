@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hangscope.attachment import analyze_file, attach_to
+from hangscope.attachment import analyze_files, attach_to
 from hangscope.cli import options
 from hangscope.cli.output import progress_bar, show
 from hangscope.demo.launch import CASES, DEFAULT_CASE, hanging_job
@@ -55,14 +55,24 @@ def attach(
 
 
 def analyze(
-    file: Annotated[Path, Argument(help="A bundle, or a job's log.")],
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...",
+            help="A bundle; or any logs, stacks, recorder dumps, core files and folders of them.",
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="PATH", help="Save a bundle in this file or folder."),
+    ] = None,
     signatures: options.Signatures = None,
     json: options.Json = False,
     stacks: options.Stacks = False,
     check: options.Check = False,
 ) -> None:
-    """Diagnose a bundle again, anywhere, or a log file."""
-    show(analyze_file(file, signatures or ()), json, stacks, check)
+    """Diagnose what a dead job left behind, or a bundle again."""
+    show(analyze_files(files, signatures or (), output), json, stacks, check)
 
 
 def demo(

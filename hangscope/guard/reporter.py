@@ -2,16 +2,23 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.analysis.rules.signatures import BUILT_IN, Signature, load_folders, load_signatures
-from hangscope.attachment import diagnose, save
+from hangscope.analysis.rules.signatures import (
+    BUILT_IN,
+    Signature,
+    SlowSignatureError,
+    load_folders,
+    load_signatures,
+)
+from hangscope.attachment import capture_output, diagnose, save
 from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.errors import HangscopeError
 from hangscope.guard.notices import say, write
 from hangscope.guard.settings import Settings
-from hangscope.model.capture import Capture
+from hangscope.model.capture import Capture, Job
 from hangscope.reports.text import one_line
 
 HOOK_SECONDS = 60
@@ -26,14 +33,12 @@ class Reporter:
         self._settings = settings
         self._signatures: list[Signature] = []
 
-    def diagnose(self, capture: Capture, search_logs: bool = False) -> Diagnosis:
-        if not self._signatures:
-            try:
-                self._signatures = load_signatures(self._settings.signature_folders)
-            except HangscopeError as error:
-                say(f"only the built-in signatures are used. {error}")
-                self._signatures = load_folders([BUILT_IN])
-        return diagnose(capture, self._signatures, search_logs)
+    def diagnose(self, capture: Capture) -> Diagnosis:
+        try:
+            return diagnose(capture, self._loaded_signatures())
+        except SlowSignatureError as error:
+            self._use_built_in_signatures(error)
+            return diagnose(capture, self._signatures)
 
     def report(self, why: str, capture: Capture, diagnosis: Diagnosis) -> None:
         from hangscope.reports.terminal import plain_text
@@ -51,14 +56,26 @@ class Reporter:
         bundle = write_bundle(capture, {}, self._path(capture))
         say(f"the analysis failed, but the capture is safe in {bundle}.")
 
-    def explain_failure(self, capture: Capture) -> None:
+    def explain_failure(self, job: Job, starts: Mapping[str, int] | None = None) -> None:
         """Silent unless the log shows a known failure."""
         from hangscope.reports.terminal import plain_text
 
-        diagnosis = self.diagnose(capture, search_logs=True)
+        diagnosis = self.diagnose(capture_output(job, self._loaded_signatures(), starts))
         if any(not finding.note for finding in diagnosis.findings):
             say("the job's output shows a known failure.")
             write(f"\n{plain_text(diagnosis).rstrip()}\n")
+
+    def _loaded_signatures(self) -> list[Signature]:
+        if not self._signatures:
+            try:
+                self._signatures = load_signatures(self._settings.signature_folders)
+            except HangscopeError as error:
+                self._use_built_in_signatures(error)
+        return self._signatures
+
+    def _use_built_in_signatures(self, error: HangscopeError) -> None:
+        say(f"only the built-in signatures are used. {error}")
+        self._signatures = load_folders([BUILT_IN])
 
     def _path(self, capture: Capture) -> Path:
         folders = (Path(output).parent for output in capture.job.outputs)

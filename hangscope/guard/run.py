@@ -10,13 +10,13 @@ import time
 
 import psutil
 
+from hangscope.errors import HangscopeError
 from hangscope.guard.ending import end_family, end_survivors, is_alive
 from hangscope.guard.loop import Guard
 from hangscope.guard.notices import say
 from hangscope.guard.reporter import NO_LOG, Reporter
 from hangscope.guard.settings import Settings, StartedCommand
-from hangscope.model.capture import Capture, Job, Log
-from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode, read_log
+from hangscope.model.capture import Capture, Job
 from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.launchers import follow_launchers, sruns_under, step_under
@@ -91,21 +91,6 @@ def _explain_failure(launch: StartedCommand, settings: Settings) -> None:
         say(NO_LOG)
         return
     job = Job(os.path.basename(launch.command[0]), outputs=list(launch.logs))
-    logs = []
-    for path, start in launch.logs.items():
-        with Attempt(f"read {path}", OSError):
-            logs.append(_written_since(path, start))
-    Reporter(settings).explain_failure(Capture(job, logs=logs))
-
-
-def _written_since(path: str, start: int) -> Log:
-    """What earlier commands of the job script wrote is not this one's failure."""
-    log = read_log(path)
-    if 0 < start <= log.size:
-        log.size -= start
-        is_short = log.size <= HEAD_BYTES + TAIL_BYTES
-        with open(path, "rb") as file:
-            file.seek(start)
-            log.head = decode(file.read(log.size if is_short else HEAD_BYTES))
-        log.tail = "" if is_short else log.tail
-    return log
+    with Attempt("read the output", HangscopeError):
+        # What earlier commands of the job script wrote is not this one's failure.
+        Reporter(settings).explain_failure(job, starts=launch.logs)

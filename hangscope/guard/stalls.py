@@ -27,7 +27,7 @@ def picture_of(diagnosis: Diagnosis) -> Picture | None:
     ranks = diagnosis.ranks
     cause = next(((f.signature, f.culprits) for f in diagnosis.findings if not f.note), None)
     waits = frozenset((rank.rank, rank.location) for rank in ranks if rank.status == "waiting")
-    return Picture(diagnosis.verdict, frozenset((r.host, r.pid) for r in ranks), cause, waits)
+    return Picture(diagnosis.verdict, frozenset((r.host, r.pid or 0) for r in ranks), cause, waits)
 
 
 class Stalls:

@@ -11,7 +11,6 @@ from hangscope.model.verbose import Attempt
 from hangscope.sources.live.schedulers import detect_scheduler
 from hangscope.sources.live.schedulers.base import Target, UnknownJobError
 from hangscope.sources.live.targets import target_of_job
-from hangscope.sources.text.logs import capture_finished_job
 
 _SUCCESSES = ("COMPLETED", "DONE")
 
@@ -50,5 +49,5 @@ def watch_job(job_id: str, settings: Settings) -> bool:
     say(f"job {job.id} has ended.")
     if job.state not in _SUCCESSES:
         with Attempt("read the output", HangscopeError):
-            guard.reporter.explain_failure(capture_finished_job(job))
+            guard.reporter.explain_failure(job)
     return False

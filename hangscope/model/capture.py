@@ -317,6 +317,10 @@ class Process(Record):
     memory_growth: int = 0  # bytes that became resident during the window
     caught_signals: Annotated[int, Meta(ge=0)] | None = None  # bit N-1 stands for signal N
     timers: int | None = None  # POSIX timers, armed or not
+    # Only what a dead job left behind tells these.
+    fatal_error: str | None = None  # the signal or exception of which it died
+    timed_out: bool = False  # it gave up waiting for other ranks
+    stands_for_many: bool = False  # its stack was given as that of "all other ranks"
 
 
 class LockWait(Value, frozen=True):
@@ -425,3 +429,4 @@ class Capture(Record):
     silent_hosts: list[str] = []  # did not answer at all, as opposed to refusing us
     logs: list[Log] = []
     gaps: list[Gap] = []
+    is_saved: bool = False  # put together from text and core files, and not by collectors

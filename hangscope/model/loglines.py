@@ -31,10 +31,15 @@ def strip_escapes(text: str) -> str:
     return _ESCAPES.sub("", text)
 
 
+def plain_text(text: str) -> str:
+    """Without colours, control characters, and what editors and forums put for plain ones."""
+    return strip_escapes(text).translate(_PLAIN)
+
+
 def lines_of(logs: Iterable[Log]) -> list[Line]:
     lines = []
     for log in logs:
-        text = strip_escapes("\n".join((log.head, log.middle, log.tail))).translate(_PLAIN)
+        text = plain_text("\n".join((log.head, log.middle, log.tail)))
         for raw in text.splitlines():
             line = _without_prefixes(raw)
             if line.text.strip():

@@ -39,13 +39,14 @@ def rank_details(capture: Capture, diagnosis: Diagnosis) -> dict[str, Any]:
     shared, rows = _Table(), []
     in_full = set(islice(_most_telling(diagnosis), MAX_IN_FULL))
     logs = {log.path: at for at, log in enumerate(capture.logs)}
-    by_host: dict[str, dict[int, RankSummary]] = defaultdict(dict)
+    by_host: dict[str, dict[int | str, RankSummary]] = defaultdict(dict)
     for summary in diagnosis.ranks:
-        by_host[summary.host][summary.pid] = summary
+        by_host[summary.host][summary.pid or f"rank {summary.rank}"] = summary
     for node in capture.nodes:
         stacks = _Stacks(node, shared)
         for process in node.processes:
-            if not (rank := by_host[node.host].pop(process.pid, None)):
+            key = process.pid if process.pid > 0 else f"rank {process.rank}"
+            if not (rank := by_host[node.host].pop(key, None)):
                 continue
             whole = rank.rank in in_full
             outputs = (logs.get(file.target) for file in process.files[:3] if file.fd in (1, 2))

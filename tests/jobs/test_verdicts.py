@@ -29,7 +29,7 @@ WITH_A_WAY_OUT = [
     (HealthyJob(OPENMPI4, "looks_hung.c", "timer_thread"), "a timer may be armed"),
     (HealthyJob(MPICH5, "looks_hung.c", "lock_with_alarm"), "SIGALRM is caught"),
     (HealthyJob(OPENMPI5, "looks_hung.c", "lock_until_child_signals"), "a live child"),
-    (HealthyJob(OPENMPI4, "looks_hung.c", "socket_with_timeout"), "blocked"),
+    (HealthyJob(OPENMPI4, "looks_hung.c", "socket_with_timeout"), "may have a timeout"),
     (HealthyJob(MPICH4, "looks_hung.c", "timed_thread"), "another thread could act"),
     (HealthyJob(OPENMPI4, "looks_hung.py", "timer_sends"), "another thread could act"),
     (HealthyJob(OPENMPI4, "looks_hung.c", "computing_operator"), "computing inside MPI_Reduce"),

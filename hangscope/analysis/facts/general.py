@@ -7,13 +7,14 @@ from hangscope.analysis.facts.delays import delay_facts, waiting_facts
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.facts.launchers import launcher_facts
 from hangscope.analysis.facts.processes import process_facts
+from hangscope.analysis.facts.saved import saved_facts
 from hangscope.analysis.facts.setup import setup_facts
 from hangscope.analysis.facts.threads import thread_facts
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 
 def general_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
-    if not analysis.launch.ranks:
+    if not analysis.launch.ranks or analysis.launch.capture.is_saved:
         yield Fact("log")
     yield from launcher_facts(analysis)
     yield from process_facts(analysis)
@@ -22,3 +23,4 @@ def general_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     yield from delay_facts(analysis)
     yield from waiting_facts(analysis)
     yield from setup_facts(analysis)
+    yield from saved_facts(analysis)

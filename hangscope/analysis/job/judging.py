@@ -164,7 +164,7 @@ class NodeJudge:
             return Status.SLEEPING
         if moved:
             return Status.COMPUTING
-        if thread.stack is None and thread.wakeups:
+        if (thread.stack is None and thread.wakeups) or not (syscall or thread.state):
             return Status.UNKNOWN
         # Each wakeup from a wait with no timeout means that the wait ended.
         has_been_served = thread.wakeups and syscall and not syscall.timed

@@ -60,6 +60,10 @@ class Launch:
 
     @cached_property
     def everyone(self) -> frozenset[int]:
+        """Saved stacks may be those of any few ranks, with no word of how many there were."""
+        records = (state.process for state in self.ranks.values())
+        if self.capture.is_saved and not any(p.world_size or p.library_size for p in records):
+            return frozenset(self.ranks)
         # The very set that a communicator of all ranks unfolds to, which saves a copy.
         return unfold(f"0-{self.size - 1}") if self.size else frozenset()
 

@@ -33,7 +33,7 @@ def launches_of(capture: Capture, sites: SiteReader) -> list[Launch]:
 
 def _lone_program(capture: Capture) -> Process | None:
     """One with no launcher is rank 0 of 1."""
-    if len(capture.nodes) != 1 or len(capture.job.hosts) > 1:
+    if capture.is_saved or len(capture.nodes) != 1 or len(capture.job.hosts) > 1:
         return None
     processes = capture.nodes[0].processes
     if any(process.role != "other" for process in processes):

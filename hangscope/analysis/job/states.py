@@ -72,7 +72,10 @@ class ProcessState:
     def name(self) -> str:
         if self.rank is not None:
             return f"rank {self.rank}"
-        return f"{self.process.name} (pid {self.process.pid} on {self.node.host})"
+        # Saved text may tell neither.
+        pid = f"pid {self.process.pid}" if self.process.pid > 0 else ""
+        place = " ".join(filter(None, (pid, self.node.host and f"on {self.node.host}")))
+        return f"{self.process.name} ({place})" if place else self.process.name
 
     @property
     def threads(self) -> list[ThreadState]:

@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.rules.patterns import search
 from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
 from hangscope.model.loglines import Line
 
@@ -112,9 +113,8 @@ def _found_in_any(pattern: str | None, texts: Iterable[str]) -> bool:
     return not pattern or any(_found(pattern, text) for text in texts)
 
 
-@lru_cache(maxsize=1 << 12)
 def _found(pattern: str | None, text: str) -> bool:
-    return pattern is None or bool(re.search(pattern, text))
+    return pattern is None or bool(search(pattern, text))
 
 
 @lru_cache(maxsize=256)

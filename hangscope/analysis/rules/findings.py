@@ -78,22 +78,36 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     evidence = [line for line in dict.fromkeys(fact.evidence) if not (is_guess and line == TIE)]
     if rest := evidence[MAX_EVIDENCE:]:
         evidence[MAX_EVIDENCE:] = [f"and {len(rest)} more like these"]
-    evidence += _limits_of(analysis, proof, claims_hung or is_guess)
+    is_saved = analysis.launch.capture.is_saved
+    evidence += _limits_of(analysis, proof, (claims_hung or is_guess) and not is_saved)
     if unknown:
         evidence.append(
             f"not seen, and enough to make the other side the odd one: {name_ranks(unknown)}"
         )
     quoted = dict.fromkeys(f"log: {line.text.strip()}" for line in hit.match.lines)
     evidence += list(quoted)[-MAX_LISTED:]
-    if analysis.launch.capture.nodes and not analysis.watched:
+    capture = analysis.launch.capture
+    if is_saved:
+        # Nothing more can be had of a dead job, so even a guess is worth naming.
+        verdict = "stalled" if verdict in ("hung", "unknown") else verdict
+        is_guess = False
+        if capture.nodes:
+            confidence = lowest_confidence(confidence, "medium")
+        if fact.kind != "log" and verdict == "stalled":
+            evidence.append(
+                "from one moment of each process: what stood still may only have been slow"
+            )
+    elif capture.nodes and not analysis.watched:
         verdict, confidence = "unknown", "low"
         evidence.append("from a single sample: these waits may have ended since")
 
     text = _Text(analysis, hit, is_guess)
     cause = text.fill(rule.cause or signature.cause)
-    if claims_hung and proof.doubts:
+    if claims_hung and proof.doubts and not is_saved:
         cause = f"The wait may yet end by itself. If it does not: {cause}"
     experiment = signature.experiment if rule.experiment is None else rule.experiment
+    if is_saved and experiment and experiment.startswith("Attach again"):
+        experiment = None
     return Finding(
         signature=signature.id,
         title=text.fill(rule.title or signature.title),
@@ -125,7 +139,7 @@ class _Text:
             "s": "s" if is_one else "",
             "call": first.lead.doing if first else "its call",
             "location": (first and place(first.lead.site.location)) or "that place",
-            "hosts": self.hosts,
+            "hosts": self.hosts or "its node",
             "library": (first and library_text(first.process.library)) or "the library",
             "line": hit.match.lines[-1].text.strip() if hit.match.lines else "",
         } | {name: value for name, value in hit.fact.values.items() if value}
@@ -137,10 +151,11 @@ class _Text:
 
 
 def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[int]:
-    """The awaited ranks whose place is not known, if they outnumber the majority's lead."""
+    """The ranks involved whose place is not known, if they outnumber the majority's lead."""
     if fact.majority is None:
         return frozenset()
-    unknown = analysis.unplaced & analysis.graph.reach(fact.waiters)
+    awaited = analysis.graph.reach(fact.waiters)
+    unknown = analysis.unplaced & (awaited | analysis.graph.reach(awaited, backwards=True))
     return unknown if len(unknown) > fact.majority else frozenset()
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from hangscope.analysis.diagnosis import Finding
@@ -12,7 +13,8 @@ from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.states import ranks_of
 from hangscope.analysis.rules.conditions import LogIndex, Match, match
 from hangscope.analysis.rules.findings import Hit, finding_of, lowest_confidence
-from hangscope.analysis.rules.signatures import Rule, Signature
+from hangscope.analysis.rules.patterns import SlowPatternError, reset_budgets, search
+from hangscope.analysis.rules.signatures import Rule, Signature, SlowSignatureError
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 
@@ -20,6 +22,7 @@ def find_causes(
     analysis: WaitAnalysis, facts: Iterable[Fact], signatures: list[Signature]
 ) -> list[Finding]:
     """The root cause first, and the notes last. `signatures` are in order of precedence."""
+    reset_budgets()
     by_kind = defaultdict(list)
     for fact in facts:
         by_kind[fact.kind].append(fact)
@@ -27,13 +30,14 @@ def find_causes(
     chosen: list[Hit] = []
     explained: set[int] = set()
     for signature in signatures:
-        hits = [
-            hit
-            for rule in signature.when
-            for fact in _facts_named(rule.fact, by_kind)
-            if (found := match(rule, fact, analysis.launch, log))
-            if (hit := _hit(signature, rule, fact, found, log))
-        ]
+        with _blaming(signature):
+            hits = [
+                hit
+                for rule in signature.when
+                for fact in _facts_named(rule.fact, by_kind)
+                if (found := match(rule, fact, analysis.launch, log))
+                if (hit := _hit(signature, rule, fact, found, log))
+            ]
         causes = {hit.signature.id for hit in chosen if not hit.is_note}
         if causes and causes.isdisjoint(signature.beside):
             hits = [hit for hit in hits if hit.is_note or _is_another_fault(hit, explained)]
@@ -42,7 +46,19 @@ def find_causes(
         if faults := [hit for hit in hits if not hit.is_note]:
             explained |= _explained_by(analysis, faults)
     chosen.sort(key=lambda hit: hit.is_note)
-    return [finding_of(analysis, hit, log) for hit in chosen]
+    findings = []
+    for hit in chosen:
+        with _blaming(hit.signature):
+            findings.append(finding_of(analysis, hit, log))
+    return findings
+
+
+@contextmanager
+def _blaming(signature: Signature) -> Iterator[None]:
+    try:
+        yield
+    except SlowPatternError as error:
+        raise SlowSignatureError(signature, str(error)) from None
 
 
 def _facts_named(name: str, by_kind: dict[str, list[Fact]]) -> Iterator[Fact]:
@@ -69,7 +85,7 @@ def _hit(signature: Signature, rule: Rule, fact: Fact, found: Match, log: LogInd
 def _ranks_in_log(rule: Rule, found: Match, log: LogIndex) -> frozenset[int]:
     if not rule.rank_in_log:
         return frozenset(line.rank for line in found.lines if line.rank is not None)
-    named = (re.search(rule.rank_in_log, line.text, re.IGNORECASE) for line in log.lines)
+    named = (search(rule.rank_in_log, line.text, ignore_case=True) for line in log.lines)
     numbers = [int(name[1]) for name in named if name and re.fullmatch("[0-9]{1,7}", name[1] or "")]
     return frozenset(number - rule.first_rank for number in numbers if number >= rule.first_rank)
 

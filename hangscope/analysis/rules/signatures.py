@@ -89,6 +89,15 @@ class Signature(Struct, forbid_unknown_fields=True, kw_only=True):
     experiment: Text | None = None
     rerun_with_debug_log: bool = False
     sources: list[str] = []
+    file: str = ""  # set when it is loaded
+
+
+class SlowSignatureError(HangscopeError):
+    def __init__(self, signature: Signature, pattern: str) -> None:
+        super().__init__(
+            f"The signature {signature.file} takes too long to match {pattern[:200]!r}.",
+            "Take nested repetition, such as (a+)*, out of that expression, or move the file away.",
+        )
 
 
 def config_folders() -> list[Path]:
@@ -123,7 +132,7 @@ def read_signature(path: Path) -> Signature:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 10} KiB")
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        signature = msgspec.convert({"id": path.stem} | table, Signature)
+        signature = msgspec.convert({"id": path.stem} | table | {"file": str(path)}, Signature)
         _check(signature)
     except (OSError, ValueError, msgspec.ValidationError, re.error, RecursionError) as error:
         raise HangscopeError(

@@ -35,6 +35,8 @@ def rank_gaps(launch: Launch) -> Iterator[Gap]:
         yield Gap("", what, "Launch with mpirun to keep them there until all have arrived.")
     elif launch.gone:
         yield Gap("", f"{unseen}: no such process", "Look in the job's output for how it ended.")
+    elif launch.unseen and launch.capture.is_saved:
+        yield Gap("", f"{unseen}: not in these files", "Add their output, stacks or cores.")
     elif launch.unseen:
         what = f"{unseen}: not found on the nodes that were reached"
         remedy = "Attach by job id, or name every node with --hosts."
@@ -46,6 +48,20 @@ def rank_gaps(launch: Launch) -> Iterator[Gap]:
         hosts = fold_hosts(state.node.host for state in launch.duplicates)
         what = f"duplicate ranks: more than one process claims rank {twice}; the first is shown"
         yield Gap(hosts, what, "Check how the launcher or wrapper script numbers them.")
+
+
+def saved_gaps(launch: Launch) -> Iterator[Gap]:
+    """What to run next time, so that the job is seen alive."""
+    if not launch.capture.is_saved:
+        return
+    if launch.others and not launch.ranks and any(s.lead.site.names for s in launch.others):
+        what = "the text does not say which rank each stack belongs to"
+        yield Gap("", what, "Put a line such as `rank 3:` above each, or name the files rank3.txt.")
+    yield Gap(
+        "",
+        "the job was not watched, so progress was not measured",
+        "Next time, run `hangscope attach` while it hangs, or launch with `hangscope run -- ...`.",
+    )
 
 
 def unread_gaps(analysis: WaitAnalysis) -> Iterator[Gap]:

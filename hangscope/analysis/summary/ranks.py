@@ -21,7 +21,8 @@ def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[R
             rank = state.rank or 0
             if rank not in launch.departed:
                 waits_for, group = grouping.waits_for(rank), grouping.index[rank]
-                host, pid, status = state.node.host, state.process.pid, state.status.value
+                host, status = state.node.host, state.status.value
+                pid = state.process.pid if state.process.pid > 0 else None
                 summaries.append(
                     RankSummary(rank, host, pid, waits_for, location, call, status, group)
                 )

@@ -26,9 +26,11 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     if causes := [finding for finding in findings if not finding.note]:
         # What appears beside a start-up that is slow explains it, but does not prove it endless.
         return causes[0].verdict, causes[0].title
-    if not launch.capture.nodes:
+    if launch.capture.is_saved or not launch.capture.nodes:
         if crash := _crash_line(launch):
             return "failed", f"The log shows a crash that matches no known hang: {crash}"
+        if launch.capture.nodes:
+            return "unknown", "No process stands out in these stacks, and they cannot show progress"
         return "unknown", "The log shows no known hang. Attach while the job runs to see its ranks"
     if not analysis.watched:
         return "unknown", "One sample shows no known hang, and cannot show progress"

@@ -165,7 +165,7 @@ async function copy(text) {
 }
 
 function threadDetails(rank, pid, [offsets, about, python, native], isOpen) {
-  const title = `${offsets.map((offset) => pid + offset).join(", ")} ${about}`;
+  const title = `${offsets.map((offset) => pid + offset).filter((tid) => tid > 0).join(", ")} ${about}`;
   const stacks = [["Python frames, innermost first", data.shared[python]], ["Native frames, innermost first", data.shared[native]]]
     .filter(([, frames]) => frames);
   const text = [`Rank ${rank}, thread ${title}`, ...stacks.map(([label, frames]) => `${label}:\n${frames.replace(/^/gm, "  ")}`)];

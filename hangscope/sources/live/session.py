@@ -17,7 +17,6 @@ from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.transports.routes import TransportChoice, routes_to
-from hangscope.sources.text.logs import capture_finished_job
 
 DEFAULT_WINDOW = 2.0
 DEFAULT_DEADLINE = 45.0
@@ -49,7 +48,9 @@ def capture_job(
             f"Attach once it runs, or guard it from now on with `hangscope watch {job.id}`.",
         )
     if target.phase == "finished":
-        return capture_finished_job(job)
+        raise HangscopeError(
+            f"Job {job.id} has ended ({job.state}).", "Give its output to `hangscope analyze`."
+        )
     capture = Capture(
         job, datetime.now().astimezone().isoformat(timespec="seconds"), options.window
     )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hangscope.analysis.diagnose import diagnose_capture
 from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
-from hangscope.attachment import analyze_file
+from hangscope.attachment import analyze_files
 from hangscope.model.capture import Capture, Job, Log
 from support.tools import TESTS
 
@@ -41,7 +41,7 @@ PREFIXES = {
 
 def analyze(tmp_path, data):
     (tmp_path / "job.log").write_bytes(data)
-    diagnosis = analyze_file(tmp_path / "job.log").diagnosis
+    diagnosis = analyze_files([tmp_path / "job.log"]).diagnosis
     first = diagnosis.findings[0] if diagnosis.findings else None
     return diagnosis.verdict, first and first.signature, first and first.culprits
 

@@ -10,6 +10,7 @@ from hangscope.analysis.job.ways_out import could_act
 from hangscope.analysis.waiters import Waiter, Waiters
 
 _SERVING_THREAD = Doubt("another thread of its holder could act")
+_TIMEOUT = Doubt("its socket may have a timeout")
 
 
 class ResourceWait(NamedTuple):
@@ -24,6 +25,7 @@ class ResourceWaits:
         self._waiters = waiters
         self.records: list[ResourceWait] = []
         self.may_end: set[Waiter] = set()  # they also wait for something that we cannot follow
+        self.may_time_out: set[Waiter] = set()
         self._holder_waits: list[Wait] = []
 
     def add(
@@ -54,5 +56,6 @@ class ResourceWaits:
         for waiter, awaited in points.items():
             syscall = waiter.thread.syscall
             may_end = waiter in self.may_end or bool(syscall and syscall.timed)
-            yield Wait(waiter.vertices, awaited, any_of=True, may_end=may_end)
+            doubts = (_TIMEOUT,) if waiter in self.may_time_out else ()
+            yield Wait(waiter.vertices, awaited, any_of=True, may_end=may_end, doubts=doubts)
         yield from self._holder_waits

@@ -122,7 +122,7 @@ class Kernel(Runtime):
             self._resources.add("connection", waiter, label, [peer] if peer else [])
             may_time_out = state.node.checks_ways_out and file.tcp.has_timeout is not False
             if may_time_out and not is_polled:
-                self._resources.may_end.add(waiter)
+                self._resources.may_time_out.add(waiter)
         else:
             self._resources.may_end.add(waiter)
 

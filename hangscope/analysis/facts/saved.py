@@ -1,0 +1,143 @@
+"""What only a dead job's leavings show: crashes, timeouts, and stacks with little known of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import (
+    MAX_LISTED,
+    at,
+    doing_at,
+    listed,
+    name_ranks,
+    syscall_text,
+    whereabouts,
+)
+from hangscope.analysis.wait_analysis import WaitAnalysis
+
+MANY = 1000  # what "all the other ranks" counts for
+Side = list[ProcessState]
+
+
+def saved_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
+    launch = analysis.launch
+    if not launch.capture.is_saved:
+        return
+    yield from _crashes(launch)
+    yield from _silent_ranks(launch)
+    unnumbered = [state for state in launch.others if state.process.role == "other"]
+    for state in unnumbered[:MAX_LISTED]:
+        yield Fact("waiting", [state], evidence=[_description(launch, [state])])
+    placed = [s for s in (*launch.ranks.values(), *unnumbered) if s.lead.site.names]
+    if any(state.rank is None for state in placed):
+        yield from _parted_calls(launch, placed)
+    yield from _odd_place(launch, placed)
+
+
+def _crashes(launch: Launch) -> Iterator[Fact]:
+    crashed = [state for state in launch.processes if state.process.fatal_error]
+    if crashed:
+        evidence = [
+            f"{s.name} died{at(s.lead)} of {s.process.fatal_error}" for s in crashed[:MAX_LISTED]
+        ]
+        values = {"state": "crashed", "error": crashed[0].process.fatal_error or ""}
+        yield Fact("process", crashed, ranks_of(crashed), evidence, values)
+
+
+def _silent_ranks(launch: Launch) -> Iterator[Fact]:
+    """Every rank that waits reports its timeout, so a few that report none did not wait."""
+    gave_up = [state for state in launch.ranks.values() if state.process.timed_out]
+    silent = launch.everyone - ranks_of(gave_up)
+    # Where many are silent, the text is likelier to be cut short.
+    if silent and 2 * len(silent) <= len(gave_up):
+        evidence = [f"{name_ranks(ranks_of(gave_up))} timed out, and {name_ranks(silent)} did not"]
+        values = {"reason": "silent", "waiters": name_ranks(ranks_of(gave_up))}
+        yield Fact("delay", gave_up, silent, evidence + whereabouts(gave_up), values)
+
+
+def _parted_calls(launch: Launch, states: Side) -> Iterator[Fact]:
+    """Without ranks there is no wait graph, and only the names of the calls can be compared."""
+    sides = _sides([state for state in states if state.status in IN_CALL], lambda s: s.lead.doing)
+    evidence = [_description(launch, side) for side in sides[: 2 * MAX_LISTED]]
+    starting = [side for side in sides if side[0].lead.meaning.kind == "startup"]
+    collecting = [side for side in sides if side[0].lead.meaning.kind == "collective"]
+    staying = [side for side in collecting if not side[0].lead.meaning.leaving]
+    messaging = [side for side in sides if not side[0].lead.meaning.is_collective]
+
+    def fact(kind: str, odd: Side, **values: str) -> Fact:
+        is_minority = len(sides) > 1 and _weight(odd) < _weight(sides[-1])
+        culprits = ranks_of(odd) if is_minority else frozenset()
+        values |= {"call": odd[0].lead.doing, "location": place(odd[0].lead.site.location)}
+        values["culprits"] = _names(odd[:1])
+        return Fact(kind, odd, culprits, list(evidence), values, confidence="low")
+
+    if starting:
+        stage = "library" if starting[0][0].lead.thread.call else "rendezvous"
+        yield fact("startup", starting[0], stage=stage, ranks=_names(starting[0]), absent="others")
+    elif len(collecting) > 1 and _weight(staying[0]) == 1 and staying[0][0].lead.meaning.gathers:
+        yield fact("collectives", staying[0], alone="root")
+    elif len(staying) > 1:
+        calls = listed((side[0].lead.doing for side in staying), " and ")
+        yield fact("collectives", staying[0], differ_in="call", calls=calls)
+    elif staying and len(collecting) > 1:
+        leavers = next(side for side in collecting if side is not staying[0])
+        verb = "is" if _weight(leavers) == 1 else "are"
+        leaving = fact("collectives", staying[0], differ_in="shutdown")
+        leaving.values["leavers"] = f"{_names(leavers)} {verb}"
+        yield leaving
+    elif messaging and collecting:
+        values = {"waiters": _names(messaging[0]), "peers": _names(collecting[-1])}
+        other_call = collecting[-1][0].lead.doing
+        yield fact("messages", messaging[0], pattern="unanswered", other_call=other_call, **values)
+    elif len(messaging) == 1 and len(messaging[0]) == len(states) > 1:
+        kind = messaging[0][0].lead.meaning.kind
+        cycle = fact("messages", states, pattern="cycle", size="an unknown size")
+        cycle.values |= {"calls": kind if kind in ("send", "recv") else "wait"}
+        cycle.values["culprits"] = f"perhaps {_names(states)}"
+        yield cycle
+
+
+def _odd_place(launch: Launch, states: Side) -> Iterator[Fact]:
+    """A few are outside any call, and somewhere else than all the rest."""
+    sides = _sides(states, lambda state: state.lead.site.location)
+    if len(sides) < 2:
+        return
+    *few, most = sides
+    if _weight(few[-1]) == _weight(most) and most[0].status not in IN_CALL:
+        *few, most = sorted(sides, key=lambda side: side[0].status in IN_CALL)
+    odd = [state for side in few for state in side if state.status not in IN_CALL]
+    is_waited_for = most[0].status in IN_CALL and len(odd) <= _weight(most)
+    if odd and (is_waited_for or 2 * len(odd) <= _weight(most)):
+        evidence = [_description(launch, side) for side in (*few[:MAX_LISTED], most)]
+        values = {"reason": "odd-place", "waiters": _names(most), "culprits": _names(odd)}
+        values["doing"] = place(most[0].lead.site.location)
+        yield Fact("delay", odd, ranks_of(odd), evidence, values, confidence="low")
+
+
+def _sides(states: Side, key: Callable[[ProcessState], Hashable]) -> list[Side]:
+    """The smallest first."""
+    sides = defaultdict(list)
+    for state in states:
+        sides[key(state)].append(state)
+    return sorted(sides.values(), key=_weight)
+
+
+def _weight(side: Side) -> int:
+    return sum(MANY if state.process.stands_for_many else 1 for state in side)
+
+
+def _names(states: Side) -> str:
+    ranks = ranks_of(states)
+    unnumbered = (state.name for state in states if state.rank is None)
+    return listed([name_ranks(ranks), *unnumbered] if ranks else unnumbered, most=2)
+
+
+def _description(launch: Launch, side: Side) -> str:
+    first = side[0]
+    if first.status == Status.BLOCKED and not first.lead.site.names:
+        return f"{_names(side)}: in {syscall_text(launch, first, first.lead)}"
+    is_known = first.lead.call or first.lead.syscall or first.status == Status.COMPUTING
+    return f"{_names(side)}: {doing_at(first.lead) if is_known else at(first.lead).strip()}"

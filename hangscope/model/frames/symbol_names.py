@@ -1,0 +1,35 @@
+"""The names of functions as their source spells them."""
+
+import os
+import re
+from functools import cache
+
+import cxxfilt
+
+from hangscope.model.verbose import Attempt
+
+MAX_NAME_LENGTH = 300
+_COMPILER_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|localalias)(\.\d+)?)+$|@.*")
+_FORTRAN_MODULE = re.compile(r"__(\w+)_MOD_(\w+)|(\w+)_mp_(\w+)_")
+_PARAMETERS = re.compile(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)( const)?( \[clone [^]]*\])*$")
+
+
+def readable_name(symbol: str) -> str:
+    """Of a C++ or Fortran symbol, mangled or not, without the compiler's suffixes."""
+    name = _COMPILER_SUFFIX.sub("", printable(symbol))
+    if fortran := _FORTRAN_MODULE.fullmatch(name):
+        return "::".join(filter(None, fortran.groups()))
+    if name.startswith("_Z"):
+        with Attempt(f"demangle {name}", cxxfilt.Error, OSError):
+            name = _demangler().demangle(name)
+    # Parameter lists make a screenful of each frame.
+    return _PARAMETERS.sub("", name)[:MAX_NAME_LENGTH]
+
+
+def printable(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")
+
+
+@cache
+def _demangler() -> cxxfilt.Demangler:
+    return cxxfilt.Demangler("libc.so.6", "libstdc++.so.6")

@@ -1,0 +1,50 @@
+"""The nodes of a capture that is put together from files, each of which tells a part."""
+
+from collections.abc import Hashable
+
+from hangscope.collectors.tables import Tables  # type: ignore
+from hangscope.model.capture import Library, Node, Process, Thread
+
+_VENDORS_BY_FRAME = {"ompi_": "Open MPI", "opal_": "Open MPI", "c10d::": "PyTorch"}
+
+
+class SavedNodes:
+    def __init__(self) -> None:
+        self._tables: dict[str, Tables] = {}
+        self._processes: dict[Hashable, Process] = {}
+        self._homes: dict[int, Tables] = {}
+
+    def process(self, host: str, pid: int | None, rank: int | None) -> Process:
+        """The record of a rank, made when it is first named. An unknown pid is negative."""
+        key = (host, pid or -len(self._processes) - 1) if rank is None else rank
+        if key not in self._processes:
+            if host not in self._tables:
+                self._tables[host] = Tables(Node(host, complete=False))
+            process = Process(pid or -len(self._processes) - 1, rank=rank)
+            process.role = "other" if rank is None else "rank"
+            self._processes[key], self._homes[id(process)] = process, self._tables[host]
+            self._tables[host].node.processes.append(process)
+        return self._processes[key]
+
+    def tables_of(self, process: Process) -> Tables:
+        return self._homes[id(process)]
+
+    def finished(self) -> list[Node]:
+        """With a thread for each process, and the library that its evidence shows."""
+        for process in self._processes.values():
+            process.threads = process.threads or [Thread(process.pid)]
+            process.library = process.library or _library(process, self.tables_of(process).node)
+        return [tables.node for tables in self._tables.values()]
+
+
+def _library(process: Process, node: Node) -> Library | None:
+    main = process.threads[0]
+    frames = [
+        f for at in (main.stack, main.python_stack) if at is not None for f in node.stacks[at]
+    ]
+    if process.torch or any("/torch/" in (frame.file or "") for frame in frames):
+        return Library("PyTorch")
+    for start, vendor in _VENDORS_BY_FRAME.items():
+        if any((frame.function or "").startswith(start) for frame in frames):
+            return Library(vendor)
+    return None

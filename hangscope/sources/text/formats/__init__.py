@@ -1,0 +1,1 @@
+"""One file for each tool whose output is read. `registry` lists them."""

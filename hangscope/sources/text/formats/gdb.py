@@ -1,0 +1,137 @@
+"""gdb's `bt`, `bt full` and `thread apply all bt`, and what is built on them: pstack, gstack, and
+Open MPI's --get-stack-traces."""
+
+import re
+from dataclasses import replace
+from typing import ClassVar
+
+from hangscope.model.capture import Frame
+from hangscope.sources.text.frames import CRASH_SIGNAL, native_frame
+from hangscope.sources.text.records import SavedFrame, SavedProcess, SavedThread
+from hangscope.sources.text.stream import Stream, TextFormat
+
+MAX_FRAME_LENGTH = 8000
+MAX_VALUES = 64
+_FRAME_START = re.compile(r"#(\d{1,6}) +(?=0x[0-9a-fA-F]|<signal handler|\S+.* \()")
+_THREAD = re.compile(r"Thread (\d{1,6}) \((?:Thread|process|LWP) [^\"]*(?:\"(.*)\")?")
+_THREAD_ID = re.compile(r"(?:LWP|process) (\d{1,9})")
+_ATTACHED = re.compile(r"Attaching to .*process (\d{1,9})")
+_DETACHED = re.compile(r"\[Inferior \d+ \(process (\d{1,9})\) detached\]")
+_SIGNAL = re.compile(r"(?:Program|Thread .*) (?:received|terminated with) signal (SIG\w+),")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]+(?: +in\b)? *")
+_PLACE = re.compile(
+    r"(?:^| )(?:at (\S+?):(\d+)|(?:from|-) (\S*/\S*|\S+\.so[.\d]*)|(/\S+?):(\d+)(?::\d+)?)$"
+)
+_ARGUMENTS = re.compile(r"(?:^| )\((?=\)|[\w.$]+(?:@entry)? ?=|\.\.\.)")
+_ARGUMENT = re.compile(r"(?:^|, )(\w+)=(?:\w+@entry=)?([^,]*)")
+_LOCAL = re.compile(r"(\w+) = (.*)")
+_IS_WHOLE = re.compile(r" (at \S+:\d+|from \S+\.so[.\d]*)$")
+_KEYWORDS = ("at", "from", "in")
+
+
+class Gdb(TextFormat):
+    markers: ClassVar[tuple[bytes, ...]] = (b" () ", b" ()\n", b" ()\r", b") at ", b"#0  ")
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self.process: SavedProcess | None = None
+        self.thread: SavedThread | None = None
+        self._thread_numbers: set[str] = set()
+        self._depth = -1
+        self._text = ""  # of the latest frame, which may go on in the next line
+        self._frame: SavedFrame | None = None
+        self._crash: str | None = None
+
+    def feed(self, line: str) -> bool:
+        line = line.removeprefix("(gdb) ")
+        if start := _FRAME_START.match(line):
+            self.add_frame(int(start[1]), line[start.end() :])
+        elif thread := _THREAD.match(line):
+            self._begin_numbered_thread(thread[1], line, thread[2] or "")
+        elif attached := _ATTACHED.match(line):
+            self.begin_process(int(attached[1]))
+        elif (detached := _DETACHED.match(line)) and self.process:
+            self.process.origin = replace(self.process.origin, pid=int(detached[1]))
+            self.process = None
+        elif signal := _SIGNAL.match(line):
+            self._crash = signal[1] if CRASH_SIGNAL.match(signal[1]) else None
+        else:
+            return self.continue_frame(line)
+        return True
+
+    def pause(self) -> None:
+        self._frame = None
+
+    def begin_process(self, pid: int | None = None) -> SavedProcess:
+        self.process, self.thread, self._thread_numbers = self.stream.new_process(pid), None, set()
+        self.process.fatal_error, self._crash = self._crash, None
+        return self.process
+
+    def begin_thread(self, tid: int | None = None, name: str = "") -> None:
+        process = self.process or self.begin_process()
+        self.thread, self._depth, self._frame = process.new_thread(tid, name), -1, None
+
+    def add_frame(self, depth: int, text: str) -> None:
+        """A stack that starts again, with no thread's heading before it, is another process's."""
+        has_begun = self.process and self.process.threads
+        if not self.process or depth <= self._depth or (self.stream.heading and has_begun):
+            self.begin_process()
+        if not self.thread:
+            self.begin_thread()
+        self._depth, self._text, self._frame = depth, text, _parsed(text)
+        if self.thread:
+            self.thread.add(self._frame)
+
+    def continue_frame(self, line: str) -> bool:
+        """A local variable, or the rest of a frame that gdb or a mail program has wrapped."""
+        frame, is_open = self._frame, self._text.count("(") > self._text.count(")")
+        if not frame or len(self._text) > MAX_FRAME_LENGTH:
+            return False
+        if not is_open and (local := _LOCAL.match(line)):
+            if len(frame.values) < MAX_VALUES:
+                frame.values[local[1]] = local[2]
+            return True
+        joined = _joined(self._text, line)
+        has_place = _IS_WHOLE.search(self._text)
+        gains_place = _PLACE.search(joined) and (not has_place or joined == self._text + line)
+        if not (is_open or gains_place or line.startswith("(")) or line.startswith(("(gdb", "```")):
+            return False
+        self._text, whole = joined, _parsed(joined)
+        frame.frame, frame.values = whole.frame, whole.values
+        return True
+
+    def _begin_numbered_thread(self, number: str, line: str, name: str) -> None:
+        has_begun = self.process and self.process.threads
+        if number in self._thread_numbers or (self.stream.heading and has_begun):
+            self.begin_process()
+        tid = _THREAD_ID.search(line)
+        self.begin_thread(int(tid[1]) if tid else None, name)
+        self._thread_numbers.add(number)
+        if number == "1" and tid and self.process and not self.process.origin.pid:
+            self.process.origin = replace(self.process.origin, pid=int(tid[1]))
+
+
+def _joined(start: str, rest: str) -> str:
+    """gdb wraps between words, and mail programs also within them."""
+    words = start.rpartition(" ")[2], rest.partition(" ")[0]
+    is_between_words = any(word in _KEYWORDS for word in words) or start.endswith(",")
+    is_path = rest.startswith("/") and "/" not in words[0]
+    return (
+        f"{start} {rest}" if is_between_words or is_path or rest.startswith("(") else start + rest
+    )
+
+
+def _parsed(text: str) -> SavedFrame:
+    if text.startswith("<signal handler"):
+        return SavedFrame(Frame("__restore_rt", module="libc.so.6"))
+    text = _ADDRESS.sub("", text, count=1) if text.startswith("0x") else text
+    file = line = module = None
+    while place := _PLACE.search(text):
+        text, module = text[: place.start()], place[3] or module
+        file, line = place[1] or place[4] or file, place[2] or place[5] or line
+    opening = _ARGUMENTS.search(text)
+    frame = native_frame(text[: opening.start()] if opening else text, module, file, line)
+    if opening:
+        arguments = _ARGUMENT.findall(text[opening.end() :].removesuffix(")"))
+        frame.values = dict(arguments[:MAX_VALUES])
+    return frame

@@ -1,0 +1,54 @@
+"""The files that PyTorch's Flight Recorder writes, as JSON or as pickles."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from hangscope.model.capture import TorchState
+from hangscope.model.flight_recorder import Dump, group_histories, groups_of, parse_dump
+from hangscope.sources.saved_nodes import SavedNodes
+from hangscope.sources.text.blocks import open_text
+
+MAX_BYTES = 256 << 20
+_PICKLED_DICT = re.compile(rb"\x80[\x02-\x05](\x95.{8})?\}", re.DOTALL)
+_JSON_KEY = re.compile(rb'"(entries|pg_config|pg_status|nccl_comm_state|comm_lib_version)" *:')
+
+
+def is_dump(start: bytes) -> bool:
+    """From the first bytes of a file."""
+    is_json = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and _JSON_KEY.search(start)
+    return bool(is_json or _PICKLED_DICT.match(start))
+
+
+def rank_of_dump(path: str) -> int | None:
+    """PyTorch ends the name with the rank, and writes it nowhere inside."""
+    number = re.search(r"(?<![0-9])([0-9]{1,6})[^0-9]*$", Path(path).name)
+    return int(number[1]) if number else None
+
+
+def read_dump(path: str) -> Dump:
+    """Raises OSError or ValueError. A pickle's references to code are refused, not followed."""
+    with open_text(path) as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+    dump = parse_dump(data.removeprefix(b"\xef\xbb\xbf"))
+    if not dump.entries and not dump.pg_config:
+        raise ValueError("it holds no Flight Recorder entries")
+    return dump
+
+
+def add_dump(nodes: SavedNodes, dump: Dump, rank: int) -> None:
+    process = nodes.process("", None, rank)
+    tables = nodes.tables_of(process)
+    groups = groups_of(dump)
+    histories = group_histories(
+        dump,
+        groups,
+        partial(tables.index, tables.node.communicators),
+        partial(tables.index, tables.node.stacks),
+    )
+    default = groups.get("0")
+    process.world_size = len(default.members) if default and default.members else None
+    process.torch = TorchState(rank, process.world_size, tuple(histories.values()))
+    process.name = process.name or "process"
