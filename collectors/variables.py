@@ -1,5 +1,6 @@
 """Recording the numbers and booleans that a thread's frames hold, in any language."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -33,6 +34,20 @@ def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tabl
     before = [v for v in thread.variables if bool(scopes[v.scope].frame.module) == is_native]
     thread.earlier_variables += tuple(before)
     thread.variables = (*recorded, *(v for v in thread.variables if v not in before))
+
+
+def printed_number(text: str) -> bool | int | float | None:
+    """From how a debugger or an interpreter shows a value."""
+    word = text.lower().strip(".")
+    if word in ("true", "false"):
+        return word == "true"
+    if re.fullmatch(r"-?[0-9]{1,20}", word):
+        return int(word)
+    # gdb prints a NaN with its payload, as in -nan(0x8000000000000).
+    number = re.fullmatch(
+        r"(-?(?:nan|inf|[0-9]{1,30}\.?[0-9]{0,30}(?:e[-+]?[0-9]{1,3})?))(\(0x\w+\))?", word
+    )
+    return float(number[1]) if number else None
 
 
 def _text(value: bool | int | float | None) -> str | None:

@@ -120,7 +120,7 @@ class StackReader:
             fingerprint, return_slot = fingerprint_of_place(frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return ThreadSample(
-            _joined(self._call_lines.correct(space, frames, named)),
+            joined(self._call_lines.correct(space, frames, named)),
             _syscall_of(process, unwound, numbers),
             call.name,
             fingerprint,
@@ -140,7 +140,7 @@ class StackReader:
         return _NO_CALL
 
 
-def _joined(named: list[Stack]) -> Stack:
+def joined(named: list[Stack]) -> Stack:
     """One stack, without the middle of a very deep one."""
     stack = tuple(frame for names in named for frame in names)
     if len(stack) > INNER_FRAMES + OUTER_FRAMES:

@@ -9,8 +9,8 @@ import drgn
 from msgspec.structs import replace
 
 from hangscope.model.capture import Frame
-from hangscope.model.frames.user_code import is_fortran, is_users_source
 from hangscope.model.frames.symbol_names import printable, readable_name
+from hangscope.model.frames.user_code import is_fortran, is_users_source
 from hangscope.model.verbose import Attempt
 
 from ..target.address_space import SLOT_BITS, AddressSpace, Image

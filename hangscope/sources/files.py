@@ -12,6 +12,7 @@ from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Gap, Job, Log
 from hangscope.model.logfile import decode
 from hangscope.model.verbose import log
+from hangscope.sources.cores import node_of_cores
 from hangscope.sources.isolation import isolated
 from hangscope.sources.saved_nodes import SavedNodes
 from hangscope.sources.text.assembly import add_processes
@@ -44,6 +45,8 @@ def capture_files(paths: Sequence[Path], search: Search, job: Job | None = None)
     name = decode(os.fsencode(paths[0].absolute().name))
     capture = Capture(job or Job(name if len(paths) == 1 else f"{name} and more"), is_saved=True)
     nodes = SavedNodes()
+    if by_kind["core"]:
+        nodes.adopt(node_of_cores(by_kind["core"], by_kind["program"]))
     for path in by_kind["dump"]:
         _add_dump(capture, nodes, path)
     _add_texts(capture, nodes, by_kind["text"], search)

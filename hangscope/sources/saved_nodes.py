@@ -26,6 +26,14 @@ class SavedNodes:
             self._tables[host].node.processes.append(process)
         return self._processes[key]
 
+    def adopt(self, node: Node) -> None:
+        """Takes in processes that are known whole. Text can then only add to them."""
+        self._tables[node.host] = tables = Tables(node)
+        for process in node.processes:
+            is_first = process.rank is not None and process.rank not in self._processes
+            self._processes[process.rank if is_first else (node.host, process.pid)] = process
+            self._homes[id(process)] = tables
+
     def tables_of(self, process: Process) -> Tables:
         return self._homes[id(process)]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from hangscope.collectors.tables import Tables  # type: ignore
-from hangscope.collectors.variables import FrameValues, record_variables  # type: ignore
+from hangscope.collectors.variables import FrameValues, printed_number, record_variables  # type: ignore
 from hangscope.model.capture import MAX_RANKS, Call, Frame, Process, Stack, Thread
 from hangscope.sources.saved_nodes import SavedNodes
 from hangscope.sources.text.native_stacks import PROGRAM, call_of, syscall_of, with_modules
@@ -113,7 +113,9 @@ def _thread(saved: SavedThread, tables: Tables) -> Thread:
     index_of = partial(tables.index, node.communicators)
     thread.call = call_of(native, natives, index_of) or _mpi4py_call(python)
     is_running = (
-        bool(native and not thread.syscall) if saved.is_running is None else saved.is_running
+        bool(native and native[0].function and not thread.syscall)
+        if saved.is_running is None
+        else saved.is_running
     )
     thread.samples_running = int(is_running)
     for frames, stack in ((natives, native), (scripts, python)):
@@ -130,23 +132,10 @@ def _mpi4py_call(python: Stack) -> Call | None:
 def _variables(frames: list[SavedFrame], stack: Stack) -> Iterator[FrameValues]:
     for saved, frame in zip(frames, stack, strict=True):
         if _is_the_programs(frame):
-            values = {name: _number(text) for name, text in saved.values.items()}
+            values = {name: printed_number(text) for name, text in saved.values.items()}
             yield FrameValues(frame, {name: v for name, v in values.items() if v is not None})
 
 
 def _is_the_programs(frame: Frame) -> bool:
     is_library = "/site-packages/" in (frame.file or "") or "/lib/python3" in (frame.file or "")
     return frame.module in (PROGRAM, None) and not is_library
-
-
-def _number(text: str) -> bool | int | float | None:
-    word = text.lower().strip(".")
-    if word in ("true", "false"):
-        return word == "true"
-    if re.fullmatch(r"-?[0-9]{1,20}", word):
-        return int(word)
-    # gdb prints a NaN with its payload, as in -nan(0x8000000000000).
-    number = re.fullmatch(
-        r"(-?(?:nan|inf|[0-9]{1,30}\.?[0-9]{0,30}(?:e[-+]?[0-9]{1,3})?))(\(0x\w+\))?", word
-    )
-    return float(number[1]) if number else None

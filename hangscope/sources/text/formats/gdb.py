@@ -19,9 +19,8 @@ _ATTACHED = re.compile(r"Attaching to .*process (\d{1,9})")
 _DETACHED = re.compile(r"\[Inferior \d+ \(process (\d{1,9})\) detached\]")
 _SIGNAL = re.compile(r"(?:Program|Thread .*) (?:received|terminated with) signal (SIG\w+),")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+(?: +in\b)? *")
-_PLACE = re.compile(
-    r"(?:^| )(?:at (\S+?):(\d+)|(?:from|-) (\S*/\S*|\S+\.so[.\d]*)|(/\S+?):(\d+)(?::\d+)?)$"
-)
+_STOPPED_AT = re.compile(r"0x[0-9a-f]{8,16} in ")  # what gdb prints when it attaches
+_PLACE = re.compile(r"(?:^| )(?:at (\S+?):(\d+)|(?:from|-) (\S*/\S*|\S+\.so[.\d]*))$")
 _ARGUMENTS = re.compile(r"(?:^| )\((?=\)|[\w.$]+(?:@entry)? ?=|\.\.\.)")
 _ARGUMENT = re.compile(r"(?:^|, )(\w+)=(?:\w+@entry=)?([^,]*)")
 _LOCAL = re.compile(r"(\w+) = (.*)")
@@ -85,7 +84,7 @@ class Gdb(TextFormat):
     def continue_frame(self, line: str) -> bool:
         """A local variable, or the rest of a frame that gdb or a mail program has wrapped."""
         frame, is_open = self._frame, self._text.count("(") > self._text.count(")")
-        if not frame or len(self._text) > MAX_FRAME_LENGTH:
+        if not frame or len(self._text) > MAX_FRAME_LENGTH or _STOPPED_AT.match(line):
             return False
         if not is_open and (local := _LOCAL.match(line)):
             if len(frame.values) < MAX_VALUES:
@@ -93,7 +92,8 @@ class Gdb(TextFormat):
             return True
         joined = _joined(self._text, line)
         has_place = _IS_WHOLE.search(self._text)
-        gains_place = _PLACE.search(joined) and (not has_place or joined == self._text + line)
+        is_rest_of_word = joined == self._text + line and " " not in line
+        gains_place = _PLACE.search(joined) and (not has_place or is_rest_of_word)
         if not (is_open or gains_place or line.startswith("(")) or line.startswith(("(gdb", "```")):
             return False
         self._text, whole = joined, _parsed(joined)
@@ -128,7 +128,7 @@ def _parsed(text: str) -> SavedFrame:
     file = line = module = None
     while place := _PLACE.search(text):
         text, module = text[: place.start()], place[3] or module
-        file, line = place[1] or place[4] or file, place[2] or place[5] or line
+        file, line = place[1] or file, place[2] or line
     opening = _ARGUMENTS.search(text)
     frame = native_frame(text[: opening.start()] if opening else text, module, file, line)
     if opening:

@@ -1,0 +1,1 @@
+"""Reading core files with the same readers that sample a live process."""

@@ -1,0 +1,133 @@
+"""One node's records from core files, as one sample of each live process would give them."""
+
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hangscope.model.capture import Call, Node, Process, Stack, Thread
+from hangscope.model.environment import allowed_environment
+from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.roles import assign_roles
+from hangscope.model.syscalls import decode_syscall
+from hangscope.model.verbose import Attempt
+
+from ..node.stack_reader import joined
+from ..progress.tracks import Track
+from ..runtimes.interface import CallReader, ThreadInCall
+from ..runtimes.python.stacks import runs_python
+from ..runtimes.registry import RUNTIMES, find_library
+from ..source.excerpts import ExcerptRecorder
+from ..stacks.call_lines import CallLines
+from ..stacks.unwind import Unwinder, names_of
+from ..stacks.variables import VariableReader
+from ..tables import Tables
+from ..target.address_space import AddressSpace
+from ..variables import record_variables
+from .process import CoreProcess
+from .python_frames import add_python_frames
+
+MAX_THREADS = 256
+MAX_NAMED = 4
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+_GIVE_FILES = "Give the very files that the job ran beside the cores, or analyze on its cluster."
+_KEEP_SHARED = "Next time, put `echo 0x3f > /proc/self/coredump_filter` before the launch."
+
+
+def read_cores(paths: Sequence[str], programs: Sequence[str]) -> Node:
+    """A core does not tell its host, so the node has no name. One that fails becomes a gap."""
+    reader = CoreReader(programs)
+    for path in paths:
+        try:
+            reader.add(path)
+        except Exception as error:  # a damaged core can break any of its readers in any way
+            what = f"{path} was not read as a core file: {str(error)[:200] or repr(error)}"
+            reader.tables.gap(what, "Check that it was copied whole.")
+    ExcerptRecorder(reader.tables.node).record()
+    return reader.tables.node
+
+
+class CoreReader:
+    """Keeps what it learns from one rank for the next."""
+
+    def __init__(self, programs: Sequence[str]) -> None:
+        self.tables, self._programs = Tables(Node("", complete=False)), programs
+        self._unwinder, self._call_lines = Unwinder(), CallLines()
+        self._variables = VariableReader(self._call_lines.corrected)
+        self._readers = [runtime.call_reader() for runtime in RUNTIMES if runtime.call_reader]
+
+    def add(self, path: str) -> None:
+        core = CoreProcess(path, self._programs)
+        try:
+            process = self._describe(core)
+            process.age_seconds = int(time.time() - os.path.getmtime(path))
+            self.tables.node.processes.append(process)
+            self._add_gaps(core, process)
+            self._read_threads(core, process)
+            executable = core.found.get(process.executable or "")
+            if executable and runs_python(core.mappings()):
+                add_python_frames(path, executable, process, self.tables)
+        finally:
+            core.close()
+
+    def _describe(self, core: CoreProcess) -> Process:
+        notes, node = core.notes, self.tables.node
+        command, environment = core.command_and_environment()
+        tids = sorted(notes.threads, key=lambda tid: tid != notes.pid)[:MAX_THREADS]
+        process = Process(notes.pid, name=notes.name, command=command)
+        process.threads = [Thread(tid, samples=1) for tid in tids]
+        process.executable = next((file.path for file in core.loaded_files()), None)
+        process.library = find_library(core.mappings(), core.open_file)
+        process.environment = self.tables.index(node.environments, allowed_environment(environment))
+        assign_roles([process], {process.pid: environment}, lambda _: True)
+        process.world = None  # so that it joins what the job's text says of the other ranks
+        if notes.signal in _CRASHES:
+            process.fatal_error = signal.Signals(notes.signal).name
+        return process
+
+    def _add_gaps(self, core: CoreProcess, process: Process) -> None:
+        for paths, problem in ((core.missing, "not found"), (core.different, "of another build")):
+            if paths:
+                names = ", ".join(map(os.path.basename, paths[:MAX_NAMED]))
+                more = f" and {len(paths) - MAX_NAMED} more" if paths[MAX_NAMED:] else ""
+                self.tables.gap(f"{problem}, and so not used: {names}{more}", _GIVE_FILES, process)
+        if core.is_cut_short:
+            what = "the core file is cut short"
+            self.tables.gap(what, "Check `ulimit -c` and the disk quota.", process)
+        elif core.lacks_shared_memory:
+            what = "the core lacks shared memory, where messages within a node wait"
+            self.tables.gap(what, _KEEP_SHARED, process)
+
+    def _read_threads(self, core: CoreProcess, process: Process) -> None:
+        space = AddressSpace(core)
+        in_calls: dict[CallReader, dict[int, ThreadInCall]] = defaultdict(dict)
+        for thread in process.threads:
+            snapshot = core.snapshot(thread.tid)
+            frames = self._unwinder.unwind(space, snapshot)
+            named = names_of(space, frames)
+            whole = joined(self._call_lines.correct(space, frames, named))
+            stack = _before_signal(whole) if core.notes.signal not in (0, signal.SIGSTOP) else whole
+            thread.stack = self.tables.index(self.tables.node.stacks, stack)
+            if snapshot.syscall and stack == whole:
+                thread.syscall = decode_syscall(snapshot.syscall, core.architecture.name, core.read)
+            thread.state, thread.samples_running = ("S", 0) if thread.syscall else ("R", 1)
+            for reader in self._readers:
+                if boundary := reader.find_call(space, frames, named):
+                    thread.call = Call(boundary.name) if boundary.name else None
+                    if boundary.caller:
+                        in_calls[reader][thread.tid] = ThreadInCall(boundary, frames, snapshot)
+                    break
+            if (thread.tid == process.pid or thread.call) and any(map(is_users_source, stack)):
+                record_variables(thread, self._variables.read(space, snapshot, frames), self.tables)
+        by_tid = {thread.tid: thread for thread in process.threads}
+        for reader in self._readers if process.library else ():
+            with Attempt(f"read the calls of pid {process.pid}", OSError):
+                readings = reader.read_calls(space, in_calls[reader], [process.rank or 0])
+                for tid, reading in readings.items():
+                    Track(process.pid, by_tid[tid]).add_reading(reading, process, self.tables)
+
+
+def _before_signal(stack: Stack) -> Stack:
+    """Without the handler that a library ran for the signal which ended the process."""
+    return stack[max((at for at, frame in enumerate(stack) if frame.interrupted), default=0) :]
