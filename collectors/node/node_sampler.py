@@ -18,6 +18,7 @@ from ..log_lines import label_of
 from ..progress.return_watchpoints import ReturnWatchpoints
 from ..progress.tracks import Track
 from ..runtimes.interface import InterpreterReader
+from ..runtimes.registry import read_source
 from ..tables import Tables
 from ..worker_results import ThreadSample
 from .resampling import resample
@@ -122,6 +123,8 @@ class NodeSampler:
                     in_source = partial(self._polled_in_source, process)
                     if last and self._find_poll_loop(process, in_source):
                         self._bare_pollers.add(process.pid)
+                    if last:
+                        within(1, partial(read_source, process, self._tables.node))
         if last:
             self._tell_polling_from_work(has_window=not first)
 

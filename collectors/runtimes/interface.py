@@ -75,3 +75,5 @@ class Runtime:
     # Called once, in the worker, so it may import what is slow to load.
     call_reader: Callable[[], CallReader] | None = None
     interpreter: InterpreterReader | None = None
+    # Adds to a process's calls what its interpreted source says of them. It may block.
+    read_source: Callable[[Process, Node], None] | None = None

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Library
+from hangscope.model.capture import Library, Node, Process
 
 from ..target.interface import Mapping, OpenFile
 from .interface import InterpreterReader
 from .mpi import MPI
+from .openmp import OPENMP
 from .python import PYTHON
 from .torch import TORCH
 
 # Where two recognise a library or a call, the first counts.
-RUNTIMES = (MPI, TORCH, PYTHON)
+RUNTIMES = (MPI, TORCH, OPENMP, PYTHON)
 
 _FABRIC = re.compile(r"lib(\w+)-fi\.so|lib(ucp|psm2|nccl|hcoll)\.so|mca_((?:pml|mtl)_\w+)\.so")
 
@@ -32,6 +33,13 @@ def find_library(mappings: Sequence[Mapping], open_file: OpenFile) -> Library | 
 def find_interpreter(mappings: Sequence[Mapping]) -> InterpreterReader | None:
     readers = (runtime.interpreter for runtime in RUNTIMES if runtime.interpreter)
     return next((reader for reader in readers if reader.runs_in(mappings)), None)
+
+
+def read_source(process: Process, node: Node) -> None:
+    """Lets each runtime add what an interpreted program's source says. It may block."""
+    for runtime in RUNTIMES:
+        if runtime.read_source:
+            runtime.read_source(process, node)
 
 
 def _fabric_plugins(code: Sequence[Mapping]) -> tuple[str, ...]:

@@ -10,10 +10,13 @@ from typing import NamedTuple
 from hangscope.model.syscalls import Read
 from hangscope.model.verbose import Attempt
 
-from ..words import from_bytes
+from ..words import from_bytes, to_bytes
 
 COMPRESSED = 0x800
+SHT_PROGBITS, SHT_X86_64_UNWIND = 1, 0x70000001
+MAX_COPIED_BYTES = 64 << 20
 DT_PLTRELSZ, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_STRSZ, DT_JMPREL = 2, 5, 6, 7, 8, 10, 23
+DT_PLTGOT = 3
 MAX_TABLE_BYTES = 32 << 20
 PT_LOAD, PT_DYNAMIC, PT_GNU_EH_FRAME = 1, 2, 0x6474E550
 PAGE_BYTES = 4096
@@ -36,7 +39,7 @@ class Section(NamedTuple):
 class Import(NamedTuple):
     name: str
     slot: int  # the word that holds its address
-    is_lazy: bool  # the dynamic linker may leave it unbound until the first call
+    is_lazy: bool  # the dynamic linker leaves it unbound until the first call
 
 
 def sections_of(fd: int) -> list[Section]:
@@ -52,6 +55,24 @@ def sections_of(fd: int) -> list[Section]:
             sections.append(Section(name, start, start + size, inflated))
         return sections
     return []
+
+
+def with_plain_unwind_table(fd: int) -> int:
+    """The gold linker gives `.eh_frame` a section type of its own, which drgn passes over. For such
+    a file, closes `fd` and returns a copy in memory with the usual type. Otherwise returns `fd`."""
+    with Attempt("look at a file's unwind table", OSError, OverflowError, struct.error):
+        table, count, _ = _SECTION_TABLE.unpack(os.pread(fd, _SECTION_TABLE.size, 0))
+        types = struct.iter_unpack("<4xI56x", os.pread(fd, count * _SECTION.size, table))
+        unusual = [index for index, (kind,) in enumerate(types) if kind == SHT_X86_64_UNWIND]
+        size = os.fstat(fd).st_size
+        if unusual and size <= MAX_COPIED_BYTES:
+            copy = os.memfd_create("elf")
+            os.sendfile(copy, fd, 0, size)
+            for index in unusual:
+                os.pwrite(copy, to_bytes(SHT_PROGBITS, 4), table + index * _SECTION.size + 4)
+            os.close(fd)
+            return copy
+    return fd
 
 
 def function_starts(read: Read, base: int) -> list[int]:
@@ -87,6 +108,8 @@ def imports_of(read: Read, base: int, loaded_at: int, marks: Sequence[bytes] = (
         names = read(address_of(DT_STRTAB), min(entries[DT_STRSZ], MAX_TABLE_BYTES))
         if marks and not any(mark in names for mark in marks):
             return []
+        # The third word of the table is the binder, which only a lazily bound file gets.
+        is_lazy = DT_PLTGOT in entries and any(read(address_of(DT_PLTGOT) + 16, 8))
         imports = []
         for table, size in ((DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)):
             if entries.get(size, 0) not in range(1, MAX_TABLE_BYTES):
@@ -97,7 +120,7 @@ def imports_of(read: Read, base: int, loaded_at: int, marks: Sequence[bytes] = (
                     start, section = _SYMBOL.unpack(symbol)
                     name = names[start : names.find(0, start)].decode(errors="replace")
                     if not section:
-                        imports.append(Import(name, bias + slot, is_lazy=table == DT_JMPREL))
+                        imports.append(Import(name, bias + slot, is_lazy and table == DT_JMPREL))
         return imports
     return []
 

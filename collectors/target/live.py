@@ -11,6 +11,7 @@ from hangscope.model.verbose import Attempt
 
 from ..arch.registry import HOST
 from . import procfs
+from .elf import with_plain_unwind_table
 from .interface import LoadedFile, Mapping, Snapshot
 from .pause import pause, peek
 
@@ -98,7 +99,7 @@ class LiveProcess:
         return [(pid, m) for pid in found for m in procfs.parse_mappings(maps[pid], "rw-s")]
 
     def open_file(self, path: str) -> int:
-        return open_file_of(self.pid, path)
+        return with_plain_unwind_table(open_file_of(self.pid, path))
 
     def snapshot(self, tid: int) -> Snapshot:
         """Stops the thread only if it is running."""

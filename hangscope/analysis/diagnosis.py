@@ -38,11 +38,24 @@ class Location(Struct, frozen=True, gc=False):
 
 
 class RequestSummary(Struct, gc=False):
-    kind: Literal["send", "recv"] | None
+    kind: Literal["send", "recv", "collective"] | None
     peer: RankOrAny | None
     tag: int | Literal["any"] | None
     size: int | None
     members: str | None
+    name: str | None = None  # of the call that started a collective
+    root: int | None = None
+    sequence: int | None = None
+    awaits: str | None = None
+
+
+class ArrivedMessage(Struct, gc=False):
+    peer: int | None  # its sender
+    tag: int | None
+    size: int | None
+    communicator: str | None  # its name
+    members: str | None
+    context: int | None
 
 
 class CallSummary(Struct, gc=False):
@@ -56,6 +69,8 @@ class CallSummary(Struct, gc=False):
     communicator: str | None = None  # its name
     context: int | None = None  # with the members, its identity
     via: str | None = None  # the library function that the program called, if not this one
+    sequence: int | None = None  # its collective's number in the group
+    awaits: str | None = None  # the ranks from which its collective still needs something
 
 
 class RankSummary(Struct, gc=False):
@@ -67,6 +82,7 @@ class RankSummary(Struct, gc=False):
     call: CallSummary | None
     status: str
     group: int  # into Diagnosis.groups
+    arrived: list[ArrivedMessage] | None = None  # and not received
 
 
 class Group(Struct):

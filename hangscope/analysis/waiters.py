@@ -44,7 +44,9 @@ class Waiters:
 
     def add_ranks(self, alike: RankClass) -> None:
         first, ranks = alike[0], tuple(state.rank for state in alike)
-        callers = [other for other in first.others if other.thread.call and other.status in IN_CALL]
+        callers = [
+            t for t in first.others if t.thread.call and t.communicates and t.status in IN_CALL
+        ]
         if first.status in IN_CALL and callers and first.may_call_from_other_threads:
             self._add_callers(first, callers)
         elif first.status in HELD:

@@ -9,6 +9,7 @@ import re
 from functools import cache
 
 from hangscope.model.capture import Frame, Stack, Syscall
+from hangscope.model.frames.openmp_names import is_openmp_library
 from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry
 from hangscope.model.syscall_names import EPOLLS, POLLS, SLEEPS
 
@@ -46,7 +47,9 @@ def shows_waiting(stack: Stack, syscall: Syscall | None) -> bool:
     """Whether one sample of a thread in MPI catches it waiting. The innermost sign decides."""
     _, entry = mpi_entry(stack)
     if entry is None:
-        return False
+        # An OpenMP runtime's tasks would lie on top of it, so one that is innermost is waiting.
+        modules = (frame.module for frame in stack if not _C_LIBRARY.match(_name_of(frame)))
+        return is_openmp_library(next(modules, None))
     waits_in_kernel = syscall is not None and syscall.name in _WAITING_SYSCALLS
     # A stripped C library has no name for memcpy, which a progress loop can call for long.
     if not waits_in_kernel and not stack[0].function and _C_LIBRARY.match(_name_of(stack[0])):

@@ -161,6 +161,7 @@ MPICH5 = _wheel("mpich-5", "MPICH", "mpich-5.0.2", "libmpi.so.12", {})
 INTEL_OLD = intel("2021.3.1")
 INTEL_NEW = intel("2021.19.0")
 MVAPICH = _wheel("mvapich-4", "MVAPICH", "mvapich-4", "libmpi.so.0", {})
+MVAPICH.lacks += ("mpi4py",)  # whose wheel does not know the name of conda-forge's library
 MPICH_ABI = with_standard_abi(MPICH5)
 INTEL_ABI = with_standard_abi(INTEL_NEW)
 ALL = (OPENMPI4, OPENMPI5, MPICH4, MPICH5, INTEL_OLD, INTEL_NEW)

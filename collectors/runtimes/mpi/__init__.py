@@ -1,6 +1,7 @@
 """Reads a blocked MPI call from outside the rank."""
 
 from ..interface import CallReader, Runtime
+from .program.python_starts import name_collectives
 from .vendors import find_library
 
 
@@ -10,4 +11,6 @@ def _call_reader() -> CallReader:
     return MpiReader()
 
 
-MPI = Runtime("mpi", find_library=find_library, call_reader=_call_reader)
+MPI = Runtime(
+    "mpi", find_library=find_library, call_reader=_call_reader, read_source=name_collectives
+)

@@ -16,6 +16,7 @@ from .library import RankLibrary
 
 MAX_MESSAGES = 32  # on one communicator
 MAX_COMMUNICATORS = 24
+MAX_SOURCES = 16
 PROGRESS_ROUNDS = 3
 PROBE_STEPS = 1_000_000
 PROGRESS_FUNCTIONS = {"/libopen-pal": "opal_progress", "/libucp": "ucp_worker_progress"}
@@ -88,10 +89,21 @@ class Inbox:
     def _drain(
         self, handle: int, reported_as: int | None, tag: int, is_collective: bool = True
     ) -> Iterator[Operation]:
+        library, sources = self._library, [self._library.abi.any_source]
+        # Intel MPI of the MPI 3 era finds nothing for a probe from any source.
+        if not library.is_open_mpi and not library.has("Bcast_init"):
+            on = self._communicators.resolve(handle)
+            sources += range(min(len(on.peers), MAX_SOURCES) if on else 0)
+        for source in sources:
+            yield from self._drain_from(source, handle, reported_as, tag, is_collective)
+
+    def _drain_from(
+        self, wanted: int, handle: int, reported_as: int | None, tag: int, is_collective: bool
+    ) -> Iterator[Operation]:
         library, abi, communicators = self._library, self._library.abi, self._communicators
         status = library.out + 256
         for _ in range(MAX_MESSAGES):
-            if not self._probe("Iprobe", abi.any_source, tag, handle):
+            if not self._probe("Iprobe", wanted, tag, handle):
                 return
             source, its_tag = library.integers(status + abi.source_in_status, 2)
             # Intel MPI 2021.3 lets a wildcard see a collective's message, and no exact tag does.

@@ -17,7 +17,6 @@ SECONDS = 8  # for one copy of one rank
 HANDLE_REACH = 512  # how far into an object its first read may be
 LOOK_UP_STEPS = 2000
 STEPS_PER_MEMBER = 100_000
-MAX_GROUP = 1 << 22
 # For each kind of object in the MPICH family, a function that soon reads from it.
 _READS_FROM = {"Comm": "Comm_size", "Request": "Request_get_status", "Win": "Win_get_group"}
 
@@ -149,7 +148,7 @@ class RankLibrary:
     def world_ranks(self, group: int) -> list[int]:
         """The world rank of each member of a group, in the group's order."""
         size = self.ask("Group_size", group)
-        if not 0 <= size <= MAX_GROUP:
+        if not 0 <= size <= self.ask("Comm_size", self.abi.world):
             raise EmulationError("an impossible size")
         if not size:
             return []

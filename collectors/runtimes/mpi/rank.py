@@ -135,8 +135,10 @@ class _Rank:
         if meaning.is_collective:
             return replace(call, in_loop=sites.in_loop())
         receives = any(operation.kind == "recv" for operation in call.operations or ())
-        after_wildcard = receives and sites.follows_wildcard(library.abi.any_source)
-        return replace(call, after_wildcard=after_wildcard)
+        if not receives:
+            return call
+        after_wildcard = sites.follows_wildcard(library.abi.any_source)
+        return replace(call, in_loop=sites.in_loop(), after_wildcard=after_wildcard)
 
     def with_rest(self, state: MpiState, calls: frozenset[str]) -> MpiState:
         """Adds the rank's windows and requests, and the messages that have come to it."""
@@ -152,8 +154,9 @@ class _Rank:
                     posted=tuple(requests.posted(self._imports.only_start)[:MAX_LISTED]),
                     unstarted=tuple(requests.unstarted(self._imports.only_start)[:MAX_LISTED]),
                     arrived=tuple(requests.unexpected()[:MAX_LISTED]) or None,
-                    collective_counts=tuple(requests.collective_counts()),
                 )
+                if self._imports.has_collective_starts:
+                    state = replace(state, collective_counts=tuple(requests.collective_counts()))
         inbox = Inbox(self._library, self.communicators, is_leaving)
         if inbox.arrived is not None:
             state = replace(state, arrived=tuple(inbox.arrived[:MAX_LISTED]))

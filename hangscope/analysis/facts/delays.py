@@ -136,7 +136,7 @@ def _all_matched(analysis: WaitAnalysis, waiting: list[ProcessState]) -> Iterato
     involved = graph.reach(ranks_of(ends))
     if not ends or any(graph.wait_of(vertex).unread for vertex in graph.delegates(involved)):
         return
-    if not all(state.lead.meaning.kind not in ("local", "other") for state in ends):
+    if not all(state.lead.meaning.kind not in ("local", "other", "team") for state in ends):
         return
     evidence = [*whereabouts(ends), "each of these calls has its partner, and no data moved"]
     if ends[0].lead.syscall:

@@ -17,7 +17,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "waiting": (),
     "log": (),
     "deadlock": (),
-    "collectives": ("differ_in", "alone", "calls", "leavers"),
+    "collectives": ("differ_in", "alone", "calls", "leavers", "waiters", "amounts"),
     "messages": (
         "pattern",
         "calls",
@@ -32,6 +32,8 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
         "other_location",
         "holder",
         "lock_seen",
+        "message",
+        "request",
     ),
     "threads": ("through", "threads"),
     "resource": (
@@ -77,8 +79,8 @@ RELEASED_FACTS: dict[str, tuple[str, str, str]] = {
     "root-alone": ("collectives", "alone", "root"),
     "coarray-deadlock": ("collectives", "differ_in", "sync"),
     "communicators-differ": ("collectives", "differ_in", "communicator"),
-    "collectives-differ": ("collectives", "differ_in", "call|root|size"),
-    "collective-skipped": ("collectives", "differ_in", "shutdown"),
+    "collectives-differ": ("collectives", "differ_in", "call|root|size|arguments"),
+    "collective-skipped": ("collectives", "differ_in", "shutdown|absence"),
     "straggler": ("delay", "reason", "late-rank"),
     "unlike": ("delay", "reason", "differences"),
     "all-matched": ("delay", "reason", "none"),

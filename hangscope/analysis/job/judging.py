@@ -15,6 +15,7 @@ from hangscope.analysis.job.traffic import mark_shared_memory
 from hangscope.analysis.job.ways_out import add_doubts
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Node, Process, Syscall, Thread
+from hangscope.model.frames.openmp_names import is_openmp_library
 from hangscope.model.syscall_names import COPIES_BETWEEN_PROCESSES, EPOLLS, SLEEPS
 
 BUSY_SHARE = 0.1  # of one CPU
@@ -66,10 +67,16 @@ class NodeJudge:
 
     def _substitute_lead(self, main: ThreadState, others: list[ThreadState]) -> ThreadState | None:
         """A main thread that rests leaves the lead to one that communicates, or else works."""
+        if main.call and not main.communicates and main.status != Status.STOPPED:
+            # It waits for its OpenMP team, which goes on when the member that does not wait does.
+            busy = [other for other in others if _holds_up_its_team(other)]
+            busy.sort(key=lambda other: (not other.communicates, other.status not in WORKING))
+            if busy:
+                return busy[0]
         is_at_rest = main.status not in WORKING or main.site.is_idle
-        if main.call or main.status == Status.STOPPED or not is_at_rest:
+        if main.communicates or main.status == Status.STOPPED or not is_at_rest:
             return None
-        communicating = [other for other in others if other.call and other.site.location]
+        communicating = [other for other in others if other.communicates and other.site.location]
         communicating.sort(key=_only_listens)
         return next(iter(communicating or filter(_is_working_for_user, others)), None)
 
@@ -113,6 +120,8 @@ class NodeJudge:
         call = self._sites.call_of(site, thread.call)
         if thread.changes and call and meaning_of(call.name).kind == "local":
             call = None  # caught in passing, as in a call for the time
+        if call and thread.changes and meaning_of(call.name).kind == "team":
+            call = None  # passing from barrier to barrier is computing
         syscall = thread.syscall
         if not syscall and thread.state in "SD":
             syscall = next((s for name, s in _WAIT_CHANNELS if name in (thread.wchan or "")), None)
@@ -173,6 +182,12 @@ class NodeJudge:
     def _is_busy(self, thread: Thread) -> bool:
         window_ms = 1000 * self._node.window
         return window_ms > 0 and thread.cpu_ms > BUSY_SHARE * window_ms
+
+
+def _holds_up_its_team(thread: ThreadState) -> bool:
+    is_member = any(is_openmp_library(frame.module) for frame in thread.site.native)
+    is_waiting = thread.call is not None and not thread.communicates
+    return is_member and thread.site.has_user_code and not is_waiting
 
 
 def _only_listens(thread: ThreadState) -> bool:

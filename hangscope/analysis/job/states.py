@@ -51,6 +51,11 @@ class ThreadState:
         return meaning_of(self.call and self.call.name)
 
     @property
+    def communicates(self) -> bool:
+        """Whether it is in a call that involves other processes."""
+        return self.call is not None and self.meaning.kind != "team"
+
+    @property
     def is_uninterruptible(self) -> bool:
         return self.thread.state == "D" and not self.thread.wakeups
 

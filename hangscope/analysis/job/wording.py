@@ -94,6 +94,8 @@ def _rate(bytes_a_second: float) -> str:
 
 def operation_text(operation: Operation, peer: str | None = None) -> str:
     """`tag 7 from rank 2`, or `rank 2 to receive tag 7 (1 MiB)`."""
+    if operation.collective:
+        return operation.collective.name or "a nonblocking collective"
     if peer is None:
         known: dict[object, str] = {None: "an unknown rank", "any": "any rank"}
         peer = known.get(operation.peer) or f"rank {operation.peer}"

@@ -3,12 +3,20 @@
 import os
 from functools import lru_cache
 
-from hangscope.analysis.diagnosis import CallSummary, Location, RankSummary, RequestSummary
+from hangscope.analysis.diagnosis import (
+    ArrivedMessage,
+    CallSummary,
+    Location,
+    RankSummary,
+    RequestSummary,
+)
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.program.source import Source
+from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.summary.groups import Grouping
-from hangscope.model.capture import Frame
+from hangscope.model.capture import Frame, Operation
+from hangscope.model.ranksets import fold
 
 
 def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[RankSummary]:
@@ -24,7 +32,17 @@ def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[R
                 host, status = state.node.host, state.status.value
                 pid = state.process.pid if state.process.pid > 0 else None
                 summaries.append(
-                    RankSummary(rank, host, pid, waits_for, location, call, status, group)
+                    RankSummary(
+                        rank,
+                        host,
+                        pid,
+                        waits_for,
+                        location,
+                        call,
+                        status,
+                        group,
+                        arrived=_arrived(state),
+                    )
                 )
     return sorted(summaries, key=lambda summary: summary.rank)
 
@@ -49,16 +67,42 @@ def _call(state: ProcessState) -> CallSummary | None:
         communicator=group.name,
         context=group.context,
         via=state.lead.site.via.name if state.lead.site.via else None,
+        sequence=call.sequence,
+        awaits=_folded(call.awaits),
     )
     if call.operations and (meaning.names_one_message or meaning.kind == "exchange"):
         # Of an exchange, the receiving half: it is the one that cannot complete alone.
         main = call.operations[-1]
         summary.peer, summary.tag, summary.size = main.peer, main.tag, main.size
     if call.operations is not None and (meaning.polls or not meaning.names_one_message):
-        summary.requests = [
-            RequestSummary(
-                op.kind, op.peer, op.tag, op.size, state.communicator(op.communicator).members
-            )
-            for op in call.operations
-        ]
+        requests = summary.requests = [_request(state, operation) for operation in call.operations]
+        if len(requests) == 1:
+            summary.sequence, summary.awaits = requests[0].sequence, requests[0].awaits
+    if call.targets and len(call.targets) == 1 and meaning.kind == "window":
+        summary.peer = call.targets[0]
     return summary
+
+
+def _request(state: ProcessState, operation: Operation) -> RequestSummary:
+    members = state.communicator(operation.communicator).members
+    request = RequestSummary(operation.kind, operation.peer, operation.tag, operation.size, members)
+    if found := operation.collective:
+        request.kind, request.name, request.root = "collective", found.name, found.root
+        request.sequence, request.awaits = found.sequence, _folded(found.awaits)
+    return request
+
+
+def _arrived(state: ProcessState) -> list[ArrivedMessage] | None:
+    operations = library_of(state).arrived
+    if operations is None:
+        return None
+    messages = []
+    for operation in operations:
+        peer, tag = (n if isinstance(n, int) else None for n in (operation.peer, operation.tag))
+        on = state.communicator(operation.communicator)
+        messages.append(ArrivedMessage(peer, tag, operation.size, on.name, on.members, on.context))
+    return messages
+
+
+def _folded(ranks: tuple[int, ...] | None) -> str | None:
+    return None if ranks is None else fold(ranks)

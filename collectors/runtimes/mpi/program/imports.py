@@ -38,6 +38,11 @@ class Imports:
     def was_never_called(self, name: str) -> bool:
         return name in self._unbound and name not in self.possible
 
+    @property
+    def has_collective_starts(self) -> bool:
+        """Whether the program has a nonblocking collective, called or not, as far as is known."""
+        return not self.possible or any(map(starts_collective, self.possible | self._unbound))
+
     @cached_property
     def only_start(self) -> str | None:
         """A process that can have started collectives with only one function has used that one."""
@@ -59,20 +64,16 @@ class Imports:
             _mpi_imports[image.common] = imports_of(
                 space.read, image.common, image.start, (b"MPI_", b"mpi_")
             )
-        bound: set[str] = set()
-        unbound: set[str] = set()
         for found in _mpi_imports[image.common]:
-            if name := mpi_function(found.name):
-                target = space.word(found.slot) or 0
-                # Until it is bound, a slot leads back to its own file's stub.
-                is_unbound = found.is_lazy and image.start <= target < image.end
-                (unbound if is_unbound else bound).add(name)
-        self.possible |= bound
-        self._unbound |= unbound
-        # A file with nothing unbound may have had all its functions bound when it was loaded.
-        if unbound:
-            addresses_taken = (found for found in _mpi_imports[image.common] if not found.is_lazy)
-            self._bound_lazily |= bound - {mpi_function(found.name) for found in addresses_taken}
+            if not (name := mpi_function(found.name)):
+                continue
+            # Until it is bound, a slot leads back to its own file's stub.
+            if found.is_lazy and image.start <= (space.word(found.slot) or 0) < image.end:
+                self._unbound.add(name)
+            else:
+                self.possible.add(name)
+                if found.is_lazy:
+                    self._bound_lazily.add(name)
 
 
 def starts_collective(name: str | None) -> bool:

@@ -7,6 +7,7 @@ from hangscope.model.verbose import Attempt
 from ....target.emulator import EmulationError
 from ....words import to_signed
 from ..library import RankLibrary
+from .persistent import pointer_set_by_start
 from .trials import HEADER_BYTES, MAX_STEPS, OBJECT_BYTES
 
 COMMUNICATOR_BYTES = 1024
@@ -38,6 +39,7 @@ class CollectiveLayout:
         """`root` is another rank, so that a broadcast begins with a receive."""
         self.headers: list[bytes] = []
         self.persistent_header = b""
+        self.started_offsets: set[int] = set()  # of the pointer that MPI_Start sets in it
         self.communicator_offsets: set[int] = set()  # of the pointers to it in a request
         self.counter: Counter | None = None
         abi = library.abi
@@ -69,3 +71,5 @@ class CollectiveLayout:
                 found = {at for at in offsets if library.emulator.word(address + at) == world}
                 known = self.communicator_offsets
                 self.communicator_offsets = known & found or known or found
+                if name.endswith("_init") and not library.is_open_mpi:
+                    self.started_offsets = pointer_set_by_start(library, handle, address)

@@ -10,7 +10,7 @@ from ..communicators import CommunicatorLayout, Communicators
 from ..library import RankLibrary
 from .collectives import CollectiveLayout
 from .layouts import Variant, learn_completion, learn_kind, learn_variants
-from .persistent import PersistentLayout
+from .persistent import PersistentLayout, first_word
 from .reading import Pending, Reading
 from .trials import POSTS, Header, Trials
 
@@ -71,16 +71,20 @@ class KnownRequests:
         """Whether it is a persistent request that is not active."""
         if library.is_open_mpi:
             return self._state(library, address) == (_INACTIVE, True)
-        if self.is_message(library, address) or not self.is_complete(library, address):
+        if self.is_message(library, address):
             return False
         if self._posts(library, address):
-            layout = self._persistent_layout(library, rank)
+            is_complete = self.is_complete(library, address)
+            layout = self._persistent_layout(library, rank) if is_complete else None
             return bool(layout and layout.is_unstarted(library, address))
         # The library keeps a stock of complete requests of other kinds, with no communicator.
         if not library.has("Bcast_init") or not self._holds_pointers(library, address):
             return False
-        header = self.collectives(library, rank).persistent_header
-        return bool(header) and self._kind_at(library, address) == self._kind(library, header)
+        found = self.collectives(library, rank)
+        is_persistent = self._kind_at(library, address) == self._kind(
+            library, found.persistent_header
+        )
+        return is_persistent and first_word(library, address, found.started_offsets, 8) == 0
 
     def read(self, library: RankLibrary, communicators: Communicators, address: int) -> Pending:
         """All that can be read of the request at an address. The copy may be changed."""

@@ -33,17 +33,17 @@ class PersistentLayout:
             self._communicator = {
                 at for at in self._communicator if emulator.word(address + at) == world
             }
-        self._started = _pointer_set_by_start(library, handle, address or 0)
+        self._started = pointer_set_by_start(library, handle, address or 0)
 
     def is_unstarted(self, library: RankLibrary, address: int) -> bool:
         """For the MPICH family, whose stock of complete requests has no communicator."""
-        is_made = bool(_first(library, address, self._communicator, 8))
-        return is_made and _first(library, address, self._started, 8) == 0
+        is_made = bool(first_word(library, address, self._communicator, 8))
+        return is_made and first_word(library, address, self._started, 8) == 0
 
     def read(self, library: RankLibrary, address: int, kind: Kind) -> Pending:
         abi = library.abi
-        peer, tag = (_first(library, address, places, 4) for places in (self._peer, self._tag))
-        pointer = _first(library, address, self._communicator, 8)
+        peer, tag = (first_word(library, address, places, 4) for places in (self._peer, self._tag))
+        pointer = first_word(library, address, self._communicator, 8)
         return Pending(
             kind,
             "any" if peer == abi.any_source else peer,
@@ -53,13 +53,13 @@ class PersistentLayout:
         )
 
 
-def _first(library: RankLibrary, address: int, offsets: set[int], size: int) -> int | None:
+def first_word(library: RankLibrary, address: int, offsets: set[int], size: int) -> int | None:
     """Any later place may lie in the next request of the pool."""
     word = library.space.word(address + min(offsets), size) if offsets else None
     return None if word is None else to_signed(word, size)
 
 
-def _pointer_set_by_start(library: RankLibrary, handle: int, address: int) -> set[int]:
+def pointer_set_by_start(library: RankLibrary, handle: int, address: int) -> set[int]:
     """In the MPICH family, MPI_Start points a persistent request to an ordinary one."""
     emulator = library.emulator
     empty = [at for at in range(0, OBJECT_BYTES, 8) if emulator.word(address + at) == 0]

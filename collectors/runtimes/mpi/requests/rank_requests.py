@@ -74,13 +74,14 @@ class RankRequests:
     def posted(self, name: str | None) -> list[Operation]:
         """The program's incomplete requests that can be found and that say something. `name` is
         that of the call which started the collectives among them."""
-        found = [self._at(address) for address in self._pending]
+        found = [self._at(address) for address in self._pending if address not in self._idle]
         messages = [p for p in found if p.is_internal is False and p.tag is not None]
         # Open MPI's collectives are found only through their messages.
         busy = {step.communicator for step in self._steps(self._pending) if step.sequence}
         busy |= {pending.communicator for pending in found if pending.is_collective}
         collectives = [_named(self._collective(on, is_active=True), name) for on in busy if on]
-        return [*map(self._operation, messages), *collectives]
+        # In the MPICH family a persistent request and the one that it starts look alike.
+        return [*dict.fromkeys(map(self._operation, messages)), *collectives]
 
     def unexpected(self) -> list[Operation]:
         """The program's messages that have come, where the library keeps them in requests."""
@@ -88,9 +89,7 @@ class RankRequests:
         return [self._operation(p._replace(kind="send")) for p in found if p.is_internal is False]
 
     def unstarted(self, name: str | None) -> list[Operation]:
-        known, library = self._known, self._library
-        idle = (at for at in self._found if known.is_unstarted(library, at, self._rank))
-        return [_named(self._operation(self._at(at), is_active=False), name) for at in idle]
+        return [_named(self._operation(self._at(at), is_active=False), name) for at in self._idle]
 
     def blocking_steps(self, words: Iterable[int]) -> list[Step]:
         """What a blocking collective waits for. `words` may point to some of its requests."""
@@ -104,13 +103,11 @@ class RankRequests:
         return [s for s in steps if s.communicator == communicator and s.sequence == count]
 
     def collective_counts(self) -> list[CollectiveCount]:
-        """For each of the program's communicators on which a nonblocking collective was started,
-        and for the world."""
+        """For each of the program's communicators."""
         communicators, counts = self._communicators, []
         for handle in communicators.addresses:
             count = self._count(handle)
-            is_worth_it = count or (count == 0 and handle == self._library.abi.world)
-            if count is None or not is_worth_it or communicators.parent_of(handle) != handle:
+            if count is None or communicators.parent_of(handle) != handle:
                 continue
             index = communicators.index(communicators.resolve(handle))
             if index is not None:
@@ -133,6 +130,10 @@ class RankRequests:
             for address, pending in found.items():
                 incomplete[address] = self._known.is_unexpected(copy, address, pending)
         return incomplete
+
+    @cached_property
+    def _idle(self) -> list[int]:
+        return [at for at in self._found if self._known.is_unstarted(self._library, at, self._rank)]
 
     @property
     def _pending(self) -> list[int]:

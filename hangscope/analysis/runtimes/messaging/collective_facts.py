@@ -14,21 +14,31 @@ from hangscope.analysis.job.wording import (
     Whereabouts,
     at,
     listed,
+    name_ranks,
     ranks_are,
     short_set,
     size_text,
 )
+from hangscope.analysis.runtimes.messaging.amounts import (
+    Disagreement,
+    calls_by_rank,
+    is_like_the_rest,
+)
+from hangscope.analysis.runtimes.messaging.blame import common_to_all
 from hangscope.analysis.runtimes.messaging.collective_waits import Collective, CollectiveWaits
+from hangscope.analysis.runtimes.messaging.libraries import Libraries
+from hangscope.analysis.runtimes.messaging.participation import Participation, called_instead
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import meaning_of
+from hangscope.model.capture import Communicator
 from hangscope.model.ranksets import unfold
 
 Sides = dict[Collective, frozenset[int]]  # the ranks of a deadlock's core in each collective
 
 
 def collective_facts(
-    analysis: WaitAnalysis, collectives: CollectiveWaits, core: set[Vertex]
+    analysis: WaitAnalysis, collectives: CollectiveWaits, libraries: Libraries, core: set[Vertex]
 ) -> Iterator[Fact]:
     """For a deadlock whose ranks are in two or more collectives."""
     inside = {key: ws for key, ws in collectives.waiters.items() if key.point in core}
@@ -37,7 +47,15 @@ def collective_facts(
     staying = {key: ranks for key, ranks in sides.items() if not meaning_of(key.name).leaving}
     if len(sides) < 2 or not staying:
         return
+    if fact := _odd_root(analysis, libraries, staying, core):
+        yield fact
+        return
     evidence = [_describe(analysis.launch, key, sides) for key in list(sides)[: 2 * MAX_LISTED]]
+    if _is_cycle_of_groups(staying) and len(sides) == len(staying):
+        values = {"differ_in": "order", "calls": listed((key.name for key in staying), " and ")}
+        subjects = analysis.states_in(core)
+        yield Fact("collectives", subjects, ranks_of(subjects), evidence, values, waiters=core)
+        return
     yield from _lone_roots(analysis, core, staying, evidence)
 
     difference = _difference(staying)
@@ -50,14 +68,70 @@ def collective_facts(
         "differ_in": difference or "shutdown",
         "call": smallest.doing,
         "location": place(smallest.site.location),
-        "calls": listed(map(_call_text, compared), " and "),
+        "calls": listed((key.text for key in compared), " and "),
         "leavers": ranks_are(leavers),
     }
+    (first, ranks), *_ = staying.items()
+    has_never_come = libraries.that_never_called(first.name, leavers) == leavers
+    if not difference and has_never_come and (instead := called_instead(libraries, leavers, ranks)):
+        values |= {"differ_in": "call", "calls": f"{first.text} and {instead}"}
+        evidence.append(f"{name_ranks(leavers)} called {instead}, and never {first.name}")
     yield fact_of_sides(analysis, "collectives", core, list(compared.values()), evidence, values)
+
+
+def odd_member_fact(
+    analysis: WaitAnalysis, collectives: CollectiveWaits, libraries: Libraries, core: set[Vertex]
+) -> Fact | None:
+    """Where the libraries show who took part. If they point two ways, they show nothing."""
+    staying = {
+        key: _ranks_within(waiters, core)
+        for key, waiters in collectives.waiters.items()
+        if key.point in core
+    }
+    found = {}
+    for key in list(staying)[:MAX_LISTED]:
+        if not meaning_of(key.name).synchronising and not key.unread:
+            participation = Participation(analysis, libraries, key, collectives.waiters[key], core)
+            if fact := participation.fact():
+                found[key] = fact, participation.suspects
+    # A rank that is held up in one of them has not left the other out, but not come to it.
+    held_up = frozenset().union(*(staying[key] for key in found))
+    found = {key: pair for key, pair in found.items() if not pair[1] <= held_up} or found
+    if len({suspects for _, suspects in found.values()}) != 1:
+        return None
+    key, (fact, suspects) = next(iter(found.items()))
+    collectives.left_out_by[key] = suspects
+    return fact
+
+
+def _odd_root(
+    analysis: WaitAnalysis, libraries: Libraries, staying: Sides, core: set[Vertex]
+) -> Fact | None:
+    """Two sides name different roots, and further members have gone on. Those have taken the right
+    side's messages, and left the other's lying."""
+    rooted = [key for key in staying if key.root is not None]
+    if len(rooted) != 2 or rooted[0][:3] != rooted[1][:3]:
+        return None
+    sides, group = [staying[key] for key in rooted], Communicator(*rooted[0][1:3])
+    inside = sides[0] | sides[1]
+    astray = {m.sender for m in libraries.collective_messages(group) if m.receiver not in inside}
+    evidence = [_describe(analysis.launch, key, staying) for key in rooted]
+    values = {"differ_in": "root", "calls": listed((key.text for key in rooted), " and ")}
+    odd = [side for side in sides if side & astray]
+    if len(odd) != 1 or len(sides[0]) != len(sides[1]):
+        return fact_of_sides(analysis, "collectives", core, sides, evidence, values)
+    evidence.append(f"ranks that have gone on did not receive what {name_ranks(odd[0])} sent")
+    subjects = analysis.states_in(core)
+    return Fact(
+        "collectives", subjects, odd[0], evidence, values, waiters=core, confidence="medium"
+    )
 
 
 def size_facts(analysis: WaitAnalysis, collectives: CollectiveWaits) -> Iterator[Fact]:
     """All are in one collective, but disagree on how much it carries."""
+    for key, pairs in collectives.disagreements.items():
+        if not analysis.graph.targets(key.point):
+            yield _count_fact(key, collectives.waiters[key], pairs)
     for key, waiters in collectives.waiters.items():
         if not meaning_of(key.name).same_size or analysis.graph.targets(key.point):
             continue
@@ -77,6 +151,38 @@ def size_facts(analysis: WaitAnalysis, collectives: CollectiveWaits) -> Iterator
         yield blame_minority(fact, list(by_size.values()))
 
 
+def _count_fact(key: Collective, waiters: list[Waiter], pairs: list[Disagreement]) -> Fact:
+    lines = [
+        f"rank {p.sender} sends {size_text(p.sent)} to rank {p.receiver}, "
+        f"which expects {size_text(p.expected)}"
+        for p in pairs[:MAX_LISTED]
+    ]
+    culprits = common_to_all([(pair.sender, pair.receiver) for pair in pairs])
+    if len(pairs) == 1:
+        # The odd one is the rank that treats the other unlike all the rest.
+        calls, (sender, receiver, _, _) = calls_by_rank(waiters), pairs[0]
+        sender_is_even = is_like_the_rest(calls[sender].sends, receiver, sender)
+        receiver_is_even = is_like_the_rest(calls[receiver].receives, sender, receiver)
+        if sender_is_even != receiver_is_even:
+            culprits = frozenset([receiver if sender_is_even else sender])
+    subjects = [state for waiter in waiters for state in waiter.states]
+    values = {"differ_in": "count", "amounts": lines[0]}
+    fact = Fact("collectives", subjects, culprits, lines, values, waiters=ranks_of(subjects))
+    fact.confidence = "medium" if len(pairs) == len(culprits) == 1 else "high"
+    return fact
+
+
+def _is_cycle_of_groups(collectives: Iterable[Collective]) -> bool:
+    """A group that lies within another looks more like a wrong communicator than a wrong order."""
+    groups = {key.members for key in collectives}
+    if None in groups or len(groups) < 2:
+        return False
+    if len(groups) > 2:
+        return True
+    first, second = (unfold(members or "") for members in groups)
+    return not first < second and not second < first
+
+
 def _ranks_within(waiters: Iterable[Waiter], core: set[Vertex]) -> frozenset[int]:
     return ranks_of(state for waiter in waiters for state in waiter.states if state.rank in core)
 
@@ -91,10 +197,6 @@ def _difference(collectives: Iterable[Collective]) -> str | None:
     return "root" if len(roots) > 1 else None
 
 
-def _call_text(key: Collective) -> str:
-    return key.name if key.root is None else f"{key.name} (root {key.root})"
-
-
 def _describe(launch: Launch, key: Collective, sides: Sides) -> str:
     lead = launch.ranks[min(sides[key])].lead
     on = f" on {lead.group.name}" if lead.group.name else ""
@@ -102,7 +204,7 @@ def _describe(launch: Launch, key: Collective, sides: Sides) -> str:
     if key.members and not on and (has_namesake or unfold(key.members) != launch.everyone):
         number = "" if key.context is None else f" {key.context}"
         on = f" on communicator{number} of ranks {short_set(unfold(key.members))}"
-    line = f"{ranks_are(sides[key])} in {_call_text(key)}{on}{at(lead)}"
+    line = f"{ranks_are(sides[key])} in {key.text}{on}{at(lead)}"
     return line if has_namesake else Whereabouts(line)
 
 

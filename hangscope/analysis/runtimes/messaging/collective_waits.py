@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ThreadState
+from hangscope.analysis.job.states import WORKING, Status, ThreadState
+from hangscope.analysis.runtimes.messaging.amounts import Disagreement, disagreements
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE, meaning_of
 from hangscope.model.ranksets import unfold
@@ -25,6 +27,10 @@ class Collective(NamedTuple):
     @property
     def point(self) -> Waitpoint:
         return Waitpoint("collective", self, self.name)
+
+    @property
+    def text(self) -> str:
+        return self.name if self.root is None else f"{self.name} (root {self.root})"
 
     @property
     def is_on_everyone(self) -> bool:
@@ -54,6 +60,8 @@ class CollectiveWaits:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self.waiters: dict[Collective, list[Waiter]] = defaultdict(list)
+        self.left_out_by: dict[Collective, frozenset[int]] = {}  # where the facts can tell
+        self.disagreements: dict[Collective, list[Disagreement]] = {}
 
     def add(self, waiter: Waiter) -> None:
         self.waiters[collective_of(waiter.thread)].append(waiter)
@@ -80,6 +88,8 @@ class CollectiveWaits:
         if collective.is_on_everyone or collective.members is not None:
             # Members may have left any other collective already, so one of the absent may do.
             wait.any_of = not meaning.synchronising and not collective.is_on_everyone
+            if wait.any_of:
+                wait.targets = self._narrowed(absent, inside)
         else:
             # A rank that is alone in it needs some other rank. Several may be the whole group.
             wait.any_of, wait.inferred = True, absent
@@ -89,4 +99,32 @@ class CollectiveWaits:
         sizes = (waiter.thread.call and waiter.thread.call.size for waiter in inside)
         if not absent and meaning.same_size and None in sizes:
             wait.unread = wait.unread or f"the size of {collective.name}"
+        if not collective.unread and (found := disagreements(self.waiters[collective])):
+            self.disagreements[collective] = found
+            if any(0 in (pair.sent, pair.expected) for pair in found):
+                # One end has no message at all, and the other waits for it whoever else comes.
+                wait.targets, wait.endless = (), True
         return wait
+
+    @cached_property
+    def _at_work(self) -> frozenset[int]:
+        return self._launch.ranks_that_are(*WORKING, Status.SLEEPING)
+
+    def _narrowed(self, absent: frozenset[int], inside: list[Waiter]) -> frozenset[int]:
+        """While all the absent are held up too, they stay part of the deadlock: which side is
+        wrong depends on where they all are."""
+        needed = absent & _needed_by(inside)
+        is_local = inside[0].thread.meaning.among_neighbours
+        if needed and (is_local or absent & self._at_work):
+            return needed
+        return absent
+
+
+def _needed_by(waiters: list[Waiter]) -> frozenset[int]:
+    """The ranks that the calls are known to await, or else their neighbours."""
+    calls = [waiter.thread.call for waiter in waiters if waiter.thread.call]
+    if awaited := frozenset(rank for call in calls for rank in call.awaits or ()):
+        return awaited
+    if any(call.sources is None or call.targets is None for call in calls):
+        return frozenset()
+    return frozenset(r for call in calls for r in (*(call.sources or ()), *(call.targets or ())))

@@ -1,10 +1,11 @@
 """What a group of ranks waits for, in a few words."""
 
-from hangscope.analysis.graph.waits import ranks_in
+from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.job.wording import listed, name_ranks, operation_text
 from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits, collective_of
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits, operations_of
+from hangscope.analysis.runtimes.messaging.started_waits import Started
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE
@@ -19,20 +20,27 @@ def collective_text(
     if collective not in collectives.waiters or not analysis.graph.targets(state.rank):
         return None
     wait = analysis.graph.wait_of(collective.point)
+    if wait.endless:
+        return "data that its partner does not count on"
     if not wait.targets:
         return "not known" if wait.unread else "nobody: all have arrived"
-    absent = name_ranks(ranks_in(wait.targets))
+    absent = name_ranks(collectives.left_out_by.get(collective) or ranks_in(wait.targets))
     if wait.inferred:
         absent = f"perhaps {absent}"
     return absent if collective.name == FINALIZE else f"{absent} to call {collective.name}"
 
 
-def messages_text(messages: MessageWaits, states: list[ProcessState], size: int) -> str | None:
+def messages_text(
+    analysis: WaitAnalysis, messages: MessageWaits, states: list[ProcessState]
+) -> str | None:
     """`tag 7 from rank 2`, or for many ranks `tag 7 from each one's rank+1`."""
     of_ranks = (messages.by_rank.get(state.rank, ()) for state in states)
     leads = [waiters[0] for waiters in of_ranks if waiters]
+    points = [t for t in analysis.graph.targets(states[0].rank) if is_point(t, "collective")]
+    if leads and points:
+        return _started_text(analysis, messages, points[0])
     if len(leads) > 1:
-        return _text_of_many(leads, size)
+        return _text_of_many(leads, analysis.launch.size)
     if not leads:
         return None
     if not operations_of(leads[0]):
@@ -40,6 +48,15 @@ def messages_text(messages: MessageWaits, states: list[ProcessState], size: int)
     operations = messages.unmatched(leads[0])
     known = [op for op in operations if op.peer is not None] or operations
     return listed(map(operation_text, known), "; ") or "nobody: its partner is there"
+
+
+def _started_text(analysis: WaitAnalysis, messages: MessageWaits, point: Vertex) -> str:
+    """`rank 2 to start MPI_Ibarrier`."""
+    assert isinstance(point, Waitpoint) and isinstance(point.key, Started)
+    if behind := messages.started.behind[point.key]:
+        return f"{name_ranks(behind)} to start {point.label}"
+    awaited = ranks_in(analysis.graph.targets(point))
+    return f"{name_ranks(awaited)} in {point.label}" if awaited else point.label
 
 
 def _text_of_many(waiters: list[Waiter], size: int) -> str:

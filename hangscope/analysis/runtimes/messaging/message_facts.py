@@ -22,21 +22,23 @@ from hangscope.analysis.runtimes.messaging.message_waits import (
     MessageWaits,
     communicators_differ,
     operations_of,
-    tags_differ,
 )
+from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 
 
 def message_facts(analysis: WaitAnalysis, messages: MessageWaits, core: set[Vertex]) -> list[Fact]:
     """For a deadlock in which some ranks wait for messages."""
-    waiters = [messages.waiters[vertex] for vertex in core if vertex in messages.waiters]
-    waiters.sort(key=lambda waiter: waiter.state.rank or 0)
+    waiters = messages.within(core)
     deadlock = _Deadlock(analysis, messages, core)
-    two_sided = [waiter for waiter in waiters if waiter.thread.meaning.kind != "window"]
+    two_sided = [
+        waiter
+        for waiter in waiters
+        if waiter.thread.meaning.kind != "window" and not pending_collective(waiter.state)
+    ]
     return [
-        *deadlock.polling(waiters),
-        *deadlock.tag_mismatches(two_sided),
+        *deadlock.polling([w for w in waiters if not pending_collective(w.state)]),
         *deadlock.cycles(two_sided),
         *deadlock.unanswered(two_sided),
     ]
@@ -55,41 +57,6 @@ class _Deadlock:
         others = whereabouts(self._analysis.states_in(ranks_in(self._core) - culprits))
         fact = self._fact(self._core, culprits, self._describe(pollers) + others, pattern="poll")
         fact.blame_is_certain = is_lone_side(culprits, fact.subjects)
-        yield fact
-
-    def tag_mismatches(self, waiters: list[Waiter]) -> Iterator[Fact]:
-        messages = self._messages
-        pairs = [
-            ((receiver, awaited), (sender, sent))
-            for sender in waiters
-            for sent in operations_of(sender)
-            if sent.kind == "send"
-            for receiver, awaited in messages.facing(sender, sent)
-            if receiver.vertex in self._core
-            and tags_differ(awaited, sent)
-            and not communicators_differ((receiver, awaited), (sender, sent))
-            and awaited in messages.unmatched(receiver)
-            and sent in messages.unmatched(sender)
-        ]
-        if not pairs:
-            return
-        involved = list(dict.fromkeys(waiter for pair in pairs for waiter, _ in pair))
-        (receiver, awaited), (sender, sent) = pairs[0]
-        fact = self._fact(
-            self._core,
-            _ranks(involved),
-            self._describe(involved),
-            pattern="tags",
-            receiver=receiver.state.name,
-            awaited_tag=str(awaited.tag),
-            location=place(receiver.thread.site.location),
-            sender=sender.state.name,
-            sent_tag=str(sent.tag),
-            other_location=place(sender.thread.site.location),
-        )
-        # No third rank's request, read or not, can be the partner of one that names its peer.
-        peers = (op.peer for waiter in involved for op in operations_of(waiter))
-        fact.blame_is_certain = all(isinstance(peer, int) for peer in peers)
         yield fact
 
     def cycles(self, waiters: list[Waiter]) -> Iterator[Fact]:
@@ -119,7 +86,11 @@ class _Deadlock:
     def unanswered(self, waiters: list[Waiter]) -> Iterator[Fact]:
         """Ranks wait for messages from, or to, ranks that are in a collective."""
         states = self._analysis.states_in(self._core)
-        collecting = ranks_of(state for state in states if state.lead.meaning.is_collective)
+        collecting = ranks_of(
+            state
+            for state in states
+            if state.lead.meaning.is_collective or pending_collective(state)
+        )
         left: list[Waiter] = []
         named: set[int] = set()
         wildcards: set[Vertex] = set()
@@ -180,7 +151,7 @@ class _Deadlock:
         for waiter in waiters[:MAX_LISTED]:
             for ours in operations_of(waiter):
                 for other, theirs in self._messages.facing(waiter, ours):
-                    if communicators_differ((waiter, ours), (other, theirs)):
+                    if communicators_differ((waiter.state, ours), (other.state, theirs)):
                         pair = f"{waiter.state.name} and {other.state.name}"
                         yield f"{pair} face each other on different communicators"
 

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, Waitpoint
+from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, Waitpoint, is_point
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ProcessState, Status
+from hangscope.analysis.runtimes.messaging.libraries import library_of
+from hangscope.analysis.runtimes.messaging.started_waits import StartedWaits
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.capture import Operation
 from hangscope.model.ranksets import unfold
@@ -14,13 +17,22 @@ EAGER_BYTES = 1024  # every library sends this much without waiting for the rece
 _MAY_BE_MATCHED = Doubt("a request that was not read may have its partner already", grave=True)
 
 Offer = tuple[Waiter, Operation]
+Request = tuple[ProcessState, Operation]
 
 
 def operations_of(waiter: Waiter) -> tuple[Operation, ...]:
     """Where they were not read, one of which only the call's name tells anything."""
     call, kind = waiter.thread.call, waiter.thread.meaning.kind
-    if call and call.operations is not None:
-        return call.operations
+    read = call.operations if call else None
+    if waiter.thread.status == Status.POLLING:
+        # A loop can poll several things, of which a sample catches one or none.
+        own = read or ()
+        has_collective = any(operation.collective for operation in own)
+        posted = library_of(waiter.state).posted
+        others = [op for op in posted if not own or (op.collective and not has_collective)]
+        read = (*own, *others) or read
+    if read is not None:
+        return read
     return (Operation("send" if kind == "send" else "recv" if kind == "recv" else None),)
 
 
@@ -29,6 +41,7 @@ class MessageWaits:
         self._launch = launch
         self.waiters: dict[Vertex, Waiter] = {}
         self.by_rank: dict[int | None, list[Waiter]] = defaultdict(list)
+        self.started = StartedWaits(launch)
         self._wildcards: dict[Waitpoint, Wait] = {}
 
     def add(self, waiter: Waiter) -> None:
@@ -38,6 +51,12 @@ class MessageWaits:
     def waits(self) -> Iterator[Wait]:
         yield from map(self._wait_of, self.waiters.values())
         yield from self._wildcards.values()
+        yield from self.started.waits()
+
+    def within(self, core: set[Vertex]) -> list[Waiter]:
+        """In the order of their ranks."""
+        waiters = [self.waiters[vertex] for vertex in core if vertex in self.waiters]
+        return sorted(waiters, key=lambda waiter: waiter.state.rank or 0)
 
     def unmatched(self, waiter: Waiter) -> list[Operation]:
         """Those that nothing faces. A send and a receive that match can complete."""
@@ -70,7 +89,7 @@ class MessageWaits:
     def _partners(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
         """The operations that match this one, or would if what was not read agrees."""
         for other, theirs in self.facing(waiter, operation):
-            offers = (waiter, operation), (other, theirs)
+            offers = (waiter.state, operation), (other.state, theirs)
             if not tags_differ(operation, theirs) and not communicators_differ(*offers):
                 yield other, theirs
 
@@ -82,18 +101,25 @@ class MessageWaits:
             if not all(_is_fully_read(waiter, op) for op in _outstanding(waiter)):
                 wait.unread = f"a peer, tag or communicator of {waiter.thread.doing}"
             return wait
-        known = [op for op in unmatched if op.peer is not None]
+        known = [op for op in unmatched if self._has_known_partner(waiter, op)]
         awaited = known if known and not wait.any_of else unmatched
         targets = [self._target(waiter, op) for op in awaited]
         wait.targets = tuple(dict.fromkeys(targets))
         pairs = zip(targets, awaited, strict=True)
-        wait.inferred = tuple(target for target, op in pairs if None in (op.peer, op.tag))
+        wait.inferred = tuple(
+            target
+            for target, op in pairs
+            if None in (op.peer, op.tag) and not is_point(target, "collective")
+        )
         wait.may_end = meaning.kind in ("local", "other")  # as for a device, a file or a client
-        if any(op.peer is None for op in awaited):
+        if any(op not in known for op in awaited):
             wait.unread = f"the peer of {waiter.thread.doing}"
             if not known and any(map(self._may_be_faced, unmatched)):
                 wait.doubts = (_MAY_BE_MATCHED,)
         return wait
+
+    def _has_known_partner(self, waiter: Waiter, operation: Operation) -> bool:
+        return operation.peer is not None or bool(self.started.key_of(waiter.state, operation))
 
     def _may_be_faced(self, operation: Operation) -> bool:
         """For an operation whose peer was not read: receives alone can never match each other."""
@@ -103,6 +129,8 @@ class MessageWaits:
     def _target(self, waiter: Waiter, operation: Operation) -> Vertex:
         if isinstance(operation.peer, int):
             return operation.peer
+        if collective := self.started.point_for(waiter, operation):
+            return collective
         members = waiter.state.communicator(operation.communicator).members
         point = Waitpoint("anyone", members, "any rank")
         if point not in self._wildcards:
@@ -118,9 +146,9 @@ def tags_differ(ours: Operation, theirs: Operation) -> bool:
     return isinstance(ours.tag, int) and isinstance(theirs.tag, int) and ours.tag != theirs.tag
 
 
-def communicators_differ(ours: Offer, theirs: Offer) -> bool:
+def communicators_differ(ours: Request, theirs: Request) -> bool:
     """Only where both were read."""
-    contexts = {waiter.state.communicator(op.communicator).context for waiter, op in (ours, theirs)}
+    contexts = {state.communicator(op.communicator).context for state, op in (ours, theirs)}
     return len(contexts) == 2 and None not in contexts
 
 

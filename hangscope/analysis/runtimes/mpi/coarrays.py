@@ -16,13 +16,18 @@ _COARRAY_CALL = re.compile(r"(?:_gfortran_caf_|for_rtl_ICAF_)(\w+)")
 
 def coarray_facts(analysis: WaitAnalysis, core: set[Vertex]) -> Iterator[Fact]:
     by_place = defaultdict(list)
-    for state in ranks_around(analysis, core):
+    states = ranks_around(analysis, core)
+    for state in states:
         if calls := _COARRAY_CALL.findall(state.lead.site.names):
             statement = calls[-1].replace("_", " ").lower()
             by_place[f"{statement} ({state.lead.doing}){at(state.lead)}"].append(state)
     if not by_place:
         return
-    sides = {where: ranks_of(states) for where, states in by_place.items()}
+    for state in (state for state in states if not state.lead.site.native):
+        # With no stack, an image counts with those that are in its call.
+        alike = (side for side in by_place.values() if side[0].lead.doing == state.lead.doing)
+        next(alike, []).append(state)
+    sides = {where: ranks_of(side) for where, side in by_place.items()}
     evidence = [
         f"{plural('image', len(ranks))} {short_set([rank + 1 for rank in ranks])}: {where}"
         for where, ranks in sides.items()

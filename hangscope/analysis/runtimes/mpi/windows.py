@@ -1,21 +1,94 @@
-"""Deadlocks over the lock of a one-sided window."""
+"""What is wrong where ranks wait in one-sided calls."""
 
 from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
-from hangscope.analysis.job.states import ranks_of
-from hangscope.analysis.job.wording import name_ranks, whereabouts
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.job.wording import MAX_LISTED, name_ranks, whereabouts
+from hangscope.analysis.runtimes.messaging.blame import common_to_all
+from hangscope.analysis.runtimes.messaging.libraries import library_of
+from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
+from hangscope.analysis.runtimes.mpi.window_waits import WindowWaits
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 
-def window_facts(analysis: WaitAnalysis, core: set[Vertex]) -> Iterator[Fact]:
+def window_facts(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Iterator[Fact]:
+    """For a deadlock with a one-sided call in it."""
+    if fact := _epochs(analysis, windows, core) or _held_lock(analysis, windows, core):
+        yield fact
+
+
+def idle_target_facts(analysis: WaitAnalysis, windows: WindowWaits) -> Iterator[Fact]:
+    """One-sided calls wait for targets that are outside MPI, and no lock is known to be held."""
+    if not windows.idle_targets:
+        return
+    origins = [waiter.state for waiter in windows.idle_targets]
+    targets = analysis.states_in(frozenset().union(*windows.idle_targets.values()))
+    values = {"pattern": "no-progress", "waiters": name_ranks(ranks_of(origins))}
+    values |= {
+        "call": origins[0].lead.doing,
+        "other_location": place(origins[0].lead.site.location),
+    }
+    fact = Fact("messages", targets, ranks_of(targets), whereabouts(targets + origins), values)
+    fact.waiters = ranks_of(origins)
+    others = (state for state in analysis.launch.ranks.values() if state not in origins)
+    if not all(map(_holds_no_lock, others)):
+        fact.confidence = "medium"
+        fact.evidence.append("not every rank's locks were read, so one may be holding the window")
+    yield fact
+
+
+def _holds_no_lock(state: ProcessState) -> bool:
+    library = library_of(state)
+    may_lock_all = "MPI_Win_lock_all" in library.called
+    was_read = bool(library.windows) and all(window.locked == () for window in library.windows)
+    return not may_lock_all and (was_read or "MPI_Win_lock" in library.never_called)
+
+
+def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
+    """A post and a start face each other if each names the other's rank."""
+    pairs = [
+        (waiter.state, other)
+        for waiter, others in windows.not_facing.items()
+        if waiter.vertex in analysis.graph.deadlocked
+        for other in sorted(others)
+    ]
+    # A rank that waits for a nonblocking collective has more likely not come to its epoch yet.
+    is_held_before = all(pending_collective(s) for s in analysis.states_in(o for _, o in pairs))
+    if is_held_before or not any(state.rank in core for state, _ in pairs):
+        return None
+    subjects = analysis.states_in(core)
+    evidence = whereabouts(subjects)
+    for state, other in pairs[:MAX_LISTED]:
+        if state.lead.doing == "MPI_Win_wait":
+            evidence.append(f"{state.name} has posted to rank {other}, which is not accessing it")
+        else:
+            evidence.append(f"{state.name} has started on rank {other}, which has not posted to it")
+    culprits = common_to_all([(state.rank or 0, other) for state, other in pairs])
+    first = pairs[0][0]
+    values = {"pattern": "epochs", "waiters": name_ranks(ranks_of(state for state, _ in pairs))}
+    values |= {"call": first.lead.doing, "location": place(first.lead.site.location)}
+    fact = Fact("messages", subjects, culprits, evidence, values, waiters=core)
+    # Of the origins that a target waits for, some may have come and gone.
+    is_exact = all(len(windows.not_facing[w]) <= 1 for w in windows.not_facing)
+    # One that is in a collective which others have left may be held up there by a third.
+    calls = [state.lead.meaning for state in analysis.states_in(other for _, other in pairs)]
+    is_exact &= not any(call.is_collective and call.rooted for call in calls)
+    fact.confidence = "high" if is_exact and len(culprits) <= 2 else "medium"
+    return fact
+
+
+def _held_lock(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
     states = analysis.states_in(core)
     lockers = [state for state in states if state.lead.meaning.needs_lock]
     candidates = [state for state in states if not state.lead.meaning.needs_lock]
-    if not lockers or not candidates:
-        return
-    holders = ranks_of(state for state in candidates if state.process.holds_window_lock)
+    known = (ranks for waiter, ranks in windows.holders.items() if waiter.vertex in core)
+    holders = frozenset().union(*known) & ranks_of(states)
+    holders = holders or ranks_of(state for state in candidates if state.process.holds_window_lock)
+    if not lockers or not (candidates or holders):
+        return None
     suspects = holders or ranks_of(candidates if len(candidates) == 1 else [])
     evidence = whereabouts(states)
     if holders:
@@ -24,13 +97,7 @@ def window_facts(analysis: WaitAnalysis, core: set[Vertex]) -> Iterator[Fact]:
     values["holder"] = (
         name_ranks(suspects) if suspects else f"one of {name_ranks(ranks_of(candidates))}"
     )
-    values["lock_seen"] = "yes" if holders else "no"
-    yield Fact(
-        "messages",
-        states,
-        suspects,
-        evidence,
-        values,
-        waiters=core,
-        blame_is_certain=bool(suspects),
-    )
+    values["lock_seen"] = "no" if not holders else "yes" if candidates else "cycle"
+    fact = Fact("messages", states, suspects, evidence, values, waiters=core)
+    fact.blame_is_certain = bool(suspects)
+    return fact

@@ -1,0 +1,205 @@
+"""Ranks that have parted ways at a nonblocking or persistent collective."""
+
+from collections import defaultdict
+
+from hangscope.analysis.facts.deadlocks import blame_minority
+from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.waits import Vertex, ranks_in
+from hangscope.analysis.job.sites import place
+from hangscope.analysis.job.states import ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import at, listed, name_ranks, ranks_are, whereabouts
+from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits
+from hangscope.analysis.runtimes.messaging.libraries import (
+    Libraries,
+    library_of,
+    never_starts_requests,
+)
+from hangscope.analysis.runtimes.messaging.participation import called_instead
+from hangscope.analysis.runtimes.messaging.started_waits import (
+    Started,
+    StartedWaits,
+    pending_collective,
+)
+from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.model.calls import meaning_of
+from hangscope.model.ranksets import unfold
+
+
+def started_fact(
+    analysis: WaitAnalysis, started: StartedWaits, libraries: Libraries, core: set[Vertex]
+) -> Fact | None:
+    """For a deadlock in which some ranks wait for such a collective, and the rest of it does not
+    wait for messages."""
+    keys = [key for key in started.waiters if key.point in core]
+    if not keys:
+        return None
+    key = min(keys, key=lambda key: (key.sequence or 0, -len(started.waiters[key]), key.text))
+    awaited = analysis.states_in(ranks_in(analysis.graph.targets(key.point)) & core)
+    if not awaited or not all(map(_is_past_messages, awaited)):
+        return None
+    parting = _Parting(analysis, started, libraries, core, key, awaited)
+    if started.behind[key]:
+        return parting.not_started(keys)
+    return parting.not_active() or parting.different()
+
+
+def form_fact(
+    analysis: WaitAnalysis,
+    collectives: CollectiveWaits,
+    started: StartedWaits,
+    libraries: Libraries,
+    core: set[Vertex],
+) -> Fact | None:
+    """Some members made a collective in its blocking form, and the rest in its nonblocking one.
+    Either side may have completed its call and gone on to wait for anything."""
+    waits: list[tuple[str | None, str | None, Vertex]]
+    waits = [(key.name, key.members, key.point) for key in collectives.waiters]
+    waits += [
+        (meaning_of(key.name).blocking_form, key.members, key.point) for key in started.waiters
+    ]
+    for name, members, point in waits:
+        other = meaning_of(name).nonblocking_form
+        if not name or not other or not members or point not in core:
+            continue
+        ranks = unfold(members)
+        blocking = libraries.that_called(name, ranks)
+        nonblocking = libraries.that_called(other, ranks)
+        never = libraries.that_never_called(name, ranks)
+        is_split = blocking and never and blocking | never == ranks
+        if is_split and never <= nonblocking and _lags(libraries, blocking, never):
+            evidence = [
+                f"{name_ranks(blocking)} called {name}, and {name_ranks(never)} only {other}"
+            ]
+            subjects = analysis.states_in(core)
+            values = {"differ_in": "call", "calls": f"{name} and {other}"}
+            fact = Fact(
+                "collectives", subjects, frozenset(), whereabouts(subjects) + evidence, values
+            )
+            fact.waiters = core
+            return blame_minority(fact, [blocking, never])
+    return None
+
+
+def _lags(libraries: Libraries, ours: frozenset[int], theirs: frozenset[int]) -> bool:
+    """Whether a rank of ours has started fewer nonblocking collectives on the world."""
+
+    def total(ranks: frozenset[int]) -> int:
+        return sum(entry.started for entry in libraries.of(min(ranks)).collective_counts[:1])
+
+    return total(ours) < total(theirs)
+
+
+def _is_past_messages(state: ProcessState) -> bool:
+    is_polling = state.status == Status.POLLING
+    return state.lead.meaning.is_collective or is_polling or bool(pending_collective(state))
+
+
+class _Parting:
+    def __init__(
+        self,
+        analysis: WaitAnalysis,
+        started: StartedWaits,
+        libraries: Libraries,
+        core: set[Vertex],
+        key: Started,
+        awaited: list[ProcessState],
+    ) -> None:
+        self._analysis, self._started, self._libraries = analysis, started, libraries
+        self._core, self._key, self._awaited = core, key, awaited
+        self._members = unfold(key.members)
+        self._first = started.waiters[key][0]
+        self._inside = self._ranks_at(key)
+
+    def not_started(self, keys: list[Started]) -> Fact:
+        """Some members have started fewer collectives than the rest."""
+        key, behind = self._key, self._started.behind[self._key]
+        elsewhere = [other for other in keys if other[2:4] != key[2:4]]
+        leads = [state.lead for state in self._awaited]
+        have_passed = self._members - behind - self._inside
+        if elsewhere:
+            groups = {unfold(other.members) for other in keys}
+            is_cycle = len(groups) > 1 and not any(a < b for a in groups for b in groups)
+            difference = "order" if is_cycle else "communicator"
+        elif all(lead.meaning.leaving for lead in leads):
+            others = called_instead(self._libraries, behind, self._inside)
+            difference = "call" if others and not have_passed else "shutdown"
+            if difference == "call":
+                return self._blaming([behind, self._inside], "call", other_call=others)
+        elif have_passed or any(lead.status == Status.POLLING for lead in leads):
+            difference = "absence"
+        else:
+            difference = "call"
+        fact = self._blaming([behind, self._members - behind], difference)
+        fact.evidence.insert(0, f"{name_ranks(behind)} never started it, by the library's count")
+        if difference == "order":
+            fact.culprits, fact.majority = ranks_in(self._core), None
+        return fact
+
+    def not_active(self) -> Fact | None:
+        """A member has made a persistent collective, and has not started it."""
+        owners = [state for state in self._awaited if self._has_not_started_it(state)]
+        if not owners:
+            return None
+        fact = self._fact("", ranks_of(owners))
+        fact.kind = "messages"
+        fact.values = {"pattern": "unstarted", "request": self._key.name or "a collective"}
+        fact.values["waiters"] = name_ranks(self._inside)
+        return fact
+
+    def different(self) -> Fact:
+        """All have started a collective with this number, and it is not the same one."""
+        key = self._key
+        sides: dict[str, frozenset[int]] = defaultdict(frozenset)
+        rivals = [other for other in self._started.waiters if other[2:] == key[2:]]
+        for other in rivals:
+            sides[other.text] |= self._ranks_at(other)
+        names, roots = ({getattr(o, f) for o in rivals} - {None} for f in ("name", "root"))
+        finished = self._members.difference(*sides.values())
+        instead = called_instead(self._libraries, finished, self._inside)
+        difference = "call" if len(names) > 1 or instead else "root" if len(roots) > 1 else ""
+        calls = listed([*sides, *filter(None, [instead])], " and ")
+        if difference == "root" or not instead:
+            # Those that have finished it may have been on either side.
+            finished = frozenset() if len(sides) > 1 else finished
+        fact = self._blaming([*sides.values(), finished], difference or "arguments", calls=calls)
+        if not difference:
+            fact.confidence = "medium"
+            fact.culprits = ranks_of(self._awaited) if len(sides) == 1 else fact.culprits
+        return fact
+
+    def _has_not_started_it(self, state: ProcessState) -> bool:
+        library = library_of(state)
+        keys = (self._started.key_of(state, operation) for operation in library.unstarted)
+        if any(found and found[2:4] == self._key[2:4] for found in keys):
+            return True
+        is_persistent = (self._key.name or "").endswith("_init")
+        return is_persistent and never_starts_requests(state)
+
+    def _ranks_at(self, key: Started) -> frozenset[int]:
+        twins = [other for other in self._started.waiters if other[2:] == key[2:]]
+        waiters = (w for twin in twins if twin.may_be(key) for w in self._started.waiters[twin])
+        return ranks_of(waiter.state for waiter in waiters)
+
+    def _blaming(
+        self, sides: list[frozenset[int]], difference: str, other_call: str = "", calls: str = ""
+    ) -> Fact:
+        fact = self._fact(difference, frozenset(), other_call)
+        fact.values["calls"] = calls or fact.values["calls"]
+        return blame_minority(fact, [side for side in sides if side])
+
+    def _fact(self, difference: str, culprits: frozenset[int], other_call: str = "") -> Fact:
+        key, thread, awaited = self._key, self._first.thread, self._awaited
+        collectives = (pending_collective(state) for state in awaited)
+        theirs = [(c and c.name) or s.lead.doing for c, s in zip(collectives, awaited, strict=True)]
+        values = {
+            "differ_in": difference,
+            "call": key.point.label,
+            "location": place(thread.site.location),
+            "calls": listed([key.text, *([other_call] if other_call else theirs)], " and "),
+            "leavers": ranks_are(ranks_of(awaited)),
+            "waiters": name_ranks(self._inside),
+        }
+        evidence = [f"{ranks_are(self._inside)} waiting for {key.text}{at(thread)}"]
+        subjects = self._analysis.states_in(self._core)
+        evidence += whereabouts(awaited)
+        return Fact("collectives", subjects, culprits, evidence, values, waiters=self._core)

@@ -1,0 +1,149 @@
+"""The waits for nonblocking and persistent collectives. They never match a blocking one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import IN_CALL, ProcessState
+from hangscope.analysis.runtimes.messaging.libraries import library_of
+from hangscope.analysis.waiters import Waiter
+from hangscope.model.calls import meaning_of
+from hangscope.model.capture import Operation, PendingCollective
+from hangscope.model.ranksets import unfold
+
+UNNAMED = "a nonblocking collective"
+_MAY_HAVE_STARTED = Doubt("the others may have started the collective already", grave=True)
+
+Identity = tuple[str | None, int | None]  # a communicator's members and context
+
+
+class Started(NamedTuple):
+    """What the members of one such collective agree on. A field that was not read is None."""
+
+    name: str | None
+    root: int | None
+    members: str
+    context: int | None
+    sequence: int | None  # its number among those on the communicator
+
+    @property
+    def text(self) -> str:
+        name = self.name or UNNAMED
+        return name if self.root is None else f"{name} (root {self.root})"
+
+    @property
+    def point(self) -> Waitpoint:
+        return Waitpoint("collective", self, self.name or UNNAMED)
+
+    def may_be(self, other: "Started") -> bool:
+        return all(a is None or b is None or a == b for a, b in zip(self, other, strict=True))
+
+
+class StartedWaits:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self.waiters: dict[Started, list[Waiter]] = defaultdict(list)
+        self.behind: dict[Started, frozenset[int]] = {}  # the members that have not started it
+        self._awaited: dict[Started, set[int]] = defaultdict(set)
+
+    def point_for(self, waiter: Waiter, operation: Operation) -> Waitpoint | None:
+        """Notes that a waiter needs a request. None unless it is a collective of known members."""
+        key = self.key_of(waiter.state, operation)
+        if not key or not operation.collective:
+            return None
+        self.waiters[key].append(waiter)
+        self._awaited[key].update(operation.collective.awaits or ())
+        return key.point
+
+    def key_of(self, state: ProcessState, operation: Operation) -> Started | None:
+        group, found = state.communicator(operation.communicator), operation.collective
+        if not found or group.members is None:
+            return None
+        # One whose messages were not found is taken for the last that the rank started.
+        sequence = found.sequence or _count(state, (group.members, group.context))
+        return Started(found.name, found.root, group.members, group.context, sequence)
+
+    def waits(self) -> Iterator[Wait]:
+        """Call it once every waiter has been noted."""
+        by_group: dict[Identity, list[Started]] = defaultdict(list)
+        for key in self.waiters:
+            by_group[key.members, key.context].append(key)
+        for keys in by_group.values():
+            yield from (self._wait_of(key, keys) for key in keys)
+
+    def _wait_of(self, key: Started, on_its_group: list[Started]) -> Wait:
+        twins = [other for other in on_its_group if other.may_be(key)]
+        present = {rank for twin in twins for w in self.waiters[twin] for rank in w.ranks}
+        present |= {rank for other, rank in self._posted[key.members] if other.may_be(key)}
+        others = unfold(key.members) - present
+        counts = {rank: self._count_of(rank, key) for rank in others}
+        behind = self.behind[key] = frozenset(
+            rank for rank, count in counts.items() if _is_behind(count, key)
+        )
+        awaited = others & set().union(*(self._awaited[twin] for twin in twins))
+        wait = Wait([key.point], any_of=True)
+        if behind and meaning_of(meaning_of(key.name).blocking_form).synchronising:
+            wait.targets, wait.any_of = behind, False
+        elif behind or awaited:
+            wait.targets = (awaited & behind) or awaited or behind
+        elif rivals := self._rivals(key, on_its_group):
+            wait.targets = rivals
+        else:
+            # A member that has started it may owe it more, but one that is not in it must be why.
+            wait.targets = wait.inferred = others
+            if None in counts.values() or key.sequence is None:
+                wait.doubts = (_MAY_HAVE_STARTED,)
+        if not wait.targets and any(twin.name is None for twin in twins):
+            wait.unread = f"the name of {UNNAMED}"
+        return wait
+
+    def _rivals(self, key: Started, on_its_group: list[Started]) -> frozenset[int]:
+        """The ranks that wait for another collective with the same number."""
+        same_number = (other for other in on_its_group if other.sequence == key.sequence)
+        rivals = (other for other in same_number if key.sequence and not other.may_be(key))
+        return frozenset(rank for other in rivals for w in self.waiters[other] for rank in w.ranks)
+
+    def _count_of(self, rank: int, key: Started) -> int | None:
+        state = self._launch.ranks.get(rank)
+        if state and key.name in library_of(state).never_called:
+            count = _count(state, (key.members, key.context))
+            return 0 if count is None else count
+        return _count(state, (key.members, key.context)) if state else None
+
+    @cached_property
+    def _posted(self) -> dict[str, list[tuple[Started, int]]]:
+        """A rank that is in any call keeps its collectives going."""
+        posted = defaultdict(list)
+        for rank, state in self._launch.ranks.items():
+            for operation in library_of(state).posted if state.status in IN_CALL else ():
+                key = self.key_of(state, operation)
+                is_awaited = any(op.collective for op in _operations(state))
+                if key and not is_awaited:
+                    posted[key.members].append((key, rank))
+        return posted
+
+
+def pending_collective(state: ProcessState) -> PendingCollective | None:
+    """The one that a rank's call waits for, if it waits for just that."""
+    operations = _operations(state)
+    return operations[0].collective if len(operations) == 1 else None
+
+
+def _operations(state: ProcessState) -> tuple[Operation, ...]:
+    return (state.lead.call and state.lead.call.operations) or ()
+
+
+def _is_behind(count: int | None, key: Started) -> bool:
+    return count is not None and count < (key.sequence or 1)
+
+
+def _count(state: ProcessState, identity: Identity) -> int | None:
+    """How many a rank has started on a communicator."""
+    for entry in library_of(state).collective_counts:
+        group = state.communicator(entry.communicator)
+        if (group.members, group.context) == identity and group.context is not None:
+            return entry.started
+    return None

@@ -1,0 +1,68 @@
+"""The MPICH family forgets where a pending send is going. Its receiver's library knows."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.runtimes.messaging.libraries import (
+    Libraries,
+    Message,
+    is_same_group,
+    library_of,
+)
+from hangscope.model.capture import Operation
+
+
+def recover_sends(launch: Launch) -> None:
+    """Fills in a rank's unread sends, where exactly as many of its messages lie unreceived."""
+    alone = (alike[0] for alike in launch.classes)
+    senders = [state for state in alone if any(map(_is_forgotten, _operations(state)))]
+    if not senders or launch.unseen:
+        return
+    if any(library_of(state).arrived is None for state in launch.ranks.values()):
+        return
+    by_sender = defaultdict(list)
+    for message in Libraries(launch).arrived:
+        by_sender[message.sender].append(message)
+    for state in senders:
+        operations = _operations(state)
+        known = {(op.peer, op.tag) for op in operations if op.kind == "send"}
+        messages = [m for m in by_sender[state.rank or 0] if (m.receiver, m.tag) not in known]
+        if state.lead.call and len(messages) == sum(map(_is_forgotten, operations)):
+            filled = (
+                _filled(state, op, messages) if _is_forgotten(op) else op for op in operations
+            )
+            state.lead.call = replace(state.lead.call, operations=tuple(filled))
+
+
+def _filled(state: ProcessState, send: Operation, messages: list[Message]) -> Operation:
+    """With what all the messages that it may be have in common."""
+    group = state.communicator(send.communicator)
+    candidates = [m for m in messages if group.context is None or is_same_group(group, m.group)]
+    if not candidates:
+        return send
+    first = candidates[0]
+
+    def is_shared(field: str) -> bool:
+        return all(getattr(message, field) == getattr(first, field) for message in candidates)
+
+    index, table = send.communicator, state.node.communicators
+    if index is None and is_shared("group") and first.group in table:
+        index = table.index(first.group)
+    return Operation(
+        "send",
+        first.receiver if is_shared("receiver") else None,
+        first.tag if is_shared("tag") else send.tag,
+        first.size if is_shared("size") else None,
+        index,
+    )
+
+
+def _operations(state: ProcessState) -> tuple[Operation, ...]:
+    return (state.lead.call and state.lead.call.operations) or ()
+
+
+def _is_forgotten(operation: Operation) -> bool:
+    return operation.kind == "send" and operation.peer is None

@@ -1,0 +1,1 @@
+"""Random MPI programs that are correct but for one planted fault."""
