@@ -82,6 +82,9 @@ def share(
     keep_source: Annotated[
         bool, Option("--keep-source", help="Keep source text and the values of variables.")
     ] = False,
+    keep_logs: Annotated[
+        bool, Option("--keep-logs", help="Keep the log lines that the program itself wrote.")
+    ] = False,
 ) -> None:
     """Write a copy that is safe to post, and the text of the bug report. Nothing is uploaded."""
     from hangscope.sharing.publish import publish
@@ -91,7 +94,7 @@ def share(
         raise HangscopeError("--redact got less than two characters.", "Give a whole word.")
     # A job's output often names the login node, and prints what its owner's shell holds.
     private = Private(words or (), [socket.gethostname()], [os.getenv("USER", "")], os.environ)
-    private.source = not keep_source
+    private.source, private.output = not keep_source, not keep_logs
     published = publish(read_bundle(bundle), output, private)
 
     size = published.bundle.stat().st_size
@@ -110,12 +113,16 @@ def share(
     _row("Secrets", f"{published.redaction.secrets} removed")
     if published.has_lost_source:
         _row("Source", "its text and the values of variables were removed; see --keep-source")
+    if published.lines_left_out:
+        count = published.lines_left_out
+        _row("Logs", f"{count} of the program's own lines were left out; see --keep-logs")
+    logs = "the logs' prose" if keep_logs else "the runtimes' log lines"
     same = (
         "the same diagnosis" if published.is_same_diagnosis else "a vaguer diagnosis without them"
     )
     print(
         f"\nThe copy gives {same}. Nothing was uploaded."
-        "\nKept: the names of the job, programs, functions and source files, and the logs' prose."
+        f"\nKept: the names of the job, programs, functions and source files, and {logs}."
         f"{_KEPT_SOURCE if keep_source else ''}"
         "\nRead the report and logs.txt before you post; --redact WORD removes more."
     )

@@ -41,13 +41,13 @@ def lines_of(logs: Iterable[Log]) -> list[Line]:
     for log in logs:
         text = plain_text("\n".join((log.head, log.middle, log.tail)))
         for raw in text.splitlines():
-            line = _without_prefixes(raw)
+            line = without_prefixes(raw)
             if line.text.strip():
                 lines.append(line)
     return lines
 
 
-def _without_prefixes(raw: str) -> Line:
+def without_prefixes(raw: str) -> Line:
     rank = None
     for _ in range(2):  # srun's around torch's
         prefix = _PREFIX.match(raw)

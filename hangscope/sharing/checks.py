@@ -35,7 +35,7 @@ def check_same_findings(original: Diagnosis, public: Diagnosis) -> None:
         raise HangscopeError(
             "Nothing was written: the public copy would not give the same diagnosis.",
             "If you gave --redact, leave out words that are part of the evidence. "
-            "Otherwise please report this, and post a checked `report --format markdown` instead.",
+            "Otherwise try --keep-logs, and please report this.",
         )
 
 

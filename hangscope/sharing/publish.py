@@ -12,6 +12,7 @@ from hangscope.model.capture import Capture
 from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
 from hangscope.sharing.checks import check_nothing_is_left, check_same_findings, outcome
+from hangscope.sharing.log_lines import with_diagnostic_lines_only
 from hangscope.sharing.redaction import Private, Redaction, redact
 from hangscope.sharing.source import has_source, without_source
 
@@ -23,6 +24,7 @@ class Published:
     redaction: Redaction
     has_lost_source: bool
     is_same_diagnosis: bool
+    lines_left_out: int
 
 
 def publish(capture: Capture, output: Path | None, private: Private) -> Published:
@@ -33,6 +35,10 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     redaction = redact(capture, private)
     public = redaction.capture
     check_nothing_is_left(capture, redaction)
+    # Only now: a line that is left out may have shown which words of the rest are private.
+    lines_left_out = 0
+    if private.output:
+        public, lines_left_out = with_diagnostic_lines_only(public, signatures)
     diagnosis = diagnose_capture(public, signatures)
     whole = diagnose_capture(capture, signatures)
     # Variables can settle a tie or show a NaN, so the copy must match only what is left of them.
@@ -49,7 +55,9 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     except BaseException:
         bundle.unlink()
         raise
-    return Published(bundle, report, redaction, has_lost_source, outcome(whole) == outcome(rest))
+    return Published(
+        bundle, report, redaction, has_lost_source, outcome(whole) == outcome(rest), lines_left_out
+    )
 
 
 def _free_pair(path: Path) -> Path:

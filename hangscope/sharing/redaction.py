@@ -30,6 +30,7 @@ class Private:
     users: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)  # only its secrets are used
     source: bool = True  # source text, and the values of variables
+    output: bool = True  # the log lines that the program itself wrote
 
 
 @dataclass

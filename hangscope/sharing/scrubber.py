@@ -16,10 +16,21 @@ MAX_LITERAL_LENGTH = 500
 _CONTEXT = 80
 _WORD = r"[\w.+%~-]"
 _FOLDED = r"[A-Za-z][\w-]{0,62}+(?:\[[\d,:-]++\][\w-]{0,62}+){1,4}(?:\.[A-Za-z][\w-]*+){0,9}"
+_SPACED_NAME = rf"{_WORD}++(?: {_WORD}++){{0,4}}"
+_SPACED_FILE = r"(?:[\w+%~-]++ ){1,2}[\w+%~-]++\.[A-Za-z][\w.]*"
+# A space lies within a path if quotes say so, or if more of it or its file's ending follows.
+_SPACED_PATH = (
+    rf"(?<=[\"'])(?:/{_SPACED_NAME}){{1,40}}/?(?=[\"'])"
+    rf"|(?<![^\s=:(])/(?:{_SPACED_NAME}/){{1,40}}(?:{_SPACED_FILE}|[\w.+%~@=/-]*+)"
+)
+_WINDOWS_PATH = (
+    rf"(?:[A-Za-z]:|\\)\\{{1,2}}(?:{_SPACED_NAME}\\{{1,2}}){{1,40}}(?:{_SPACED_FILE}|{_WORD}*+)"
+)
 _TOKEN = re.compile(
     r"(?P<url>(?P<scheme>[A-Za-z][\w+]{0,30}://)(?P<site>[\w.:,@%\[\]-]*+)"
     r"""(?P<page>/[^\s?#"'<>;,)]*+)?(?P<query>[?#][^\s"'<>]++)?)"""
     rf"|(?P<hardware>{HARDWARE_ADDRESS})|(?P<ipv6>{IPV6})|(?P<folded>{_FOLDED})"
+    rf"|(?P<windows>{_WINDOWS_PATH})|(?P<spaced>{_SPACED_PATH})"
     rf"|(?P<path>{_WORD}*+(?:/[\w.+%~@=-]*+)++)|(?P<word>{_WORD}++)"
 )
 _INVISIBLE = re.compile(
@@ -162,8 +173,10 @@ class Scrubber:
                 return self.names.folded(token) or (
                     self._word(name, before, bracket) + bracket + self._tokens(rest, bracket)
                 )
+            if match["windows"]:
+                return token[:2] + self.path(token[2:].replace("\\", "/")).replace("/", "\\")
             core = token.rstrip(".")  # a sentence may end here
-            if match["path"] and _is_path(core):
+            if match["spaced"] or (match["path"] and _is_path(core)):
                 return self.path(core) + token[len(core) :]
             after = text[end : end + _CONTEXT]
             return re.sub(r"[^/@=]+", lambda part: self._word(part[0], before, after), token)

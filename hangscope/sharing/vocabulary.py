@@ -14,7 +14,7 @@ PUBLIC_FOLDER = re.compile(
     r"\.{0,2}|~|usr|local|s?bin|lib(32|64|exec)?|include|share|etc|opt|var|run|tmp|spool|slurmd"
     r"|dev|shm|sys|proc|self|fd|home|[Uu]sers|mnt|scratch|work|projects?|data|lustre|gpfs|nfs"
     r"|apps|sw|software|spack|src|build|release|debug|prov|latest|\.?venv|\.local|envs|c\+\+"
-    r"|(site|dist)-packages|lib-dynload|distributed|\w+-linux-gnu|cpulist"
+    r"|(site|dist)-packages|lib-dynload|distributed|\w+-linux-gnu|cpulist|\.X11-unix"
     rf"|({_SOFTWARE})(-?\d+(\.\d+){{0,2}}t?)?|\d{{1,4}}(\.\d{{1,3}}){{1,2}}"
 )
 # Below these, the names are those of installed software.

@@ -27,7 +27,7 @@ def test_shared_bundle_holds_nothing_of_the_lab(lab, tmp_path):
     private = "".join(members_of(lab.home / "private.zip").values())
     assert all(text in private for text in ("node2", "hpcuser", "10.77.0.3", *SECRETS[1:]))
 
-    done = lab.hangscope("share", "private.zip", "-o", "public.zip")
+    done = lab.hangscope("share", "private.zip", "-o", "public.zip", "--keep-logs")
     assert done.returncode == 0, done.stderr
     bundle = shutil.copy(lab.home / "public.zip", tmp_path)
     members = members_of(bundle) | {"report": (lab.home / "public.md").read_text()}

@@ -16,7 +16,7 @@ from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
 from hangscope.model.loglines import Line
 
 # What a scheduler or launcher adds when it ends a job.
-_EPILOGUE = re.compile(
+EPILOGUE = re.compile(
     r"\W*(slurmstepd|srun:|\[?mpiexec@|\[?proxy:|=>> pbs|terminated|killed"
     r"|bad termination|(rank \d+ )?pid \d+ running|exit (code|status)|cleaning up|you can ignore"
     r"|forrtl: error \((69|78)\)"
@@ -44,7 +44,7 @@ class LogIndex:
 
     def ends_with(self, phrase: str) -> bool:
         """Whether it is in the last line that the job itself wrote."""
-        own = (text for text in reversed(self._plain) if not _EPILOGUE.match(text))
+        own = (text for text in reversed(self._plain) if not EPILOGUE.match(text))
         return _plain(phrase) in next(own, "")
 
 

@@ -12,7 +12,7 @@ from hangscope.analysis.job.wording import file_work_text, name_ranks
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 MAX_QUOTED = 200
-_CRASH = re.compile(
+CRASH = re.compile(
     r"BAD TERMINATION|Segmentation fault|forrtl: severe|MPI_ABORT was invoked|called MPI_Abort"
     r"|Traceback \(most recent call last\)|exited on signal|Fatal error in P?MPI_|oom[-_]kill"
     r"|non-zero (exit code|status)|Exited with exit code",
@@ -85,5 +85,5 @@ def _of_ended_job(launch: Launch, states: list[ProcessState]) -> tuple[Verdict, 
 
 
 def _crash_line(launch: Launch) -> str | None:
-    crashes = (line.text.strip() for line in launch.lines if _CRASH.search(line.text))
+    crashes = (line.text.strip() for line in launch.lines if CRASH.search(line.text))
     return next((text[:MAX_QUOTED] for text in crashes), None)
