@@ -45,8 +45,8 @@ CASES = {
         [("loop", (2, 4), "e tol")],
     ),
     "fixed.f": (
-        "      PROGRAM P\nC     DO 20\n      DO 10 I = 1, N\n      IF (A .GT.\n     $ B) CALL HERE\n"
-        "   10 CONTINUE\n      END",
+        "      PROGRAM P\nC     DO 20\n      DO 10 I = 1, N\n      IF (A .GT.\n"
+        "     $ B) CALL HERE\n   10 CONTINUE\n      END",
         [("branch", (4,), "a b"), ("loop", (3,), "i n")],
     ),
     "loop.py": (
