@@ -66,10 +66,17 @@ class Architecture:
     syscall_restart: SyscallRestart | None = None
     # How far below its caller's stack pointer a call keeps its return address.
     return_slot_depth: int | None = None
+    # Or the register in which it does, until the function that was called saves it.
+    link_register: str | None = None
+    # Whether an address is in a stub that has no unwind table, and leaves that register alone.
+    is_in_stub: Callable[[CodeMemory, int], bool] | None = None
     # What the call instruction before a return address names.
     call_target: Callable[[CodeMemory, int], CallTarget | None] | None = None
     # The thread pointer, from the address of the thread's robust futex list.
     thread_pointer_near: Callable[[int, Read], int | None] | None = None
+    mutex_bytes: int = 40  # of glibc's pthread_mutex_t
+    # Where glibc's descriptor of a thread has a word that points to itself.
+    self_pointer_offset: int = 0
     # These two import their libraries when they are called.
     decoder: Callable[[], Decoder] | None = None
     emulation: Callable[[], Emulation] | None = None

@@ -115,7 +115,7 @@ class StackReader:
         call = self._find_call(tid, unwound, named)
         if call.caller:
             fingerprint = fingerprint_of_caller(space, frames[call.user :])
-            return_slot = return_slot_of(space, frames[call.caller])
+            return_slot = return_slot_of(space, frames[call.caller - 1], frames[call.caller])
         else:
             fingerprint, return_slot = fingerprint_of_place(frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)

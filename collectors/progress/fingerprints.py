@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from ..stacks.unwind import RawFrame
 from ..target.address_space import AddressSpace
-from ..words import to_bytes
+from ..words import WORD_BYTES, from_bytes, to_bytes
 from ..worker_results import Fingerprint, ReturnSlot
 
 MAX_FRAMES = 64
@@ -31,10 +31,16 @@ def fingerprint_of_caller(space: AddressSpace, frames: list[RawFrame]) -> Finger
     return Fingerprint(checksum, saved)
 
 
-def return_slot_of(space: AddressSpace, caller: RawFrame) -> ReturnSlot | None:
-    """Where the call that a frame made keeps its return address, if the CPU has such a place."""
-    depth = space.architecture.return_slot_depth
-    sp = caller.registers.get(space.architecture.sp)
-    if depth is None or sp is None:
-        return None
-    return ReturnSlot(sp - depth, to_bytes(space.real(caller.pc)))
+def return_slot_of(space: AddressSpace, callee: RawFrame, caller: RawFrame) -> ReturnSlot | None:
+    """Where the call that a frame made keeps its return address, if it is on the stack."""
+    architecture = space.architecture
+    sp = caller.registers.get(architecture.sp)
+    if sp is not None and architecture.return_slot_depth is not None:
+        return ReturnSlot(sp - architecture.return_slot_depth, to_bytes(space.real(caller.pc)))
+    # The callee has saved the link register in its frame record, perhaps with a signature.
+    record = callee.registers.get(architecture.fp, 0)
+    is_own = sp is not None and callee.registers.get(architecture.sp, sp) <= record < sp
+    saved = space.read(record + WORD_BYTES, WORD_BYTES) if is_own else b""
+    if saved and space.common(from_bytes(saved)) == caller.pc:
+        return ReturnSlot(record + WORD_BYTES, saved)
+    return None

@@ -10,7 +10,6 @@ from ..stacks.symbols import Binary, binary_of
 from ..target.address_space import AddressSpace
 from ..target.emulator import EmulationError, Emulator
 
-MUTEX_SIZE = 40
 # The rank may hold any lock at the moment that its page is copied.
 _LOCKS = [f"pthread_{kind}_{verb}lock" for kind in ("mutex", "spin") for verb in ("", "try", "un")]
 _VECTORISED = re.compile(r"_*(mem|str|stp|rawmem|wcslen|wmem)")
@@ -38,12 +37,14 @@ class Libc:
 
         def forget_owner(mutex: int) -> None:
             """MPICH records a lock's owner and count behind it, and asserts that they are clear."""
-            record = emulator.read(mutex + MUTEX_SIZE, 12)
+            behind = mutex + space.architecture.mutex_bytes
+            record = emulator.read(behind, 12)
             owner, count = struct.unpack("QI", record) if record else (0, 0)
             is_our_id = owner >> 32 == 1 << 31
-            is_thread = space.word(owner) == owner  # a descriptor points to itself
+            self_pointer = owner + space.architecture.self_pointer_offset
+            is_thread = space.word(self_pointer) == self_pointer
             if 0 < count < 4 and (not owner or is_our_id or is_thread):
-                emulator.write(mutex + MUTEX_SIZE, bytes(12))
+                emulator.write(behind, bytes(12))
 
         for address in self._mutex_locks:
             emulator.intercept(address, forget_owner)

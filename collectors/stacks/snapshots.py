@@ -10,7 +10,7 @@ from ..target.address_space import AddressSpace
 from ..target.interface import Snapshot
 from ..target.live import LiveProcess
 from ..target.pause import RESTARTED, pause
-from .unwind import RawFrame, Unwinder, is_complete
+from .unwind import RawFrame, Unwinder, is_complete, is_leaf
 
 STOPS = 3
 
@@ -52,7 +52,7 @@ def _finished(
     name = syscall_name(space.architecture.name, partial.asleep.number if partial.asleep else -1)
     may_stop = state == "T" or (state == "S" and name in RESTARTED)
     guessed = unwinder.unwind_without_frame_pointer(space, partial.snapshot, partial.frames)
-    if guessed is partial.frames and may_stop:
+    if may_stop and (guessed is partial.frames or is_leaf(partial.frames)):
         with Attempt(f"stop thread {tid} for the rest of its stack", PermissionError, TimeoutError):
             stopped = pause(tid, process.read)
             return Unwound(partial.asleep, stopped, unwinder.unwind(space, stopped), woke_it=True)

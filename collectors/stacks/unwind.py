@@ -37,7 +37,10 @@ class Unwinder:
     def unwind(self, space: AddressSpace, snapshot: Snapshot) -> list[RawFrame]:
         """A thread's frames, innermost first, as far as they can be followed."""
         self._current = space, snapshot
-        words = [space.common(snapshot.registers[name]) for name in HOST.registers]
+        known = snapshot.registers
+        if HOST.link_register and HOST.is_in_stub and HOST.is_in_stub(space, known[HOST.pc]):
+            known = known | {HOST.pc: known[HOST.link_register]}
+        words = [space.common(known[name]) for name in HOST.registers]
         registers = drgn.Object.from_bytes_(
             self._program, self._registers, struct.pack(f"{len(words)}Q", *words)
         )
@@ -73,7 +76,9 @@ class Unwinder:
             callee = space.called_address(space.common(words[at]))
             if len(frames) > len(partial) and symbol and callee == symbol.address:
                 return frames
-            if len(frames) > len(partial) + 1 and callee is None and is_complete(space, frames):
+            # The first record is that of a leaf's caller, and leads past it.
+            may_fit = callee is None or is_leaf(partial)
+            if len(frames) > len(partial) + 1 and may_fit and is_complete(space, frames):
                 plausible.append(frames)
         return plausible[0] if plausible else partial
 
@@ -85,6 +90,11 @@ class Unwinder:
         if count % 8:
             return data
         return struct.pack(f"{count // 8}Q", *map(space.common, memoryview(data).cast("Q")))
+
+
+def is_leaf(frames: list[RawFrame]) -> bool:
+    """Whether unwinding ended at once, as it does where only a register has the return address."""
+    return bool(HOST.link_register) and len(frames) == 1
 
 
 def is_complete(space: AddressSpace, frames: list[RawFrame]) -> bool:

@@ -59,6 +59,8 @@ class AddressSpace:
     def common(self, address: int) -> int:
         """Anything that is not within an image is left as it is."""
         plain = address & self.architecture.address_mask
+        if plain != address and self.image_at(address):
+            return address  # its top bits are no signature, but make it a common address
         index = bisect.bisect(self._starts, plain) - 1
         if index < 0 or plain >= self.images[index].end:
             return address

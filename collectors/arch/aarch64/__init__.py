@@ -1,30 +1,39 @@
-"""64-bit Arm: stacks and syscalls, but no decoding or emulation."""
+"""64-bit Arm, with its standard calling convention."""
 
-from hangscope.model.proctext import RawSyscall
-from hangscope.model.syscalls import UNKNOWN, Read
-
-from ..record import Architecture, Registers
-
-SVC = b"\x01\x00\x00\xd4"
+from ..analysis import Decoder
+from ..record import Architecture, Emulation
+from . import convention
 
 
-def _syscall_in(registers: Registers, read: Read) -> RawSyscall | None:
-    if read(registers["pc"] - len(SVC), len(SVC)) != SVC:
-        return None
-    # The result has replaced the first argument.
-    arguments = (UNKNOWN, *(registers[f"x{number}"] for number in range(1, 6)))
-    return RawSyscall(registers["x8"], arguments, registers["sp"], registers["pc"])
+def _decoder() -> Decoder:
+    from .decoder import ArmDecoder
+
+    return ArmDecoder()
+
+
+def _emulation() -> Emulation:
+    from .emulation import EMULATION
+
+    return EMULATION
 
 
 AARCH64 = Architecture(
     name="aarch64",
-    registers=(*(f"x{number}" for number in range(31)), "sp", "pc", "pstate"),
+    registers=(*convention.GENERAL_REGISTERS, "sp", "pc", "pstate"),
     pc="pc",
     sp="sp",
     fp="x29",
-    callee_saved=tuple(f"x{number}" for number in range(19, 30)),
+    callee_saved=convention.CALLEE_SAVED,
     address_mask=(1 << 48) - 1,  # return addresses are signed in their top bits
-    dwarf_registers=(*(f"x{number}" for number in range(31)), "sp"),
-    syscall_in=_syscall_in,
-    syscall_numbers={"get_robust_list": 100, "perf_event_open": 241},
+    dwarf_registers=(*convention.GENERAL_REGISTERS, "sp"),
+    syscall_in=convention.syscall_in,
+    syscall_numbers=convention.SYSCALL_NUMBERS,
+    link_register="x30",
+    is_in_stub=convention.is_in_stub,
+    call_target=convention.call_target,
+    thread_pointer_near=convention.thread_pointer_near,
+    mutex_bytes=48,
+    self_pointer_offset=convention.ROBUST_LIST_OFFSET,
+    decoder=_decoder,
+    emulation=_emulation,
 )

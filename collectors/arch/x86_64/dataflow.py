@@ -1,38 +1,21 @@
 """What holds at each instruction of a function, on every path that leads to it."""
 
-import heapq
-import time
-
 from ..analysis import ENTRY_SP, AnalysisError, Exit, State, Value
+from ..dataflow import Paths
 from .instructions import Code, Instruction, Memory, address_taken_by
 from .values import Machine, Table, entry_state
 
-MAX_STEPS = 400_000
 MAX_TABLE_ENTRIES = 2048
 _ENDS = ("ret", "ud2", "hlt", "int3")
 _CANARY = Memory("fs", None, 1, 0x28, 8)
 
 
-class Flow:
+class Flow(Paths):
     """See arch.analysis.FunctionFlow."""
 
     def __init__(self, code: Code, entry: int, trusts_spills: bool, deadline: float) -> None:
-        """Raises AnalysisError past its budget, or where it cannot see every path."""
-        self._code, self._entry, self._trusts_spills = code, entry, trusts_spills
-        self._states: dict[int, State] = {entry: entry_state()}
-        self._run_start: dict[int, int] = {}  # for each instruction, where its straight run begins
-        self._call_before: dict[int, int] = {}
-        self._bounds: dict[int, int] = {}
-        self._pending = [entry]
-        self._steps = 0
-        self.exits: dict[int, Exit] = {}
-        while self._pending:
-            if self._steps > MAX_STEPS or time.monotonic() > deadline:
-                raise AnalysisError("the function is too large")
-            self._run(heapq.heappop(self._pending))
-
-    def reaches(self, pc: int, exact: bool) -> bool:
-        return pc in (self._run_start if exact else self._call_before)
+        self._code, self._trusts_spills = code, trusts_spills
+        super().__init__(entry, entry_state(), deadline)
 
     def state_at(self, pc: int, exact: bool) -> tuple[State, Value | None]:
         """Before the instruction at `pc`, or the call that returns there, with its target."""
@@ -82,19 +65,13 @@ class Flow:
                 machine.step(instruction)
             if name == "call":
                 self._call_before[end] = address
-                if self._is_past_the_end(end):
+                if self._code.is_past_the_end(end):
                     return
             if end in self._states:
                 self._merge(end, machine.state)
                 return
             address = end
         raise AnalysisError("an instruction could not be decoded")
-
-    def _is_past_the_end(self, address: int) -> bool:
-        """After a call that never returns come padding and the next function."""
-        while (found := self._code.at(address)) and found.mnemonic in ("nop", "int3"):
-            address = found.end
-        return not found or self._code.space.function_at(address) == address
 
     def _jump(self, at: int, jump: Instruction, machine: Machine, bound: int | None) -> None:
         state = machine.state
@@ -138,24 +115,3 @@ class Flow:
                 break
             cases.add(case)
         return cases
-
-    def _merge(self, address: int, state: State) -> None:
-        known = self._states.get(address)
-        if known is None:
-            self._states[address] = dict(state)
-            if address in self._run_start:  # a run that passed through here must now merge in
-                self._queue(self._run_start[address])
-        else:
-            common = {place: value for place, value in known.items() if state.get(place) == value}
-            # The same value, copied at two widths on two paths, is still good at the narrower.
-            for place in known.keys() - common.keys():
-                if (theirs := state.get(place)) and theirs[:2] == known[place][:2]:
-                    common[place] = min(theirs, known[place], key=lambda value: value.width)
-            if common == known:
-                return
-            self._states[address] = common
-        self._queue(address)
-
-    def _queue(self, address: int) -> None:
-        if address not in self._pending:
-            heapq.heappush(self._pending, address)

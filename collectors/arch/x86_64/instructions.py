@@ -7,7 +7,7 @@ import capstone
 from capstone import x86_const
 
 from ...words import to_signed
-from ..analysis import CodeMemory
+from ..control_flow import Listing
 
 WINDOW_BYTES = 256
 
@@ -54,6 +54,23 @@ class Instruction(NamedTuple):
         return self.mnemonic.startswith("j")
 
     @property
+    def is_call(self) -> bool:
+        return self.mnemonic == "call"
+
+    @property
+    def is_padding(self) -> bool:
+        return self.mnemonic in ("nop", "int3")
+
+    @property
+    def falls_through(self) -> bool:
+        return self.mnemonic not in ("jmp", "ret", "ud2", "hlt", "int3")
+
+    @property
+    def destination(self) -> int | None:
+        target = self.operands[0] if self.is_jump else None
+        return target if isinstance(target, int) else None
+
+    @property
     def operands(self) -> tuple[Operand, ...]:
         operands = _operands(self.code)
         if (self.is_jump or self.mnemonic == "call") and isinstance(operands[0], int):
@@ -61,11 +78,9 @@ class Instruction(NamedTuple):
         return operands
 
 
-class Code:
-    """Decodes at common addresses, so what is decoded in one rank serves them all."""
-
+class Code(Listing[Instruction]):
     def __init__(self) -> None:
-        self.space: CodeMemory
+        super().__init__()
         self._decoded: dict[int, Instruction] = {}
 
     def at(self, address: int) -> Instruction | None:
@@ -76,15 +91,6 @@ class Code:
                 code = window[start - address : start - address + size]
                 self._decoded[start] = Instruction(mnemonic.split()[-1], start, start + size, code)
         return self._decoded.get(address)
-
-    def sweep(self, inside: int) -> list[Instruction]:
-        """The instructions of the function that holds an address, in order."""
-        function = address = self.space.function_at(inside) or inside
-        instructions = []
-        while self.space.function_at(address) == function and (instruction := self.at(address)):
-            instructions.append(instruction)
-            address = instruction.end
-        return instructions
 
 
 def address_taken_by(instruction: Instruction) -> int | None:

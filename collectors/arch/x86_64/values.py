@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..analysis import ENTRY_SP, MAX_ARGUMENTS, Argument, Loaded, Place, State, Value
+from ..dataflow import forget_at_call, overwrite
 from .convention import ARGUMENT_REGISTERS
 from .instructions import Instruction, Memory, Operand, Register
 
@@ -27,6 +28,7 @@ _WRITES_BOTH = ("xchg", "xadd", "mulx")
 class Table(NamedTuple):
     """An entry of a switch statement's jump table, which is added to an origin or taken from it."""
 
+    read_at: int  # two reads of one table may give different entries
     address: int
     entry_size: int
     sign: int = 1
@@ -114,7 +116,7 @@ class Machine:
         if isinstance(operand, Memory) and operand.scaled and operand.scale == operand.size:
             start = self._address(operand._replace(scaled=None))
             if start and start.base is None:
-                return Value(Table(start.offset, operand.size), 0, 8)
+                return Value(Table(self._end, start.offset, operand.size), 0, 8)
         return None
 
     def _register(self, name: str) -> Value:
@@ -171,29 +173,15 @@ class Machine:
         elif isinstance(operand, Memory):
             address = self._address(operand)
             may_alias = not self._trusts_spills and operand.base != "rsp"
-            for place, held in list(state.items()):
-                if isinstance(place, str):
-                    continue
-                if address and place[0] == address.base:
-                    if address.offset - held.width < place[1] < address.offset + operand.size:
-                        del state[place]
-                elif may_alias:
-                    del state[place]
+            overwrite(state, address, operand.size, may_alias)
             if address and value and operand.size in (4, 8):
                 state[address[:2]] = value._replace(width=min(value.width, operand.size))
 
     def _call(self) -> None:
-        state = self.state
-        lent = {state[name][:2] for name in ARGUMENT_REGISTERS if name in state}
-        frames = (ENTRY_SP, self._register("rsp").base)
-        for place, held in list(state.items()):
-            if isinstance(place, str):
-                keeps = place not in _CLOBBERED_BY_CALL
-            else:
-                is_spill = isinstance(held.base, Argument) or place[0] in frames
-                keeps = self._trusts_spills and is_spill and place not in lent
-            if not keeps:
-                del state[place]
+        stack = self._register("rsp").base
+        forget_at_call(
+            self.state, ARGUMENT_REGISTERS, _CLOBBERED_BY_CALL, stack, self._trusts_spills
+        )
 
 
 def _jump_target(left: Value | None, right: Value | None, sign: int) -> Value | None:

@@ -1,0 +1,17 @@
+"""The analyses of aarch64 code that the rest of the collector asks for."""
+
+from ..analysis import State, Value
+from .dataflow import Flow
+from .instructions import Code
+from .values import passed_arguments
+
+
+class ArmDecoder(Code):
+    """See arch.analysis.Decoder."""
+
+    def flow(self, entry: int, trusts_spills: bool, deadline: float) -> Flow:
+        return Flow(self, entry, trusts_spills, deadline)
+
+    def passed_arguments(self, state: State, is_call: bool) -> dict[int, Value]:
+        """A call puts nothing on the stack, so it is just like a jump."""
+        return passed_arguments(state)
