@@ -1,6 +1,7 @@
 """What will and will not work here, found by trying it."""
 
 import contextlib
+import platform
 import subprocess
 import sys
 import time
@@ -38,6 +39,10 @@ _TRANSPORT_REMEDIES = {
     TransportChoice.SSH: "Make `ssh NODE true` work with no prompt, for the host key either.",
     TransportChoice.SRUN: "Check that `srun --overlap --jobid=JOB true` works (Slurm 20.11 on).",
 }
+_ARM_INSTALL = (
+    "drgn has no wheel for aarch64, so pip builds it. That needs gcc, make, pkg-config, and the "
+    "headers of Python and elfutils: libdw-dev and libelf-dev, or elfutils-devel."
+)
 # It must be running to show whether a thread can be stopped, and it ends by itself.
 _BUSY = "import time\nprint(flush=True)\nend = time.time() + 60\nwhile time.time() < end: pass"
 
@@ -121,6 +126,7 @@ def _nodes(target: Target) -> Iterator[Check]:
         return
     for gap in capture.gaps:
         yield Check("install", "problem", f"{gap.hosts}: {gap.what}", gap.remedy)
+    yield from processor_checks(capture.nodes, platform.machine())
     collected = [node for node in capture.nodes if node.environments or not node.processes]
     if collected:
         hosts = fold_hosts(node.host for node in collected)
@@ -132,6 +138,24 @@ def _nodes(target: Target) -> Iterator[Check]:
     for (what, remedy), names in outcomes.items():
         yield Check("ptrace", "problem" if remedy else "ok", f"{fold_hosts(names)}: {what}", remedy)
     yield from _watchpoints(collected)
+
+
+def processor_checks(nodes: list[Node], own: str) -> Iterator[Check]:
+    """What the install needs on nodes whose CPU is Arm, or is not `own`."""
+    hosts: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        if node.machine and node.machine.architecture:
+            hosts[node.machine.architecture].append(node.host)
+    for cpu, names in hosts.items():
+        needs = [_ARM_INSTALL] if cpu == "aarch64" else []
+        if cpu != own:
+            needs.insert(
+                0, f"This machine is {own}: install hangscope on a node, and run it there."
+            )
+        if needs:
+            yield Check(
+                "install", "note", f"{fold_hosts(names)}: the CPU is {cpu}", " ".join(needs)
+            )
 
 
 def _watchpoints(nodes: list[Node]) -> Iterator[Check]:

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from hangscope.model.capture import Machine, Node, Process, Thread
-from hangscope.readiness.doctor import ptrace_outcome
+from hangscope.readiness.doctor import processor_checks, ptrace_outcome
 from support.mpis import without_syscall
 from support.tools import HANGSCOPE, diagnosis_of, run
 
@@ -34,3 +34,10 @@ def test_each_yama_scope_has_its_remedy_on_a_simulated_node(scope, remedy):
         remedy
         in ptrace_outcome(Node("n", machine=Machine(ptrace_scope=scope), processes=[denied]))[1]
     )
+
+
+@pytest.mark.parametrize("own", ["x86_64", "aarch64"])
+def test_arm_nodes_are_told_what_the_install_needs(own):
+    (check,) = processor_checks([Node("grace1", machine=Machine("aarch64"))], own)
+    assert "elfutils" in check.remedy and ("run it there" in check.remedy) == (own == "x86_64")
+    assert not list(processor_checks([Node("node1", machine=Machine("x86_64"))], "x86_64"))
