@@ -12,11 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from hangscope.bundle.read import read_bundle
 from hangscope.demo import launch
 
 RANKS = 3
-SECONDS = 300  # everything is some twenty times slower here
+SECONDS = 300
 EXPECTED = {
     "openmpi:root_stuck_in_gather": ("hung", "root-stuck-in-gather"),
     "openmpi:bare_barrier": ("progressing", None),
@@ -38,7 +40,7 @@ SETTINGS = {
 
 
 def attach(pid):
-    options = ["--pid", str(pid), "--json", "--verbose", f"--deadline={SECONDS}", "--window=3"]
+    options = ["--pid", str(pid), "--json", "--verbose", f"--deadline={SECONDS}", "--window=1"]
     command = [sys.executable, "-m", "hangscope", "attach", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     print(*done.stderr.splitlines()[-40:], sep="\n")
@@ -48,10 +50,13 @@ def attach(pid):
 def diagnose(library, name):
     if library == "mpi4py":
         with launch.hanging_job(name) as pid:
+            for rank in psutil.Process(pid).children(recursive=True):
+                rank.nice(19)
             return attach(pid)
-    command = ["nice", f"mpiexec.{library}", "-n", str(RANKS), f"/tests/faults.{library}", name]
+    command = [f"mpiexec.{library}", "-n", str(RANKS), f"/tests/faults.{library}", name]
     with tempfile.NamedTemporaryFile() as log:
-        job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        job = subprocess.Popen(command, preexec_fn=lambda: os.nice(19), **streams)
         try:
             end = time.monotonic() + SECONDS
             while (output := Path(log.name).read_text()).count("ready") < RANKS:
@@ -86,7 +91,7 @@ def main():
         try:
             failed += [] if passes(case) else [case]
         except Exception as error:
-            print("result:", case, repr(error))
+            print("result:", case, type(error).__name__, error)
             failed.append(case)
     print(f"failed: {' '.join(failed)}" if failed else "all passed")
 
