@@ -4,9 +4,11 @@ import os
 import re
 import sys
 
+import msgspec
 import pytest
 import typer
 
+from hangscope import Diagnosis
 from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS
 from hangscope.cli.app import app
 from support.tools import (
@@ -66,6 +68,22 @@ def test_the_catalogue_page_is_current():
         == (REPOSITORY / "docs/signatures.md").read_text()
     )
     assert "ftell" in hangscope("signatures", "impi-sysfs-ftell").stdout
+
+
+def test_the_json_schema_is_current():
+    published = (REPOSITORY / "docs/diagnosis.schema.json").read_bytes()
+    assert msgspec.json.decode(published) == msgspec.json.schema(Diagnosis)
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, (page.name, name, anchor)
 
 
 def test_the_collector_loads_no_library_of_the_login_side():
