@@ -17,7 +17,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "waiting": (),
     "log": (),
     "deadlock": (),
-    "collectives": ("differ_in", "alone", "calls", "leavers", "waiters", "amounts"),
+    "collectives": ("differ_in", "alone", "calls", "leavers", "waiters", "amounts", "request"),
     "messages": (
         "pattern",
         "calls",
@@ -79,7 +79,7 @@ RELEASED_FACTS: dict[str, tuple[str, str, str]] = {
     "root-alone": ("collectives", "alone", "root"),
     "coarray-deadlock": ("collectives", "differ_in", "sync"),
     "communicators-differ": ("collectives", "differ_in", "communicator"),
-    "collectives-differ": ("collectives", "differ_in", "call|root|size|arguments"),
+    "collectives-differ": ("collectives", "differ_in", "call|root|size|arguments|circle"),
     "collective-skipped": ("collectives", "differ_in", "shutdown|absence"),
     "straggler": ("delay", "reason", "late-rank"),
     "unlike": ("delay", "reason", "differences"),

@@ -56,7 +56,7 @@ def _started_text(analysis: WaitAnalysis, messages: MessageWaits, point: Vertex)
     if behind := messages.started.behind[point.key]:
         return f"{name_ranks(behind)} to start {point.label}"
     awaited = ranks_in(analysis.graph.targets(point))
-    return f"{name_ranks(awaited)} in {point.label}" if awaited else point.label
+    return f"{point.label}, which needs {name_ranks(awaited)}" if awaited else point.label
 
 
 def _text_of_many(waiters: list[Waiter], size: int) -> str:

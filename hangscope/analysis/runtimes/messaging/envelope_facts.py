@@ -122,7 +122,7 @@ def near_match_fact(
     sender = analysis.launch.ranks.get(message.sender)
     is_being_sent = envelopes.is_being_sent(message)
     call = receive.state.lead.call
-    is_posted = receive.operation not in ((call and call.operations) or ())
+    is_posted = receive.is_only_posted
     other = message.receiver if difference == "destination" else receive.operation.peer
     values = {
         "pattern": _PATTERNS.get(difference, difference),
@@ -175,7 +175,8 @@ def _describe(match: NearMatch) -> Iterator[str]:
     on, its_on = "", ""
     if match.difference == "communicator":
         on, its_on = f" on {_group_text(receive.group)}", f" on {_group_text(message.group)}"
-    yield f"{receive.state.name} waits for {operation_text(receive.operation)}{on}"
+    verb = "has posted a receive for" if receive.is_only_posted else "waits for"
+    yield f"{receive.state.name} {verb} {operation_text(receive.operation)}{on}"
     size = "" if message.size is None else f" ({size_text(message.size)})"
     route = f"from rank {message.sender} to rank {message.receiver}"
     yield f"nobody has received tag {message.tag}{size} {route}{its_on}"

@@ -37,6 +37,13 @@ class Receive(NamedTuple):
     def group(self) -> Communicator:
         return self.state.communicator(self.operation.communicator)
 
+    @property
+    def is_only_posted(self) -> bool:
+        """Whether its rank's call is for something else."""
+        call = self.state.lead.call
+        is_polled = self.state.lead.meaning.polls
+        return not is_polled and self.operation not in ((call and call.operations) or ())
+
     def takes_tag(self, message: Message) -> bool:
         return self.operation.tag in (message.tag, "any")
 

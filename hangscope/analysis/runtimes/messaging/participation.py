@@ -214,7 +214,7 @@ class Participation:
         size = size_for(shares, suspect)
         amount = size_text(size) if size else "data"
         verb = f"expects {amount} from" if is_expected else f"sends {amount} to"
-        fact.values |= {"differ_in": "count-left", "amounts": f"rank {rank} {verb} rank {suspect}"}
+        fact.values |= {"differ_in": "zero", "amounts": f"rank {rank} {verb} rank {suspect}"}
         fact.confidence = "medium"
         if len(self._calls) == 1 and shares and not is_like_the_rest(shares, suspect, rank):
             fact.culprits |= ranks_of(self._analysis.states_in([rank]))

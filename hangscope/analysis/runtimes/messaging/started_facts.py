@@ -34,6 +34,8 @@ def started_fact(
     if not keys:
         return None
     key = min(keys, key=lambda key: (key.sequence or 0, -len(started.waiters[key]), key.text))
+    if circle := started.circular.get(key):
+        return _circular_fact(analysis, started, key, circle)
     awaited = analysis.states_in(ranks_in(analysis.graph.targets(key.point)) & core)
     if not awaited or not all(map(_is_past_messages, awaited)):
         return None
@@ -41,6 +43,19 @@ def started_fact(
     if started.behind[key]:
         return parting.not_started(keys)
     return parting.not_active() or parting.different()
+
+
+def _circular_fact(
+    analysis: WaitAnalysis, started: StartedWaits, key: Started, circle: frozenset[int]
+) -> Fact:
+    subjects = [waiter.state for waiter in started.waiters[key]]
+    evidence = whereabouts(subjects)
+    evidence.append(f"inside {key.name}, {name_ranks(circle)} wait for each other's data")
+    values = {"differ_in": "circle", "call": key.point.label}
+    waiters = ranks_of(subjects)
+    return Fact(
+        "collectives", subjects, circle, evidence, values, waiters=waiters, confidence="medium"
+    )
 
 
 def form_fact(
@@ -130,7 +145,8 @@ class _Parting:
         else:
             difference = "call"
         fact = self._blaming([behind, self._members - behind], difference)
-        fact.evidence.insert(0, f"{name_ranks(behind)} never started it, by the library's count")
+        lag = f"by the library's count, {name_ranks(behind)} did not start {key.point.label}"
+        fact.evidence.append(lag)
         if difference == "order":
             fact.culprits, fact.majority = ranks_in(self._core), None
         return fact
@@ -198,6 +214,7 @@ class _Parting:
             "calls": listed([key.text, *([other_call] if other_call else theirs)], " and "),
             "leavers": ranks_are(ranks_of(awaited)),
             "waiters": name_ranks(self._inside),
+            "request": key.point.label,
         }
         evidence = [f"{ranks_are(self._inside)} waiting for {key.text}{at(thread)}"]
         subjects = self._analysis.states_in(self._core)

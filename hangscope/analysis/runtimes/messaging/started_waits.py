@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import networkx as nx
+
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState
 from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.waiters import Waiter
-from hangscope.model.calls import meaning_of
+from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import Operation, PendingCollective
 from hangscope.model.ranksets import unfold
 
@@ -47,7 +49,8 @@ class StartedWaits:
         self._launch = launch
         self.waiters: dict[Started, list[Waiter]] = defaultdict(list)
         self.behind: dict[Started, frozenset[int]] = {}  # the members that have not started it
-        self._awaited: dict[Started, set[int]] = defaultdict(set)
+        self.circular: dict[Started, frozenset[int]] = {}  # members that await each other in it
+        self._awaited: dict[Started, dict[int, tuple[int, ...]]] = defaultdict(dict)
 
     def point_for(self, waiter: Waiter, operation: Operation) -> Waitpoint | None:
         """Notes that a waiter needs a request. None unless it is a collective of known members."""
@@ -55,7 +58,7 @@ class StartedWaits:
         if not key or not operation.collective:
             return None
         self.waiters[key].append(waiter)
-        self._awaited[key].update(operation.collective.awaits or ())
+        self._awaited[key][waiter.state.rank or 0] = operation.collective.awaits or ()
         return key.point
 
     def key_of(self, state: ProcessState, operation: Operation) -> Started | None:
@@ -83,9 +86,10 @@ class StartedWaits:
         behind = self.behind[key] = frozenset(
             rank for rank, count in counts.items() if _is_behind(count, key)
         )
-        awaited = others & set().union(*(self._awaited[twin] for twin in twins))
+        awaits = {rank: ranks for twin in twins for rank, ranks in self._awaited[twin].items()}
+        awaited = others & set().union(*awaits.values())
         wait = Wait([key.point], any_of=True)
-        if behind and meaning_of(meaning_of(key.name).blocking_form).synchronising:
+        if behind and _meaning(key).synchronising:
             wait.targets, wait.any_of = behind, False
         elif behind or awaited:
             wait.targets = (awaited & behind) or awaited or behind
@@ -96,9 +100,23 @@ class StartedWaits:
             wait.targets = wait.inferred = others
             if None in counts.values() or key.sequence is None:
                 wait.doubts = (_MAY_HAVE_STARTED,)
-        if not wait.targets and any(twin.name is None for twin in twins):
+        lacks_root = key.root is None and _meaning(key).rooted
+        if not wait.targets and lacks_root and (circle := self._circle_in(awaits)):
+            self.circular[key], wait.endless = circle, True
+        elif not wait.targets and any(twin.name is None for twin in twins):
             wait.unread = f"the name of {UNNAMED}"
+        elif not wait.targets and lacks_root:
+            wait.unread = f"the root of {key.name}"
         return wait
+
+    def _circle_in(self, awaits: dict[int, tuple[int, ...]]) -> frozenset[int]:
+        """With one root, members never wait for each other in a circle, unless a network has lost
+        their messages."""
+        if len(self._launch.by_host) > 1:
+            return frozenset()
+        graph = nx.DiGraph([(rank, other) for rank, ranks in awaits.items() for other in ranks])
+        parts = nx.strongly_connected_components(graph)
+        return frozenset(rank for part in parts if len(part) > 1 for rank in part)
 
     def _rivals(self, key: Started, on_its_group: list[Started]) -> frozenset[int]:
         """The ranks that wait for another collective with the same number."""
@@ -130,6 +148,10 @@ def pending_collective(state: ProcessState) -> PendingCollective | None:
     """The one that a rank's call waits for, if it waits for just that."""
     operations = _operations(state)
     return operations[0].collective if len(operations) == 1 else None
+
+
+def _meaning(key: Started) -> Meaning:
+    return meaning_of(meaning_of(key.name).blocking_form)
 
 
 def _operations(state: ProcessState) -> tuple[Operation, ...]:
