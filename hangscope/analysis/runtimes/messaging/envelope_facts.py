@@ -156,12 +156,10 @@ def _is_telling(analysis: WaitAnalysis, envelopes: Envelopes, matches: list[Near
     sender, receiver = (analysis.launch.ranks.get(r) for r in (message.sender, message.receiver))
     if difference in _PATTERNS:
         has_gone_on = sender is not None and sender.lead.meaning.is_collective
-        # A sender that waits for requests at another line may be a whole exchange ahead.
-        is_ahead = (
-            sender is not None
-            and sender.lead.meaning.kind == "requests"
-            and sender.lead.site.location != matches[0].receive.state.lead.site.location
-        )
+        # With requests on either side, a sender at another line may be a whole exchange ahead.
+        leads = [state.lead for state in (sender, receiver) if state]
+        has_requests = any(lead.meaning.kind == "requests" for lead in leads)
+        is_ahead = has_requests and len({lead.site.location for lead in leads}) > 1
         return has_gone_on or (envelopes.is_being_sent(message) and not is_ahead)
     if len(frozenset().union(*(match.suspects for match in matches))) > 1:
         return False

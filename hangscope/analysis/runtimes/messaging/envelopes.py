@@ -83,6 +83,8 @@ class Envelopes:
         # A rank with a wrong neighbour can also have another message with the right one.
         peers = _of_likeliest_rank([*found["destination"], *found["source"]])
         on_envelope = found["tag"] or found["communicator"]
+        if found["tag"] and all(map(self._has_gone_astray, found["tag"])):
+            return peers or [self._astray(match)[0] for match in found["tag"]]
         explains_more = len({match.message for match in peers}) > len(on_envelope)
         is_both_ways = len({match.difference for match in peers}) > 1
         return peers if not on_envelope or (explains_more and is_both_ways) else on_envelope
@@ -144,6 +146,18 @@ class Envelopes:
             is_elsewhere = message.receiver != receive.rank and _fits(receive, message)
             if is_elsewhere and self._will_not_be_received(message):
                 yield NearMatch("destination", receive, message)
+
+    def _has_gone_astray(self, match: NearMatch) -> bool:
+        """Whether other ranks use the tag that came, while the awaited one lies somewhere else."""
+        to_it = self._by_receiver[match.receive.rank]
+        senders = {message.sender for message in to_it if message.tag == match.message.tag}
+        return len(senders) > 1 and bool(self._astray(match))
+
+    def _astray(self, match: NearMatch) -> list[NearMatch]:
+        receive = match.receive
+        sent = self._by_sender[match.message.sender]
+        elsewhere = (m for m in sent if m.receiver != receive.rank and _fits(receive, m))
+        return [NearMatch("destination", receive, message) for message in elsewhere]
 
     def _is_early(self, receive: Receive, message: Message) -> bool:
         """Whether it belongs to a later exchange: its sender has gone on to another line, at which
