@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.call_accuracy import BUILDS, Score, score_random_program
 from support.lab import running_lab
-from support.mpis import ALL, installed_at
+from support.mpis import ALL, OTHERS, installed_at
 from support.program_sources import LANGUAGES
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -34,7 +34,10 @@ print("| library | blocking-call fields | pending receives | pending sends | wro
 print("| --- | --- | --- | --- | --- |")
 overall, seeds = Score(), itertools.count(options.seed)
 with running_lab() if "lab" in options.places else contextlib.nullcontext() as lab:
-    for mpi in [*(m for m in ALL if m.name in options.mpi), *map(installed_at, options.prefix)]:
+    for mpi in [
+        *(m for m in ALL + OTHERS if m.name in options.mpi),
+        *map(installed_at, options.prefix),
+    ]:
         score = Score()
         languages = [language for language in options.languages if language not in mpi.lacks]
         for language, build, place in itertools.product(

@@ -12,16 +12,18 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.call_accuracy import BUILDS
 from support.lab import running_lab
-from support.mpis import ALL, INTEL_ABI, MPICH_ABI, MVAPICH
+from support.mpis import ALL, OTHERS
 from support.planted.programs import SUFFIXES, planted_program
 from support.planted.scoring import run_planted
 
-LIBRARIES = (*ALL, MVAPICH, MPICH_ABI, INTEL_ABI)
+LIBRARIES = ALL + OTHERS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=0, help="of the first program")
 parser.add_argument("--programs", type=int, default=200)
-parser.add_argument("--mpi", nargs="*", default=[mpi.name for mpi in LIBRARIES])
+parser.add_argument(
+    "--mpi", nargs="*", default=[mpi.name for mpi in LIBRARIES if mpi.library.exists()]
+)
 parser.add_argument("--languages", nargs="*", default=list(SUFFIXES))
 parser.add_argument("--lab", action="store_true", help="put the ranks on two nodes")
 parser.add_argument("--keep", type=Path, help="a folder for each program's bundle")

@@ -165,3 +165,4 @@ MVAPICH.lacks += ("mpi4py",)  # whose wheel does not know the name of conda-forg
 MPICH_ABI = with_standard_abi(MPICH5)
 INTEL_ABI = with_standard_abi(INTEL_NEW)
 ALL = (OPENMPI4, OPENMPI5, MPICH4, MPICH5, INTEL_OLD, INTEL_NEW)
+OTHERS = (MVAPICH, MPICH_ABI, INTEL_ABI)  # docs/mpi.md says how to install the first

@@ -28,6 +28,7 @@ from hangscope.analysis.runtimes.messaging.blame import common_to_all
 from hangscope.analysis.runtimes.messaging.collective_waits import Collective, CollectiveWaits
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
 from hangscope.analysis.runtimes.messaging.participation import Participation, called_instead
+from hangscope.analysis.runtimes.messaging.started_waits import UNNAMED, started_count
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import meaning_of
@@ -72,11 +73,27 @@ def collective_facts(
         "leavers": ranks_are(leavers),
     }
     (first, ranks), *_ = staying.items()
-    has_never_come = libraries.that_never_called(first.name, leavers) == leavers
-    if not difference and has_never_come and (instead := called_instead(libraries, leavers, ranks)):
+    if not difference and (instead := _made_instead(analysis, libraries, first, ranks, leavers)):
         values |= {"differ_in": "call", "calls": f"{first.text} and {instead}"}
-        evidence.append(f"{name_ranks(leavers)} called {instead}, and never {first.name}")
+        evidence.append(f"{name_ranks(leavers)} called {instead}, and {name_ranks(ranks)} did not")
     yield fact_of_sides(analysis, "collectives", core, list(compared.values()), evidence, values)
+
+
+def _made_instead(
+    analysis: WaitAnalysis,
+    libraries: Libraries,
+    key: Collective,
+    inside: frozenset[int],
+    leavers: frozenset[int],
+) -> str:
+    """The collective that the ranks which are shutting down made in place of one, if any."""
+    if libraries.that_never_called(key.name, leavers) == leavers:
+        return called_instead(libraries, leavers, inside)
+    ours, theirs = (
+        started_count(analysis.launch.ranks[min(side)], (key.members, key.context))
+        for side in (inside, leavers)
+    )
+    return UNNAMED if ours is not None and theirs is not None and ours < theirs else ""
 
 
 def odd_member_fact(

@@ -1,6 +1,7 @@
 """Deadlocks in which the awaited message exists, or would if its request were started."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
@@ -28,6 +29,7 @@ from hangscope.analysis.waiters import Waiter
 from hangscope.model.capture import Communicator, Operation
 from hangscope.model.ranksets import unfold
 
+MAX_PARTNERS = 64  # that are tried for an operation that names none
 _PATTERNS = {"tag": "tags", "communicator": "communicators"}
 _INIT_CALLS = {
     "send": {"MPI_Send_init", "MPI_Ssend_init", "MPI_Bsend_init", "MPI_Rsend_init"},
@@ -43,11 +45,12 @@ def unstarted_fact(
     analysis: WaitAnalysis, messages: MessageWaits, waiters: list[Waiter], core: set[Vertex]
 ) -> Fact | None:
     """A waiter's partner holds the other half of its message in a request that is not active."""
+    holders = {state.rank: state for state in analysis.states_in(core) if _has_made_any(state)}
     found = [
         (waiter, owner, partner)
-        for waiter in waiters
+        for waiter in (waiters if holders else ())
         for operation in messages.unmatched(waiter)
-        for owner in _possible_partners(analysis, operation, core)
+        for owner in _possible_partners(operation, holders)
         if (partner := _unstarted_partner(waiter, operation, owner))
     ]
     found = [entry for entry in found if not _may_be_held_before_it(entry[1])]
@@ -64,12 +67,18 @@ def unstarted_fact(
     return fact
 
 
+def _has_made_any(state: ProcessState) -> bool:
+    library = library_of(state)
+    return bool(library.unstarted) or any(name.endswith("_init") for name in library.called)
+
+
 def _possible_partners(
-    analysis: WaitAnalysis, operation: Operation, core: set[Vertex]
+    operation: Operation, holders: dict[int | None, ProcessState]
 ) -> list[ProcessState]:
-    if operation.peer == "any" or (operation.peer is None and operation.kind == "send"):
-        return analysis.states_in(core)
-    return analysis.states_in({operation.peer} & core)
+    if isinstance(operation.peer, int):
+        return [holders[operation.peer]] if operation.peer in holders else []
+    is_open = operation.peer == "any" or operation.kind == "send"
+    return list(islice(holders.values(), MAX_PARTNERS)) if is_open else []
 
 
 def _may_be_held_before_it(owner: ProcessState) -> bool:

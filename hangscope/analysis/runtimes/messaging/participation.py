@@ -5,6 +5,7 @@ of a reduce is left alone by the one member that skipped it.
 """
 
 from collections.abc import Collection
+from functools import cached_property
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, ranks_in
@@ -18,7 +19,7 @@ from hangscope.analysis.runtimes.messaging.started_waits import pending_collecti
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import meaning_of
-from hangscope.model.capture import Call
+from hangscope.model.capture import Call, Frame
 from hangscope.model.ranksets import unfold
 
 
@@ -96,9 +97,13 @@ class Participation:
         members are that have made it."""
         if suspect.lead.meaning.is_collective or pending_collective(suspect):
             return True
+        location = suspect.lead.site.location
+        return location is not None and self._places_of_the_rest == {location}
+
+    @cached_property
+    def _places_of_the_rest(self) -> set[Frame | None]:
         others = self._analysis.launch.states_of(self._absent - self.suspects)
-        places = {state.lead.site.location for state in others}
-        return suspect.lead.site.location is not None and places == {suspect.lead.site.location}
+        return {state.lead.site.location for state in others}
 
     def _find_suspects(self) -> frozenset[int]:
         awaited = ranks_in(rank for call in self._calls.values() for rank in call.awaits or ())

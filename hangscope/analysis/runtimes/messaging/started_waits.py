@@ -66,7 +66,7 @@ class StartedWaits:
         if not found or group.members is None:
             return None
         # One whose messages were not found is taken for the last that the rank started.
-        sequence = found.sequence or _count(state, (group.members, group.context))
+        sequence = found.sequence or started_count(state, (group.members, group.context))
         return Started(found.name, found.root, group.members, group.context, sequence)
 
     def waits(self) -> Iterator[Wait]:
@@ -127,9 +127,9 @@ class StartedWaits:
     def _count_of(self, rank: int, key: Started) -> int | None:
         state = self._launch.ranks.get(rank)
         if state and key.name in library_of(state).never_called:
-            count = _count(state, (key.members, key.context))
+            count = started_count(state, (key.members, key.context))
             return 0 if count is None else count
-        return _count(state, (key.members, key.context)) if state else None
+        return started_count(state, (key.members, key.context)) if state else None
 
     @cached_property
     def _posted(self) -> dict[str, list[tuple[Started, int]]]:
@@ -162,7 +162,7 @@ def _is_behind(count: int | None, key: Started) -> bool:
     return count is not None and count < (key.sequence or 1)
 
 
-def _count(state: ProcessState, identity: Identity) -> int | None:
+def started_count(state: ProcessState, identity: Identity) -> int | None:
     """How many a rank has started on a communicator."""
     for entry in library_of(state).collective_counts:
         group = state.communicator(entry.communicator)

@@ -33,7 +33,7 @@ def idle_target_facts(analysis: WaitAnalysis, windows: WindowWaits) -> Iterator[
     }
     fact = Fact("messages", targets, ranks_of(targets), whereabouts(targets + origins), values)
     fact.waiters = ranks_of(origins)
-    others = (state for state in analysis.launch.ranks.values() if state not in origins)
+    others = analysis.states_in(analysis.launch.everyone - ranks_of(origins))
     if not all(map(_holds_no_lock, others)):
         fact.confidence = "medium"
         fact.evidence.append("not every rank's locks were read, so one may be holding the window")
