@@ -119,6 +119,8 @@ def _matches(candidate: Candidate, host: str, selector: Selector, is_login: bool
     environment = candidate.environment
     if candidate.pid in selector.pids.get(host, ()):
         return True
+    if candidate.stat.name in _SSH_DAEMONS:
+        return False
     if selector.step is not None and slurm_step(environment) != selector.step:
         return False
     is_parallel = candidate.launches or bool(rank_variable(environment))
@@ -135,10 +137,12 @@ def _matches(candidate: Candidate, host: str, selector: Selector, is_login: bool
 
 def _has_variables(candidate: Candidate, selector: Selector) -> bool:
     environment = candidate.environment
+    # A task that hides its environment may have any variable, unless its step is known not to.
+    may_have_any = candidate.hidden and slurm_step(environment) and not selector.whole_steps
     wanted = [
         (name, values)
         for name, values in selector.environment.items()
-        if name in environment or not candidate.hidden
+        if name in environment or not may_have_any
     ]
     return bool(wanted and all(environment.get(name) in values for name, values in wanted))
 

@@ -41,13 +41,23 @@ def test_a_guard_takes_only_the_containers_of_its_own_steps():
     assert selected(selector, *steps) == [11]
 
 
+def test_a_guard_takes_no_hidden_process_of_another_command():
+    selector = Selector({"SLURM_JOB_ID": ["7"], "MARK": ["1"]})
+    hidden = [process(10 + at, 1, "suid", STEP.format(7, s)) for at, s in enumerate((0, "batch"))]
+    for candidate in hidden:
+        candidate.hidden = True
+    assert selected(selector, *hidden) == [10]
+    assert selected(Selector(selector.environment, whole_steps=["7.1"]), *hidden) == []
+
+
 def test_of_an_adopted_login_only_what_it_launches_belongs_to_the_job():
     extern = "0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_extern/user/task_0\n"
     names = {(2, 1): "tmux", (3, 2): "top", (4, 2): "mpirun", (5, 4): "app"}
     login = [process(*pids, name, extern, SLURM_JOB_ID="7") for pids, name in names.items()]
     assert selected(SLURM, *login) == [4, 5]
     assert selected(SLURM, *login[:2]) == []
-    assert selected(Selector(SLURM.environment, may_run_in_logins=True), *login[:2]) == [2, 3]
+    interactive = Selector(SLURM.environment, may_run_in_logins=True)
+    assert selected(interactive, *login[:2], process(6, 1, "sshd", extern)) == [2, 3]
 
 
 def test_the_shell_of_salloc_is_no_adopted_login():
