@@ -8,7 +8,7 @@ from hangscope.analysis.graph.proof import prove_hung
 from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
-from hangscope.analysis.job.wording import file_work_text, name_ranks
+from hangscope.analysis.job.wording import doing_at, file_work_text, name_ranks
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 MAX_QUOTED = 200
@@ -30,7 +30,7 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
         if crash := _crash_line(launch):
             return "failed", f"The log shows a crash that matches no known hang: {crash}"
         if launch.capture.nodes:
-            return "unknown", "No process stands out in these stacks, and they cannot show progress"
+            return "unknown", f"{_sameness(launch)}, and one moment cannot show progress"
         return "unknown", "The log shows no known hang. Attach while the job runs to see its ranks"
     if not analysis.watched:
         return "unknown", "One sample shows no known hang, and cannot show progress"
@@ -54,6 +54,13 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     if Status.UNKNOWN in statuses:
         return "unknown", "Too little could be seen to tell waiting from working"
     return "unknown", "Nothing moved, but no rank is known to wait for another"
+
+
+def _sameness(launch: Launch) -> str:
+    places = {state.lead.call and doing_at(state.lead) for state in launch.processes}
+    if len(places) == 1 and (only := places.pop()):
+        return f"Each process in these files is {only}"
+    return "No process stands out in these files"
 
 
 def _is_at_work(state: ProcessState) -> bool:

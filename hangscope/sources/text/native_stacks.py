@@ -14,6 +14,7 @@ from hangscope.sources.text.records import SavedFrame
 PROGRAM, LIBC, LIBMPI = "(program)", "libc.so.6", "libmpi.so"
 _MODULES_BY_FUNCTION = {
     LIBMPI: re.compile(r"MPI[RDCUL]\w*_|MPII_|ompi_|opal_|mca_|orte_"),
+    "MPI.mpi4py.so": re.compile(r"__pyx_\w*mpi4py_3MPI_"),
     "libpmix.so": re.compile(r"(?i:pmix)_|event_base_loop|epoll_dispatch|poll_dispatch"),
     "libucp.so": re.compile(r"uc[pst]_"),
     "libfabric.so": re.compile(r"(ofi|fi|rxm|psmx?\d)_"),
@@ -32,6 +33,7 @@ _SYSCALLS |= dict.fromkeys(("wait", "wait4", "waitpid"), "wait4") | {"pause": "p
 _FUTEX = re.compile(
     r"futex|lll_lock_wait|pthread_(cond|mutex_lock|\w*join)|sem_\w*wait|acquire_lock"
 )
+_ALGORITHM = re.compile(r"(?:(?:ompi|mca)_coll_[a-z]+|MPIR|MPIDI?)_([A-Za-z]+)")
 _WORLD = re.compile(r"ompi_mpi_comm_world|^1140850688$|^0x44000000$")
 _PEERS = ("source", "src", "dest", "dst")
 SYSCALL_DEPTH = 4
@@ -40,10 +42,13 @@ SYSCALL_DEPTH = 4
 def with_modules(frames: list[SavedFrame]) -> Stack:
     """Each frame with a module. A debugger names none for a frame that has a source line."""
     stack = [replace(saved.frame, module=_module_of(saved.frame)) for saved in frames]
-    # The frames of a signal's handler are no part of what the thread was doing.
     handlers = [at for at, frame in enumerate(stack) if frame.function == "__restore_rt"]
-    if handlers:
-        stack[: handlers[-1] + 1] = [Frame(module=LIBC)] * (handlers[-1] + 1)
+    after = handlers[-1] + 1 if handlers else 0
+    if syscall_of(tuple(stack[:after])) and stack[after:]:
+        stack[after] = replace(stack[after], interrupted=True)
+    else:
+        # A handler that is not blocked is the one that printed this, or that ended the process.
+        stack[:after] = [Frame(module=LIBC)] * after
     _, entry = mpi_entry(stack)
     own_files = {frame.file for frame in stack[entry or 0 :] if frame.module == PROGRAM} - {None}
     for at, frame in enumerate(stack[: entry or 0]):
@@ -70,7 +75,7 @@ def call_of(
     """The MPI call, with the arguments that were printed. Ranks count only on MPI_COMM_WORLD."""
     name, entry = mpi_entry(stack)
     if not name or entry is None:
-        return None
+        return _collective_in_progress(stack)
     printed = (
         saved.values for saved in frames[: entry + 1] if mpi_function(saved.frame.function) == name
     )
@@ -90,6 +95,13 @@ def call_of(
         communicator=world,
     )
     return Call(name, world, operations=(operation,))
+
+
+def _collective_in_progress(stack: Stack) -> Call | None:
+    """For a stack that ends before the library's entry, from the names of its algorithms."""
+    algorithms = (_ALGORITHM.match(frame.function or "") for frame in reversed(stack))
+    names = (f"MPI_{found[1].capitalize()}" for found in algorithms if found)
+    return next((Call(name) for name in names if meaning_of(name).kind == "collective"), None)
 
 
 def _natural(text: str | None, limit: int = MAX_RANKS) -> int | None:

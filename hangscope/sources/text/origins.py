@@ -31,7 +31,8 @@ _OTHERS = re.compile(
     re.IGNORECASE,
 )
 _INTRODUCES = re.compile(
-    r"^[#=*_-]|[:=*-]$|^(ranks?|tasks?) ?[\d, -]+(\(.*\))?$"
+    r"^[#=*_-]|[:=*-]$|^(ranks?|tasks?) ?([\d, -]|to|and)+(\(.*\))?$"
+    r"|\b(is|are) here\b|\bin (p?mpi_\w+|barrier|bcast|(all)?(reduce|gather)|finalize)\W*$"
     r"|stack|trace|\bbt\b|gdb|py-spy|\bpid\b|stuck|hang|waiting|shows",
     re.IGNORECASE,
 )

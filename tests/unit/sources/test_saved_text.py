@@ -136,6 +136,47 @@ def test_the_watchdogs_lines_are_compared(tmp_path, lines, culprits):
     assert (verdict in ("stalled", "failed"), bool(signature), blamed) == (True, True, culprits)
 
 
+def simulated_stack(*functions):
+    lines = (f"#{at}  0x00007f0000001000 in {name}" for at, name in enumerate(functions))
+    return "\n".join(lines) + "\n"
+
+
+def in_mpi(*functions):
+    return simulated_stack(*(f"{name} () from /opt/libmpi.so.40" for name in functions))
+
+
+BARRIER, BCAST = in_mpi("opal_progress", "PMPI_Barrier"), in_mpi("opal_progress", "PMPI_Bcast")
+
+
+@pytest.mark.parametrize(
+    "others", ["ranks 1 to 3", "Ranks 1, 2 and 3 are here", "All other processes in Barrier"]
+)
+def test_headings_as_people_write_them(tmp_path, others):
+    text = f"### Rank 0\n\nStack trace:\n{BCAST}\n{others}\n{BARRIER}"
+    assert answer(tmp_path, text.encode()) == ("stalled", "collective-mismatch", "0")
+
+
+def test_a_line_of_the_programs_is_no_heading(tmp_path):
+    (tmp_path / "job.log").write_text(f"rank 3 wrote its checkpoint\n{BCAST}")
+    diagnosis = diagnosed(tmp_path / "job.log")
+    assert (diagnosis.verdict, diagnosis.ranks) == ("unknown", [])
+    assert "is in MPI_Bcast" in diagnosis.summary
+
+
+def test_stacks_that_end_inside_the_library(tmp_path):
+    odd = in_mpi("opal_progress", "ompi_coll_base_bcast_intra_generic")
+    rest = in_mpi("MPIC_Wait", "MPIR_Allreduce_intra_auto")
+    text = f"rank 0\n{odd}...\nranks 1-3\n{rest}..."
+    assert answer(tmp_path, text.encode()) == ("stalled", "collective-mismatch", "0")
+
+
+def test_a_signal_handler_that_is_blocked(tmp_path):
+    handler = simulated_stack("__lll_lock_wait () from /lib/libc.so.6", "on_signal () at a.c:5")
+    rest = "#2  <signal handler called>\n#3  0x0000000000401000 in main () at a.c:50\n"
+    text = f"rank 0\n{handler}{rest}\nranks 1-3\n{BARRIER}"
+    assert answer(tmp_path, text.encode()) == ("stalled", "crash-handler-stuck", "0")
+
+
 def simulated_dump(operation):
     entry = {
         "record_id": 0,

@@ -19,7 +19,7 @@ _FUNCTION = re.compile(r"MPI::|sync_images_internal|finalize_internal")
 _HEADER = re.compile(r"/include/(openmpi|mpich)/")
 _PYTHON_BINDING = re.compile(r"/(site|dist)-packages/mpi4py/")
 _PICKLED_REDUCTION = re.compile(
-    r"(?:mpi4py_3MPI_\w+omm_\d+|< )(allreduce|reduce|scan|exscan) (?!\((?!MPI\.))"
+    r"(?:mpi4py_3MPI_\w+omm_\d+|< (?=\w+ \(MPI\.))(allreduce|reduce|scan|exscan) "
 )
 
 
