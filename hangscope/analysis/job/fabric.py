@@ -15,6 +15,7 @@ SLOWEST_BYTES = 16 << 20  # that a working fabric carries for one rank in a seco
 MIN_WINDOW = 1.0
 _FABRIC_DEVICE = re.compile(r"/dev/(infiniband/|cxi|hfi|ipath|kgni|bxi|tofu)")
 _OTHER_DEVICE = re.compile(r"/dev/(null|zero|u?random|tty|pt[sm]|nvidia|kfd|dri/|xpmem|knem|gdr)")
+_HAS_COUNTS_BY_MEMBER = re.compile(r"(v|w|Reduce_scatter)$")
 
 BUSY = Doubt("the fabric carries traffic on the node, which may be the awaited data")
 UNWATCHED = Doubt("the fabric has no counters that could be read, and may carry the awaited data")
@@ -75,6 +76,10 @@ def _sizes_of(call: Call, state: ProcessState, members: int) -> list[int | None]
         return [None]
     if call.name == "MPI_Barrier":
         return []
-    if call.sends is not None and call.receives is not None:
-        return [s.size * (s.last - s.first + 1) for s in (*call.sends, *call.receives)]
-    return [call.size * members if call.size is not None and meaning.same_size else None]
+    shares = (*(call.sends or ()), *(call.receives or ()))
+    sizes: list[int | None] = [share.size * (share.last - share.first + 1) for share in shares]
+    if call.sends is None or call.receives is None:
+        # One count stands for the side that was not read, unless each member has its own.
+        is_even = not _HAS_COUNTS_BY_MEMBER.search(call.name)
+        sizes.append(call.size * members if call.size is not None and is_even else None)
+    return sizes

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from hangscope.analysis.diagnose import diagnose_capture
 from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.collectors.node import fabric
-from hangscope.model.capture import Call, File, MpiState, Operation, Socket, Window
+from hangscope.model.capture import Call, File, MpiState, Operation, Share, Socket, Window
 from support.simulation import job_in_calls
 
 SIGNATURES = load_signatures(())
@@ -43,6 +43,7 @@ def verdict(capture):
         {},
         {"first": Call("MPI_Allreduce", 0, size=8)},
         {"first": Call("MPI_Finalize")},
+        {"first": Call("MPI_Gather", 0, root=0, size=4, receives=(Share(0, 1, 4),))},
         {"posted": (Operation("send", 0, 3, 4096, 0),)},
         {"device": "/dev/null", "stayed_in_call": False, "packets": 1 << 30},
         {"device": "/dev/null", "watched": False, "packets": 0},
@@ -62,6 +63,7 @@ def test_traffic_that_cannot_be_the_jobs_is_no_doubt(changes):
         {"packets": 5_000_000},
         {"first": recv(1 << 30)},
         {"first": recv(None)},
+        {"first": Call("MPI_Gatherv", 0, root=0, size=4)},
         {"first": Call("MPI_Allreduce", 0, size=1 << 30)},
         {"posted": (Operation("send", 0, 3, 1 << 30, 0),)},
         {"posted": (Operation("send"),)},
