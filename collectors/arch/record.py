@@ -44,6 +44,8 @@ class Emulation(NamedTuple):
     return_zero: bytes
     return_fresh_id: bytes  # a new number each time, with only the top bit of its high half set
     jump: Callable[[int, int], bytes]  # from the first address to the second
+    # Code for malloc and its kin around a counter. With it, a running interpreter can be asked.
+    allocator_code: Callable[[int], dict[str, bytes]] | None = None
 
 
 @dataclass(frozen=True)

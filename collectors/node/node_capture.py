@@ -22,6 +22,7 @@ from ..progress.shared_memory import SharedMemory
 from ..progress.ways_out import add_ways_out
 from ..progress.work import WorkCounters
 from ..runtimes.registry import find_interpreter, find_library
+from ..runtimes.torch.devices import read_devices
 from ..tables import Tables
 from ..target import procfs
 from ..target.live import open_file_of
@@ -73,6 +74,7 @@ class NodeCapture:
 
     def take_first_sample(self) -> None:
         """Reads the logs, stacks and calls, and starts the window if there is one."""
+        start = time.monotonic()
         self._read_logs()
         readers = {pid: find_interpreter(mappings) for pid, mappings in self._mappings.items()}
         interpreters = {pid: reader for pid, reader in readers.items() if reader}
@@ -86,6 +88,12 @@ class NodeCapture:
             self._work = {p.pid: WorkCounters(p) for p in self.node.processes}
             self._sampler.start_window()
             self._start = time.monotonic()
+        # Inside the window, so that its end shows whether the answers still hold.
+        allowed = self.request.seconds * (1.8 if self.request.window else 1)
+        left = start + allowed - time.monotonic()
+        self._sampler.ask_interpreters(left, is_last=not self.request.window)
+        if not self.request.window:
+            read_devices(self._tables)
 
     def watch(self, finish: threading.Event) -> None:
         """Samples until `finish` is set, then once more, and records what changed."""
@@ -110,6 +118,8 @@ class NodeCapture:
         self._read_logs()
         self.node.checks_ways_out = True
         self.node.window = round(time.monotonic() - self._start, 2)
+        self._sampler.ask_interpreters(self.request.seconds / 4, is_last=True)
+        read_devices(self._tables)
 
     def close(self) -> None:
         self._sampler.close()

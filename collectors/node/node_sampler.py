@@ -21,6 +21,7 @@ from ..runtimes.interface import InterpreterReader
 from ..runtimes.registry import read_source
 from ..tables import Tables
 from ..worker_results import ThreadSample
+from .questioning import Questioning
 from .resampling import resample
 from .source_sampler import SourceSampler
 from .worker import Worker, WorkerError
@@ -50,6 +51,7 @@ class NodeSampler:
         self._worker = Worker()
         self._sources = SourceSampler(tables, self._worker) if with_source else None
         self._worker.start()  # it imports its libraries while the job is being listed
+        self._questioning = Questioning(tables, self._worker, with_source)
         self._tracks: dict[int, dict[int, Track]] = {}
         self._processes: list[Process] = []
         self._interpreters: dict[int, InterpreterReader] = {}
@@ -97,6 +99,11 @@ class NodeSampler:
         if self._sources:
             self._sources.quote()
 
+    def ask_interpreters(self, seconds: float, is_last: bool) -> None:
+        """After a sample. It can change the roles of processes."""
+        readable = [p for p in self._tables.node.processes if p.pid not in self._failed]
+        self._questioning.ask(readable, time.monotonic() + seconds, is_last)
+
     def close(self) -> None:
         self._worker.stop()
 
@@ -106,7 +113,7 @@ class NodeSampler:
             interpreted = {
                 process.pid: pool.submit(self._read_interpreter, process, end)
                 for process in self._processes
-                if process.pid in self._interpreters and process.role in ("rank", "child")
+                if process.pid in self._interpreters and process.role in ("rank", "child", "other")
             }
             for process in self._processes:
                 sampled = self._sample(process, end, first)

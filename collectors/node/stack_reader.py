@@ -3,6 +3,7 @@
 import os
 import time
 from collections import defaultdict
+from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
 from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
+from ..runtimes.answers import Answers, Questions
 from ..runtimes.interface import CallBoundary, CallReader, ThreadInCall
 from ..runtimes.registry import RUNTIMES
 from ..stacks.call_lines import CallLines
@@ -82,6 +84,13 @@ class StackReader:
             if name := reader.polled_in_loop(self._space, self._main_frames):
                 return name
         return None
+
+    def ask_interpreter(self, pid: int, questions: Questions) -> Answers:
+        """Of any process, whichever was sampled last."""
+        from ..runtimes.questions import answers_of  # unicorn is not installed for every CPU
+
+        with closing(LiveProcess(pid)) as process:
+            return answers_of(AddressSpace(process), questions)
 
     def catch_syscalls(self, tid: int, seconds: float, thorough: bool) -> list[Syscall]:
         """Stops a thread that spins in and out of the kernel until one names a descriptor, or with

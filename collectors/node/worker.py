@@ -14,6 +14,7 @@ from hangscope.model.capture import Process, Syscall
 from hangscope.model.verbose import log
 
 from ..log_lines import forward_log, label_of
+from ..runtimes.answers import Answers, Questions
 from ..variables import FrameValues
 from ..worker_results import CallReading, ThreadSample
 
@@ -58,6 +59,11 @@ class Worker:
     def polled_in_loop(self, seconds: float) -> str | None:
         name: str | None = self._ask(seconds, "polled_in_loop")
         return name
+
+    def ask_interpreter(self, seconds: float, process: Process, questions: Questions) -> Answers:
+        self._subject = label_of(process)
+        answers: Answers = self._ask(seconds, "ask_interpreter", process.pid, questions)
+        return answers
 
     def catch_syscalls(self, seconds: float, tid: int, thorough: bool) -> list[Syscall]:
         caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds, thorough)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from hangscope.model.capture import Call, Process, Syscall, Thread
+from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.mpi_activity import shows_waiting
 
 from ..tables import Tables
@@ -132,7 +133,9 @@ class Track:
         self.samples_in_call += bool(sample.call_name)
         is_idling = any(_IDLING.search(frame.function or "") for frame in sample.stack[:IDLE_DEPTH])
         self.samples_at_work += not (sample.call_name or sample.syscall or is_idling)
-        self.shows_waiting = shows_waiting(sample.stack, sample.syscall)
+        # A thread that has called a GPU has nothing to do there but wait.
+        on_device = is_device_call(sample.call_name)
+        self.shows_waiting = on_device or shows_waiting(sample.stack, sample.syscall)
 
     def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
         """Records a call's arguments, with its communicators moved to the node's table."""

@@ -1,1 +1,1 @@
-"""Small real MPI jobs that hang, to try hangscope on."""
+"""Small real MPI and Python jobs that hang, to try hangscope on."""

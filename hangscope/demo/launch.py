@@ -19,6 +19,7 @@ import psutil
 from hangscope.errors import HangscopeError
 
 DEFAULT_CASE = "root-stuck-in-gather"
+PYTHON_CASE = "producer-gone"  # which needs no MPI
 CASES = (
     DEFAULT_CASE,
     "recv-cycle",
@@ -31,6 +32,7 @@ CASES = (
     "communicator-mismatch",
     "file-lock",
     "straggler",
+    PYTHON_CASE,
 )
 RANKS = 4
 PR_SET_PDEATHSIG = 1
@@ -51,17 +53,16 @@ def hanging_job(case: str) -> Iterator[int]:
     """Yields the launcher's pid, once every rank has reached the part that hangs."""
     if case not in CASES:
         raise HangscopeError(f"There is no demo {case!r}.", f"Choose from {', '.join(CASES)}.")
-    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), os.getenv("PATH", ""))
-    mpiexec = shutil.which("mpiexec", path=os.pathsep.join(folders))
-    if not mpiexec or not importlib.util.find_spec("mpi4py"):
-        raise HangscopeError("The demo needs mpi4py and an MPI library.", _INSTALL)
+    is_plain = case == PYTHON_CASE
+    starter = [] if is_plain else [_mpiexec(), "-n", str(RANKS)]
+    source, arguments = ("loader.py", []) if is_plain else ("solver.py", [case])
     with tempfile.TemporaryDirectory(prefix="hangscope-demo-") as name:
         folder = Path(name)
         # From a copy, as a user's own program would be: not inside an installed package.
-        program = shutil.copy(Path(__file__).with_name("solver.py"), folder)
+        program = shutil.copy(Path(__file__).with_name(source), folder)
         with (folder / "solver.log").open("wb") as log:
             launcher = subprocess.Popen(
-                [mpiexec, "-n", str(RANKS), sys.executable, program, case, str(os.getpid())],
+                [*starter, sys.executable, program, *arguments, str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -71,10 +72,18 @@ def hanging_job(case: str) -> Iterator[int]:
                 preexec_fn=_end_with_parent,
             )
         try:
-            _await_ranks(launcher, folder)
+            _await_ranks(launcher, folder, 1 if is_plain else RANKS)
             yield launcher.pid
         finally:
             _end(launcher)
+
+
+def _mpiexec() -> str:
+    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), os.getenv("PATH", ""))
+    mpiexec = shutil.which("mpiexec", path=os.pathsep.join(folders))
+    if not mpiexec or not importlib.util.find_spec("mpi4py"):
+        raise HangscopeError("The demo needs mpi4py and an MPI library.", _INSTALL)
+    return mpiexec
 
 
 def _end_with_parent() -> None:
@@ -82,9 +91,9 @@ def _end_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-def _await_ranks(launcher: subprocess.Popen[bytes], folder: Path) -> None:
+def _await_ranks(launcher: subprocess.Popen[bytes], folder: Path, ranks: int) -> None:
     end = time.monotonic() + START_SECONDS
-    while len(list(folder.glob("ready-*"))) < RANKS:
+    while len(list(folder.glob("ready-*"))) < ranks:
         if launcher.poll() is not None or time.monotonic() > end:
             lines = (folder / "solver.log").read_text(errors="replace").strip().splitlines()
             raise HangscopeError(f"The demo job did not start: {' '.join(lines[-3:])}", _INSTALL)

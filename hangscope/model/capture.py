@@ -176,7 +176,7 @@ class TorchState(Value, frozen=True):
     rank: Rank
     world_size: Annotated[int, Meta(ge=0, le=MAX_RANKS)] | None = None
     groups: tuple[GroupHistory, ...] = ()
-    advanced: bool = False  # a call was issued or finished during the window
+    advanced: bool = False  # the rank, or one of its calls, got on during the window
 
 
 class PythonState(Value, frozen=True):

@@ -65,6 +65,12 @@ class Entry(Struct):
 class Dump(Struct):
     entries: list[Entry] = []
     pg_config: dict[str, dict[str, str]] = {}
+    pg_status: dict[str, dict[str, int | str]] = {}  # by pg_id, for each group that was ever used
+
+    @property
+    def has_every_group(self) -> bool:
+        """Whether no group's entries have all been overwritten."""
+        return len({entry.pg_id for entry in self.entries}) >= len(self.pg_status)
 
 
 class Group(NamedTuple):

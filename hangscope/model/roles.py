@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from hangscope.model.capture import MAX_RANKS, Process
 
@@ -31,17 +32,30 @@ LOCAL_SIZE_VARIABLES = (
 WORLD_VARIABLES = ("I_MPI_HYDRA_UUID", "PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID")
 LAUNCHERS = re.compile(
     r"mpirun(\..*|_rsh)?|mpiexec(\..*)?|orterun|orted|prterun|prted?|hydra_(pmi|bstrap)_.*"
-    r"|mpispawn|srun|aprun|palsd|flux-shell|flux-broker.*|torchrun|pt_elastic"
+    r"|mpispawn|srun|aprun|palsd|flux-shell|flux-broker.*|torchrun|pt_elastic|deepspeed|accelerate"
+)
+# What Python is told to run, as a script or with -m.
+PYTHON_LAUNCHERS = re.compile(
+    r"torchrun|torch\.distributed\.(run|launch)|deepspeed(\.launcher\.(launch|runner))?"
+    r"|accelerate(-launch|\.commands\.(launch|accelerate_cli))?"
 )
 WRAPPERS = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|time|timeout|perf|strace|starter.*|unshare|bwrap")
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps
 
 
+class Claim(NamedTuple):
+    """What a process's own torch.distributed says that it is."""
+
+    rank: int
+    world_size: int | None
+    port: str
+
+
 def is_launcher(name: str, command: Sequence[str]) -> bool:
     if LAUNCHERS.fullmatch(name):
         return True
-    script = [os.path.basename(word) for word in command[1:3]] if "python" in name else []
-    return bool({"torchrun", "torch.distributed.run", "torch.distributed.launch"} & set(script))
+    program = next((word for word in command[1:] if not word.startswith("-")), "")
+    return "python" in name and bool(PYTHON_LAUNCHERS.fullmatch(os.path.basename(program)))
 
 
 def slurm_step(environment: Environment) -> str | None:
@@ -86,7 +100,7 @@ def assign_roles(
                 wrapper.rank = wrapper.world = wrapper.world_size = None
             continue
         launcher = launcher_of.get(process.pid)
-        _claim_rank(process, environment, launcher)
+        _claim_rank(process, environment, launcher, environments)
         if parent and parent.rank is not None and process.rank in (None, parent.rank):
             process.rank, process.world = parent.rank, parent.world
             process.world_size = parent.world_size
@@ -96,8 +110,63 @@ def assign_roles(
     _choose_ranks(list(tasks.values()), by_pid, uses_mpi)
 
 
-def _claim_rank(process: Process, environment: Environment, launcher: Process | None) -> None:
+def adopt_claims(processes: Sequence[Process], claims: Mapping[int, Claim]) -> None:
+    """Corrects the roles that the environment gave. Parents must come before their children.
+
+    A child of multiprocessing has no variable of its own, and may have those of an outer launcher.
+    """
+    by_pid = {process.pid: process for process in processes}
+    adopted: dict[int, Process] = {}  # the nearest such rank, for it and its descendants
+    for process in processes:
+        claim, above = claims.get(process.pid), adopted.get(process.parent)
+        parent = by_pid.get(process.parent)
+        if claim and _is_news(claim, process, parent):
+            process.role, process.rank, process.world_size = "rank", claim.rank, claim.world_size
+            process.world, process.local_size = f"torch {claim.port}", None
+            adopted[process.pid] = process
+        elif above and process.role != "launcher":
+            adopted[process.pid] = above
+            process.role, process.rank, process.world = "child", above.rank, above.world
+            process.world_size = above.world_size
+    starters = set()
+    for rank in adopted.values():
+        ancestor = by_pid.get(rank.parent)
+        while ancestor and ancestor.pid not in starters and ancestor.pid not in adopted:
+            starters.add(ancestor.pid)
+            ancestor = by_pid.get(ancestor.parent)
+    for process in processes:
+        is_beside = process.parent in starters and process.role == "child"
+        if (process.pid in starters or is_beside) and not process.torch:
+            is_parent = any(rank.parent == process.pid for rank in adopted.values())
+            is_launching = process.role == "launcher" or (is_parent and not _is_wrapper(process))
+            process.role = "launcher" if is_launching else "other"
+            process.rank = process.world = process.world_size = process.local_size = None
+
+
+def _is_news(claim: Claim, process: Process, parent: Process | None) -> bool:
+    if parent and parent.torch and parent.torch.rank == claim.rank:
+        return False  # a forked child has a copy of its parent's groups
+    if process.role != "rank":
+        return True
+    is_in_mpi = process.library is not None and process.library.vendor != "PyTorch"
+    agrees = process.rank == claim.rank and process.world_size in (None, claim.world_size)
+    return not (is_in_mpi or agrees)
+
+
+def _claim_rank(
+    process: Process,
+    environment: Environment,
+    launcher: Process | None,
+    environments: Mapping[int, Environment],
+) -> None:
     variable = rank_variable(environment)
+    outer = environments[launcher.pid] if launcher else {}
+    # An inner launcher that sets only RANK leaves the outer one's variables as they were.
+    is_inherited = variable and outer.get(variable) == environment[variable]
+    if is_inherited and environment.get("RANK") != outer.get("RANK"):
+        variable = rank_variable(
+            {n: v for n, v in environment.items() if n in ("RANK", "WORLD_SIZE")}
+        )
     if not variable or (variable == "SLURM_PROCID" and launcher):
         return
     if launcher and process.name in ("ssh", "rsh"):

@@ -8,6 +8,7 @@ import unicorn
 from unicorn import x86_const
 
 from ..record import Emulation
+from .allocator import allocator_code
 from .convention import ARGUMENT_REGISTERS, SYSCALL_REGISTERS
 
 # The dynamic linker saves vector state with xsave, xsavec and xrstor, which unicorn lacks.
@@ -43,5 +44,6 @@ EMULATION = Emulation(
     skippable_length=lambda code: _STATE_SAVE_LENGTH if code.startswith(_STATE_SAVES) else 0,
     return_zero=b"\x31\xc0\xc3",  # xor eax, eax; ret
     return_fresh_id=b"\x0f\x31\x48\x0f\xba\xe8\x3f\xc3",  # rdtsc; bts rax, 63; ret
+    allocator_code=allocator_code,
     jump=lambda start, target: b"\xe9" + struct.pack("i", target - start - _JUMP_LENGTH),
 )

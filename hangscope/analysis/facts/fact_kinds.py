@@ -46,6 +46,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
         "children",
         "child_state",
         "forked",
+        "error",
     ),
     "process": ("state", "who", "pids", "interrupted", "error"),
     "startup": ("stage", "launchers", "ranks", "absent"),

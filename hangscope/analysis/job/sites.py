@@ -25,6 +25,7 @@ class Site:
     is_service: bool  # a thread that a runtime keeps for itself, and that runs no user code
     is_idle: bool  # a worker with no work, which may spin
     is_blocked: bool  # waiting for another thread, although it keeps waking
+    wait_name: str | None = None  # what a thread that sleeps here is in, such as Queue.get
     path: Stack = ()  # the program's frames, outermost first; the location is one of them
     via: Via | None = None
     under: Frame | None = None  # what led to the location, where it is not the innermost frame
@@ -58,6 +59,10 @@ class FrameRules:
 
     def is_blocked(self, names: str) -> bool:
         return False
+
+    def wait_name(self, native: Stack, python: Stack) -> str | None:
+        """For a wait that is no communication, and that its user knows by more than a syscall."""
+        return None
 
 
 class SiteReader:
@@ -105,6 +110,7 @@ class SiteReader:
             and any(rules.is_service(start, python) for rules in self._rules),
             is_idle=any(rules.is_idle(native) for rules in self._rules),
             is_blocked=any(rules.is_blocked(names) for rules in self._rules),
+            wait_name=next(filter(None, (r.wait_name(native, python) for r in self._rules)), None),
             path=tuple(reversed(path)),
             via=self._via(path[0], programs, python) if path else None,
         )

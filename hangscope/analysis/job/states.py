@@ -43,7 +43,7 @@ class ThreadState:
         if self.call and self.status not in (Status.STOPPED, Status.ENDED):
             return self.call.name
         if self.status == Status.BLOCKED and self.syscall:
-            return self.syscall.name
+            return self.site.wait_name or self.syscall.name
         return self.status.value
 
     @property

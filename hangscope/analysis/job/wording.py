@@ -108,6 +108,8 @@ def operation_text(operation: Operation, peer: str | None = None) -> str:
 
 def syscall_text(launch: Launch, state: ProcessState, thread: ThreadState) -> str:
     """`epoll_wait for fd 9 (TCP to rank 1)`."""
+    if thread.site.wait_name and not (thread.syscall and thread.syscall.fds):
+        return thread.site.wait_name
     seen = [*filter(None, [thread.syscall]), *thread.thread.other_syscalls]
     seen = [syscall for syscall in seen if syscall.fds] or seen[:1]
     seen.sort(key=lambda syscall: syscall.name)

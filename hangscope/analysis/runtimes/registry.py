@@ -21,7 +21,7 @@ from hangscope.model.capture import Capture
 from hangscope.model.roles import WRAPPERS
 
 # The most specific first: to the kernel, every wait is a futex or a poll.
-RUNTIMES: tuple[type[Runtime], ...] = (Python, OpenMp, Torch, Mpi, Messaging, Kernel)
+RUNTIMES: tuple[type[Runtime], ...] = (Torch, Python, OpenMp, Mpi, Messaging, Kernel)
 
 
 class AnalysedLaunch(NamedTuple):

@@ -25,7 +25,7 @@ PASTED = TESTS / "data/pasted"
 SIGNATURES = load_folders([BUILT_IN])
 EXPECTED = {
     "gdb-different-collectives.txt": ("stalled", "collective-mismatch", "2"),
-    "py-spy-empty-queue.txt": ("stalled", "straggler", "1"),
+    "py-spy-empty-queue.txt": ("stalled", "producer-gone", "1"),
     "faulthandler-empty-queue.txt": ("stalled", "straggler", "1"),
     "strace-launcher-x11-port.txt": ("stalled", "display-probe", ""),
     "forrtl-time-limit.txt": ("stalled", "root-stuck-in-gather", "0"),

@@ -54,4 +54,8 @@ def _idle_children(analysis: WaitAnalysis, wait: ResourceWait) -> list[ProcessSt
 def _inherited_a_lock(parent: ProcessState, child: ProcessState) -> bool:
     """A copy of its parent that waits for a futex, and has no other thread that could free it."""
     is_copy = child.process.command == parent.process.command
-    return is_copy and child.lead.doing == "futex" and len(child.process.threads) == 1
+    return (
+        is_copy
+        and child.lead.doing in ("futex", "Lock.acquire")
+        and len(child.process.threads) == 1
+    )

@@ -1,52 +1,75 @@
-"""The interpreter's frames, and waits for the GIL."""
+"""Waits in the interpreter: for the GIL, and in the standard library's threads and processes."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 
+from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.sites import FrameRules, module_name
-from hangscope.analysis.job.states import Status
+from hangscope.analysis.job.states import WORKING, ProcessState, Status
+from hangscope.analysis.job.wording import listed
+from hangscope.analysis.runtimes.kernel.children import child_facts
+from hangscope.analysis.runtimes.python.facts import exit_facts, producer_facts
+from hangscope.analysis.runtimes.python.frames import WANTS_GIL, PythonFrames
+from hangscope.analysis.runtimes.python.waits import PythonWaits, call_of, pool_workers
+from hangscope.analysis.runtimes.python.workers import descendants, set_status
 from hangscope.analysis.runtimes.runtime import Runtime
+from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
-from hangscope.model.capture import Frame, Stack
 
-_MODULE = re.compile(r"(lib)?python3")
-_FUNCTION = re.compile(r"_*Py[A-Z_]")
-_WANTS_GIL = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
-
-
-class PythonFrames(FrameRules):
-    def owns(self, frame: Frame) -> bool:
-        if not frame.module:
-            return False
-        is_interpreter = _MODULE.match(module_name(frame)) or _FUNCTION.match(frame.function or "")
-        return bool(is_interpreter) or "/lib-dynload/" in frame.module
-
-    def is_service(self, start: Frame | None, python: Stack) -> bool:
-        """The interpreter starts no thread for itself."""
-        return False
-
-    def is_blocked(self, names: str) -> bool:
-        return bool(_WANTS_GIL.search(names))
+_FOR_CHILDREN = ("Process.join", "subprocess.run", "Popen.communicate", "Popen.wait")
 
 
 class Python(Runtime):
     frames = PythonFrames()
 
+    @staticmethod
+    def reviewed(launch: Launch) -> Launch:
+        """A process that waits for busy workers of its own is at work."""
+        for state in launch.processes:
+            call = call_of(state.lead) if state.lead.site.wait_name else None
+            if not call or state.status != Status.BLOCKED:
+                continue
+            workers = pool_workers(launch, state, call)
+            children = descendants(launch, state) if call.name in _FOR_CHILDREN else []
+            if (workers and workers.working) or any(c.status in WORKING for c in children):
+                set_status(launch, state, Status.COMPUTING)
+        return launch
+
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
-        self._waits: list[Wait] = []
+        self._gil_waits: list[Wait] = []
+        self._waits = PythonWaits(launch, waiters)
 
     def take(self, waiter: Waiter) -> bool:
         thread, state = waiter.thread, waiter.state
-        wants_gil = thread.status == Status.BLOCKED and _WANTS_GIL.search(thread.site.names)
+        if call := call_of(thread):
+            return self._waits.add(waiter, call)
+        wants_gil = thread.status == Status.BLOCKED and WANTS_GIL.search(thread.site.names)
         if not wants_gil or thread.is_uninterruptible:
             return False
         holders = [t for t in state.threads if t.thread.holds_gil and t is not thread]
         targets = [self.waiters.vertex_of(state, holder) for holder in holders]
-        self._waits.append(Wait(waiter.vertices, targets, lock="gil", label="the GIL"))
+        self._gil_waits.append(Wait(waiter.vertices, targets, lock="gil", label="the GIL"))
         return True
 
-    def waits(self) -> Iterable[Wait]:
-        return self._waits
+    def waits(self) -> Iterator[Wait]:
+        yield from self._gil_waits
+        yield from self._waits.waits()
+
+    def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
+        yield from exit_facts(analysis)
+        yield from producer_facts(analysis, self._waits)
+        yield from child_facts(analysis, self._waits.on_processes.records)
+
+    def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
+        state = states[0]
+        if not call_of(state.lead):
+            return None
+        if state.status == Status.COMPUTING:
+            return "(its workers are at work)"
+        wait = analysis.graph.wait_of(state.rank)
+        known = analysis.waiters.known
+        if wait.lock != "mutex" or len(states) > 1:
+            return wait.label or None
+        threads = listed(str(known[t].thread.thread.tid) for t in wait.targets if t in known)
+        return f"{wait.label} (thread {threads})"

@@ -5,6 +5,9 @@ import re
 from hangscope.analysis.job.states import ProcessState
 from hangscope.model.loglines import Line
 
+MAX_TRACEBACK_LINES = 400
+_THREAD_HEADING = re.compile(r"Exception in thread .*:$")
+_PROCESS_HEADING = re.compile(r"\bProcess [\w:-]+:$")
 _HEADING = "Traceback (most recent call last)"
 _EXIT_FRAME = re.compile(r"Py_Finalize|Py_Exit|Py_RunMain")
 # Other ranks' output lands among a traceback's lines, so a name that says what it is comes first.
@@ -33,3 +36,23 @@ def last_traceback(lines: list[Line]) -> list[Line]:
     frames = [line for line in rest[:end] if line.text.lstrip().startswith("File ")]
     exception = [] if end is None else [rest[end]]
     return [heading, *frames[-1:], *exception]
+
+
+def last_thread_error(lines: list[Line]) -> list[Line]:
+    """The last report of a thread's death: its name, its innermost frame and its exception."""
+    return _last_report(lines, _THREAD_HEADING)
+
+
+def last_process_error(lines: list[Line]) -> list[Line]:
+    """Likewise, of a child that multiprocessing started."""
+    return _last_report(lines, _PROCESS_HEADING)
+
+
+def _last_report(lines: list[Line], heading: re.Pattern[str]) -> list[Line]:
+    at = next((at for at in reversed(range(len(lines))) if heading.search(lines[at].text)), None)
+    if at is None:
+        return []
+    rest = lines[at + 1 : at + MAX_TRACEBACK_LINES]
+    starts = [index for index, line in enumerate(rest) if _HEADING in line.text]
+    own = rest[: starts[1]] if len(starts) > 1 else rest
+    return [lines[at], *last_traceback(own)[1:]]

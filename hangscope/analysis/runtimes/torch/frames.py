@@ -5,14 +5,16 @@ import re
 from hangscope.analysis.job.sites import FrameRules, Site, module_name
 from hangscope.model.calls import TORCH_RENDEZVOUS, meaning_of
 from hangscope.model.capture import Call, Frame, Stack
+from hangscope.model.frames.device_calls import device_call, is_device_call
+from hangscope.model.frames.python_names import plain_name
 
+LOADING = "DataLoader"
 _MODULE = re.compile(r"lib(torch\w*|c10\w*|gloo|[nr]ccl|cuda\w*|amdhip64|hsa-runtime64)[.-]")
 _SCRIPT = re.compile(r"/(site|dist)-packages/torch/")
 _NATIVE_WAITS = {
     "DDP gradient all_reduce": r"c10d::Reducer::finalize_backward",
     "DDP broadcast": r"c10d::(broadcast_coalesced|verify_params_across|Reducer::sync_bucket)",
-    "Work.wait": r"c10d::\S*Work\w*::(wait|synchronize)|\bnccl[A-Z]\w+ \(",
-    "CUDA synchronize": r"\bcu(da)?(Stream|Ctx|Device|Event)Synchronize",
+    "Work.wait": r"c10d::\S*Work\w*::(wait|synchronize)",
     TORCH_RENDEZVOUS: r"c10d::TCPStore::(TCPStore|waitForWorkers)",
 }
 
@@ -22,16 +24,27 @@ class TorchFrames(FrameRules):
         return bool(_MODULE.match(module_name(frame)) or _SCRIPT.search(frame.file or ""))
 
     def call_of(self, site: Site, recorded: Call | None) -> Call | None:
-        if recorded:
+        if recorded and not is_device_call(recorded.name):
             return None
         # The outermost: all_gather_object calls all_gather, and init_process_group a barrier.
         for frame in reversed(site.python):
             is_distributed = (frame.file or "").endswith("torch/distributed/distributed_c10d.py")
             if is_distributed and meaning_of(f"dist.{frame.function}").kind != "other":
                 return Call(f"dist.{frame.function}")
-        waits = (name for name, frames in _NATIVE_WAITS.items() if re.search(frames, site.names))
-        return next(map(Call, waits), None)
+        for name, frames in _NATIVE_WAITS.items():
+            if re.search(frames, site.names):
+                return Call(name)
+        on_device = None if recorded else device_call(site.native)
+        return Call(on_device[0]) if on_device else None
 
     def is_service(self, start: Frame | None, python: Stack) -> bool:
         pins_memory = any(frame.function == "_pin_memory_loop" for frame in python)
         return pins_memory or super().is_service(start, python)
+
+    def wait_name(self, native: Stack, python: Stack) -> str | None:
+        for frame in python:
+            if plain_name(frame) == "_try_get_data" and (frame.file or "").endswith(
+                "dataloader.py"
+            ):
+                return LOADING
+        return None

@@ -1,25 +1,33 @@
-"""What PyTorch adds to plain messaging: its groups, its rendezvous and its data loaders."""
+"""What PyTorch adds to plain messaging: numbered collectives, a rendezvous, loaders and GPUs."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Wait
+from hangscope.analysis.graph.waits import Wait, ranks_in
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState, Status, ranks_of
+from hangscope.analysis.job.states import IN_CALL, UNREAD_GROUP, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import name_ranks, whereabouts
-from hangscope.analysis.runtimes.kernel.children import child_facts
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
 from hangscope.analysis.runtimes.runtime import Runtime
-from hangscope.analysis.runtimes.torch.frames import TorchFrames
+from hangscope.analysis.runtimes.torch.binding import bind_calls
+from hangscope.analysis.runtimes.torch.collective_facts import collective_facts
+from hangscope.analysis.runtimes.torch.collective_waits import CollectiveWaits
+from hangscope.analysis.runtimes.torch.devices import device_facts, ras_evidence
+from hangscope.analysis.runtimes.torch.frames import LOADING, TorchFrames
+from hangscope.analysis.runtimes.torch.loaders import (
+    is_loading,
+    loader_facts,
+    loader_workers,
+    review_loading,
+)
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
 from hangscope.model.calls import TORCH_RENDEZVOUS
 from hangscope.model.capture import MAX_RANKS, Communicator
+from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.ranksets import fold
 
-_IN_DATALOADER = re.compile(r"_try_get_data \(dataloader\.py\)")
 # The threads that a backend starts for each process group, and how many.
 _THREADS_A_GROUP = {"pt_gloo_runloop": 2, "pt_nccl_watchdg": 1}
 
@@ -29,43 +37,99 @@ class Torch(Runtime):
 
     @staticmethod
     def reviewed(launch: Launch) -> Launch:
-        """WORLD_SIZE counts, whatever the launcher started. A lone group is that of all ranks."""
+        """Torch's own size counts, whatever the launcher started. Its calls get their groups."""
+        for state in launch.processes:
+            review_loading(launch, state)
         users = [state for state in launch.ranks.values() if _uses_torch(state)]
         if not users:
             return launch
-        stated = users[0].environment().get("WORLD_SIZE", "")
-        size = min(int(stated), MAX_RANKS) if stated.isdecimal() and len(stated) < 8 else None
-        launch = replace(launch, stated_size=size)
+        launch = replace(launch, stated_size=_world_size(users))
+        bind_calls(launch)
         everyone = Communicator(fold(launch.everyone), context=0)
-        for state in users:
-            lead = state.lead
-            if lead.meaning.kind == "collective" and not lead.thread.call and _has_one_group(state):
-                lead.group = everyone
+        unread = [
+            s for s in users if s.lead.meaning.kind == "collective" and not s.lead.thread.call
+        ]
+        # Where groups were not read, a lone one is that of all ranks.
+        if all(state.lead.group is UNREAD_GROUP for state in unread):
+            for state in filter(_has_one_group, unread):
+                state.lead.group = everyone
         return launch.with_ranks(launch.ranks.values())
 
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
+        self._collectives = CollectiveWaits(launch)
         self._loaders = ResourceWaits(waiters)
+        self._on_device: list[ProcessState] = []
+        self._is_exact = any(self._collectives.awaited_by(alike[0]) for alike in launch.classes)
 
     def take(self, waiter: Waiter) -> bool:
-        thread = waiter.thread
-        is_loading = thread.status == Status.BLOCKED and _IN_DATALOADER.search(thread.site.names)
-        if not is_loading or thread.is_uninterruptible:
+        thread, state = waiter.thread, waiter.state
+        if thread is state.lead and is_loading(state):
+            stuck = loader_workers(self.launch, state).stuck
+            self._loaders.add("child", waiter, "a DataLoader worker", stuck)
+            return True
+        if thread.status not in IN_CALL:
             return False
-        self._loaders.add("child", waiter, "a child", self.launch.children(waiter.state))
-        return True
+        if self._collectives.add(waiter):
+            return True
+        if _waits_for_device_alone(waiter):
+            self._on_device += waiter.states
+            return True
+        # It issues no more, so its own wait has no bearing on the others'.
+        return self._is_exact and state.rank in self._collectives.leaving
 
-    def waits(self) -> Iterable[Wait]:
-        return self._loaders.waits()
+    def waits(self) -> Iterator[Wait]:
+        yield from self._collectives.waits()
+        yield from self._loaders.waits()
 
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
-        yield from child_facts(analysis, self._loaders.records, even_if_unawaited=True)
+        for fact in collective_facts(analysis, self._collectives):
+            fact.evidence += ras_evidence(self.launch)
+            yield fact
+        yield from device_facts(analysis, self._on_device)
+        yield from loader_facts(self.launch, [r.waiter.state for r in self._loaders.records])
         yield from _rendezvous_facts(self.launch)
+
+    def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
+        state = states[0]
+        if is_loading(state):
+            is_slow = state.status == Status.COMPUTING
+            return "(its workers are at work)" if is_slow else "a batch from its workers"
+        if state.status not in IN_CALL:
+            return None
+        if not (awaited := self._collectives.awaited_by(state)):
+            is_alone = is_device_call(state.lead.doing) and not analysis.graph.targets(state.rank)
+            return "its GPU" if is_alone else None
+        wait = analysis.graph.wait_of(awaited[0].point)
+        what = f"{awaited[0].form.name.removeprefix('dist.')} #{awaited[0].sequence}"
+        if not wait.targets:
+            return f"not known: {what}" if wait.unread else f"nobody: all have issued {what}"
+        perhaps = "perhaps " if wait.inferred else ""
+        return f"{perhaps}{name_ranks(ranks_in(wait.targets))} to issue {what}"
+
+
+def _waits_for_device_alone(waiter: Waiter) -> bool:
+    """NCCL's own calls wait for other ranks, to connect or to part."""
+    call = waiter.thread.call
+    if not call or call.operations or not is_device_call(call.name):
+        return False
+    return "nccl" not in call.name.lower()
+
+
+def _world_size(users: list[ProcessState]) -> int | None:
+    for state in users:
+        torch = state.process.torch
+        if torch and torch.rank == state.rank and torch.world_size:
+            return torch.world_size
+    stated = users[0].environment().get("WORLD_SIZE", "")
+    return min(int(stated), MAX_RANKS) if stated.isdecimal() and len(stated) < 8 else None
 
 
 def _uses_torch(state: ProcessState) -> bool:
     library = state.process.library
-    return library is not None and library.vendor == "PyTorch"
+    is_torch = library is not None and library.vendor == "PyTorch"
+    is_torch |= state.lead.site.wait_name == LOADING
+    return is_torch or state.process.torch is not None or is_device_call(state.lead.doing)
 
 
 def _has_one_group(state: ProcessState) -> bool:

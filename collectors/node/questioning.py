@@ -1,0 +1,161 @@
+"""Which of a node's interpreters are asked, when, and what is done with their answers."""
+
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from hangscope.model.capture import Process, Stack, Thread, TorchState
+from hangscope.model.frames.python_names import standard_name
+from hangscope.model.roles import Claim, adopt_claims
+from hangscope.model.verbose import log
+
+from ..arch.registry import HOST
+from ..log_lines import label_of
+from ..runtimes.answers import Answers, Questions
+from ..runtimes.python.recording import record_python
+from ..runtimes.torch.recording import record_torch
+from ..tables import Tables
+from .worker import Worker, WorkerError
+
+PROCESS_SECONDS = 12
+OPTIONAL_SECONDS = 3  # for a node, on processes that are asked for nothing but their variables
+_WORKER_LOOPS = {("_worker_loop", "worker.py"), ("worker", "pool.py")}
+_STACKS_ALONE = "The diagnosis rests on its stacks; --verbose shows how far the question got."
+
+
+class Questioning:
+    def __init__(self, tables: Tables, worker: Worker, with_variables: bool) -> None:
+        self._tables, self._worker, self._with_variables = tables, worker, with_variables
+        self._answered: set[int] = set()
+
+    def ask(self, processes: Iterable[Process], end: float, is_last: bool) -> None:
+        """After a sample. A process is asked again only if it has moved since."""
+        if not HOST.emulation:
+            return
+        chosen = [p for p in processes if self._threads(p) and self._has_news(p)]
+        needed = [p for p in chosen if self._is_needed(p) and not self._is_known_to_move(p)]
+        claims: dict[int, Claim] = {}
+        for process in needed:
+            answers = self._ask_one(process, end)
+            if answers.torch:
+                torch = answers.torch
+                claims[process.pid] = Claim(torch.rank, torch.world_size, torch.port)
+            if answers.failure and is_last and not _has_moved(process, process.threads):
+                self._tables.gap(answers.failure, _STACKS_ALONE, process)
+        adopt_claims(self._tables.node.processes, claims)
+
+        end = min(end, time.monotonic() + OPTIONAL_SECONDS)
+        rest = [process for process in chosen if process not in needed]
+        for process in self._unlike_first(rest):
+            is_wanted = self._with_variables and process.role in ("rank", "other")
+            if is_wanted and time.monotonic() < end:
+                self._ask_one(process, end)
+            else:
+                _forget_waits(process)
+            if process.torch:
+                process.torch = replace(process.torch, advanced=True)
+
+    def _ask_one(self, process: Process, end: float) -> Answers:
+        threads = self._threads(process)
+        sleepers = [thread.tid for thread in threads if thread.state == "S"]
+        tids = [thread.tid for thread in threads]
+        # A sleeping thread's own storage holds still while it is copied.
+        still = (t.tid for t in process.threads if t.state == "S" and t.stack is not None)
+        as_thread = next(still, tids[0])
+        is_running = any(thread.state == "R" and not thread.call for thread in threads)
+        wanted = self._with_variables, self._may_be_rank(process)
+        questions = Questions(tids, sleepers, as_thread, is_running, *wanted)
+        try:
+            if time.monotonic() > end:
+                raise TimeoutError("not asked in time")
+            answers = self._worker.ask_interpreter(PROCESS_SECONDS, process, questions)
+        except (WorkerError, OSError) as error:
+            answers = Answers(failure=f"no answer from the interpreter: {error}")
+        if answers.failure:
+            log.debug("%s: %s", label_of(process), answers.failure)
+        else:
+            self._answered.add(process.pid)
+        _forget_waits(process)
+        if answers.python:
+            record_python(process, answers.python, self._tables)
+        if answers.torch:
+            record_torch(process, answers.torch, self._tables)
+        elif process.torch:  # what it said before no longer holds
+            process.torch = TorchState(process.torch.rank, process.torch.world_size)
+        return answers
+
+    def _is_known_to_move(self, process: Process) -> bool:
+        """It has told its rank, and has no wait that a second answer could explain."""
+        return process.torch is not None and _has_moved(process, process.threads[:1])
+
+    def _has_news(self, process: Process) -> bool:
+        if process.pid not in self._answered:
+            return True
+        # A backend's own threads wake when a collective of the process gets on.
+        is_served = process.torch and any(t.cpu_ms for t in process.threads if "gloo" in t.name)
+        return bool(is_served) or _has_moved(process, process.threads)
+
+    def _is_needed(self, process: Process) -> bool:
+        """Whether the diagnosis depends on its answer."""
+        is_asleep = any(thread.state == "S" for thread in self._threads(process))
+        in_call = bool(process.threads[0].call)
+        if self._is_worker(process):
+            return is_asleep and not self._is_idle_worker(process)
+        return self._may_be_rank(process) or (is_asleep and not in_call)
+
+    def _may_be_rank(self, process: Process) -> bool:
+        """In torch.distributed, which an MPI rank may use as well."""
+        frames = (frame for thread in process.threads for frame in self._stack(thread))
+        is_in_torch = any("/torch/" in (frame.file or "") for frame in frames)
+        is_torch = process.library is not None and process.library.vendor == "PyTorch"
+        has_backend = any(thread.name.startswith("pt_") for thread in process.threads)
+        return (is_torch or is_in_torch or has_backend) and not self._is_worker(process)
+
+    def _is_worker(self, process: Process) -> bool:
+        return self._depth_in_worker(process) is not None
+
+    def _is_idle_worker(self, process: Process) -> bool:
+        depth = self._depth_in_worker(process)
+        stack = self._stack(process.threads[0])
+        return bool(depth and standard_name(stack[depth - 1]) == "queues.get")
+
+    def _depth_in_worker(self, process: Process) -> int | None:
+        """Of the loop in which a DataLoader's or a pool's worker takes its tasks."""
+        for depth, frame in enumerate(self._stack(process.threads[0])):
+            if (frame.function, (frame.file or "").rpartition("/")[2]) in _WORKER_LOOPS:
+                return depth
+        return None
+
+    def _unlike_first(self, processes: list[Process]) -> list[Process]:
+        """One of each place before a second of any, in case time runs out."""
+        seen: dict[int | None, int] = {}
+        turns = {}
+        for process in processes:
+            place = process.threads[0].python_stack
+            turns[process.pid] = seen[place] = seen.get(place, 0) + 1
+        return sorted(processes, key=lambda process: turns[process.pid])
+
+    def _threads(self, process: Process) -> list[Thread]:
+        return [t for t in process.threads if t.python_stack is not None and t.state not in "ZX"]
+
+    def _stack(self, thread: Thread) -> Stack:
+        return () if thread.python_stack is None else self._tables.node.stacks[thread.python_stack]
+
+
+def _has_moved(process: Process, threads: Iterable[Thread]) -> bool:
+    """A thread that spins in one call has not."""
+    for thread in threads:
+        # A message of gloo's is awaited with a timeout, as are many a helper thread's ticks.
+        matters = thread.tid == process.pid or thread.torch_call
+        is_tick = thread.syscall and thread.syscall.timed and not matters
+        is_served = thread.wakeups and not thread.call and not is_tick
+        has_run = thread.changes or thread.earlier_python_stack is not None or is_served
+        if thread.python_stack is not None and has_run:
+            return True
+    return False
+
+
+def _forget_waits(process: Process) -> None:
+    for thread in process.threads:
+        thread.python_wait = thread.torch_call = None

@@ -1,0 +1,51 @@
+"""Putting the runtimes' questions to one copy of a process's interpreter. For the worker."""
+
+import time
+
+from hangscope.model.verbose import log
+
+from ..target.address_space import AddressSpace
+from ..target.emulator import EmulationError
+from .answers import Answers, Questions
+from .python.answer import QUESTION, Threads, ask_python
+from .python.interpreter import Interpreter
+from .torch.answer import ask_calls, ask_recorders, ask_torch, device_queries
+
+ATTEMPTS = 3  # the copy of a running process can be torn
+RETRY_SECONDS = 2
+
+
+def answers_of(space: AddressSpace, questions: Questions) -> Answers:
+    """As much as the process can tell. It may be alive, or lie in a core file."""
+    start, best = time.monotonic(), Answers()
+    for attempt in range(ATTEMPTS):
+        answers = _ask_once(space, questions, questions.is_running or attempt > 0)
+        log.debug("asked the interpreter in %.2f s: %s", time.monotonic() - start, answers.failure)
+        best = max(answers, best, key=_completeness)
+        if not answers.failure or time.monotonic() - start > RETRY_SECONDS:
+            break
+    return best
+
+
+def _completeness(answers: Answers) -> tuple[bool, ...]:
+    return bool(answers.torch), bool(answers.torch and answers.torch.dumps), bool(answers.python)
+
+
+def _ask_once(space: AddressSpace, questions: Questions, is_running: bool) -> Answers:
+    answers, what = Answers(), "answer from the interpreter"
+    threads = Threads(space, questions)
+    try:
+        skipped = device_queries(space) if questions.torch else []
+        interpreter = Interpreter(space, questions.as_thread, skipped, is_running)
+        interpreter.load(QUESTION)
+        # What needs no thread's frames comes first.
+        if questions.torch and (torch := ask_torch(interpreter, threads)):
+            answers, what = Answers(torch=torch), "Flight Recorder"
+            torch.dumps.update(ask_recorders(interpreter, torch))
+            what = "arguments of its call"
+            ask_calls(interpreter, threads, torch)
+        what = "Python locks or variables"
+        answers = answers._replace(python=ask_python(interpreter, threads, questions.variables))
+    except EmulationError as error:
+        return answers._replace(failure=f"no {what}: {error}")
+    return answers

@@ -1,0 +1,34 @@
+"""Finding a wait for a GPU in a stack, so that progress is judged by the code that called it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hangscope.model.capture import Stack
+from hangscope.model.frames.device_calls import device_call
+
+from ...worker_results import CallReading
+from ..interface import CallBoundary, ThreadInCall
+
+if TYPE_CHECKING:  # drgn belongs in the worker alone
+    from ...stacks.unwind import RawFrame
+    from ...target.address_space import AddressSpace
+
+
+class DeviceReader:
+    """See CallReader. These calls have no arguments that tell what is awaited."""
+
+    def find_call(
+        self, space: AddressSpace, frames: list[RawFrame], named: list[Stack]
+    ) -> CallBoundary | None:
+        found = device_call([names[-1] for names in named])
+        return CallBoundary(found[0], found[1] + 1, found[1] + 1) if found else None
+
+    def read_calls(
+        self, space: AddressSpace, threads: dict[int, ThreadInCall], ranks: Sequence[int]
+    ) -> dict[int, CallReading]:
+        return {}
+
+    def polled_in_loop(self, space: AddressSpace, frames: list[RawFrame]) -> str | None:
+        return None

@@ -1,0 +1,131 @@
+"""The waits of ranks in collectives that the Flight Recorder has numbered."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import IN_CALL, ProcessState
+from hangscope.analysis.runtimes.torch.histories import (
+    Form,
+    Histories,
+    histories_of,
+    unfinished,
+)
+from hangscope.analysis.waiters import Waiter
+from hangscope.model.capture import Communicator
+
+_MAY_HAVE_ISSUED = Doubt("a member whose history was not read may have issued it", grave=True)
+_LONG_KERNEL = Doubt("the wait for the GPU may be for a long kernel, and not for the collective")
+_MAY_RUN_BESIDE = Doubt("a GPU can run collectives of two groups at once")
+_FROM_ROOT = ("dist.broadcast", "dist.scatter")
+_ROOTED = (*_FROM_ROOT, "dist.reduce", "dist.gather")
+
+
+class Collective(NamedTuple):
+    group: Communicator
+    sequence: int
+    form: Form
+
+    @property
+    def point(self) -> Waitpoint:
+        return Waitpoint("collective", self, self.form.name)
+
+
+class CollectiveWaits:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self.histories = Histories(launch)
+        self.waiters: dict[Collective, list[Waiter]] = defaultdict(list)
+        self._waits: list[Wait] = []
+        self.leaving = frozenset(
+            rank
+            for rank, state in launch.ranks.items()
+            if state.status in IN_CALL and state.lead.doing == "dist.destroy_process_group"
+        )
+
+    def awaited_by(self, state: ProcessState) -> list[Collective]:
+        """One of these must finish for the rank to go on. Empty where its call was not bound."""
+        call = state.lead.call
+        if not call or not histories_of(state) or call.name.startswith("MPI_"):
+            return []
+        pending = [(op.communicator, op.collective) for op in call.operations or ()]
+        numbers = [(index, collective.sequence) for index, collective in pending if collective]
+        awaited = []
+        for index, sequence in numbers or [(call.communicator, call.sequence)]:
+            group, rank = state.communicator(index), state.rank or 0
+            history = self.histories.of(group).get(rank)
+            issued = (
+                next((c for c in history.calls if c.sequence == sequence), None)
+                if history
+                else None
+            )
+            if issued and sequence is not None:
+                awaited.append(
+                    Collective(group, sequence, self.histories.form(rank, group, issued))
+                )
+        return awaited
+
+    def add(self, waiter: Waiter) -> bool:
+        awaited = self.awaited_by(waiter.state) if waiter.thread is waiter.state.lead else []
+        if not awaited:
+            return False
+        for collective in awaited:
+            self.waiters[collective].append(waiter)
+        wait = Wait(waiter.vertices, [collective.point for collective in awaited], any_of=True)
+        # Work.wait(timeout) gives up by itself. The group's own timeout only ends the job.
+        syscall = waiter.thread.syscall
+        is_timed = syscall is not None and syscall.timed and not waiter.thread.thread.call
+        wait.may_end = is_timed and waiter.thread.doing == "Work.wait"
+        self._waits.append(wait)
+        return True
+
+    def waits(self) -> Iterator[Wait]:
+        yield from self._waits
+        yield from map(self._wait_for_members, self.waiters)
+
+    def dissenters(self, collective: Collective) -> frozenset[int]:
+        """The members that have issued something else under its number, and so never will."""
+        issued = self.histories.attendance(collective.group, collective.sequence).issued
+        others = (ranks for form, ranks in issued.items() if form.difference(collective.form))
+        return frozenset().union(*others)
+
+    def _wait_for_members(self, collective: Collective) -> Wait:
+        attendance = self.histories.attendance(collective.group, collective.sequence)
+        unknown = attendance.unknown - self._launch.gone
+        absent = attendance.absent | (attendance.unknown & self._launch.gone)
+        never = self.dissenters(collective) | (absent & self.leaving)
+        name, root = collective.form.name, collective.form.root
+        wait = Wait([collective.point], absent | never)
+        if name in _FROM_ROOT and root in absent | never:
+            wait.targets, wait.endless = frozenset([root]), root in never
+        elif name in _ROOTED:  # which needs only some of the members, and we do not know which
+            wait.any_of, wait.endless = True, bool(never) and absent | unknown <= never
+            wait.targets, wait.inferred = absent | never | unknown, unknown
+        else:
+            wait.endless = bool(never)
+        if unknown and not absent | never:
+            wait.targets = wait.inferred = unknown
+            wait.any_of, wait.doubts = True, (_MAY_HAVE_ISSUED,)
+        if wait.inferred or (collective.group.members is None and not wait.targets):
+            wait.unread = f"what each member issued before {name}"
+        if not wait.endless and self._is_on_device(collective):
+            self._add_device_doubts(collective, wait)
+        return wait
+
+    def _is_on_device(self, collective: Collective) -> bool:
+        return all(h.backend != "gloo" for h in self.histories.of(collective.group).values())
+
+    def _add_device_doubts(self, collective: Collective, wait: Wait) -> None:
+        """A rank only queues a collective on its GPU, where it may stand behind another."""
+        if wait.targets:
+            wait.doubts += (_LONG_KERNEL,)
+            return
+        queued = set()
+        for rank, call in self.histories.calls(collective.group, collective.sequence):
+            groups = (h for h in histories_of(self._launch.ranks[rank]) if h.backend != "gloo")
+            if any(other.order < call.order for h in groups for other in unfinished(h)[:1]):
+                queued.add(rank)
+        wait.targets = wait.inferred = queued
+        wait.doubts = (_MAY_RUN_BESIDE,) if queued else ()
