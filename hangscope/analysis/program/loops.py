@@ -58,7 +58,7 @@ def _loop_left_by(program: Program, path: Path, other: Path) -> tuple[Frame, Blo
     for frame, loop in reversed(own):
         # Within an outer loop, a later line may belong to an earlier round.
         tested = program.variables.named(frame, loop.names)
-        if all(b.kind != "loop" for b in around) or any(v.ranks_with("nan") for v in tested):
+        if all(b.kind != "loop" for b in around) or any("nan" in v.counts for v in tested):
             return frame, loop
     return None
 

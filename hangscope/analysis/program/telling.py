@@ -1,7 +1,7 @@
 """Choosing the few variables that say why the ranks differ."""
 
 import re
-from collections.abc import Iterator
+from heapq import nsmallest
 from itertools import islice
 from typing import get_args
 
@@ -14,6 +14,7 @@ from hangscope.model.ranksets import fold
 MAX_VARIABLES = 32
 MAX_VALUES = 8  # of one variable
 LARGEST_COUNT = 10**9  # beyond it lie addresses, times and seeds
+_NOT_FINITE = ("nan", "inf", "-inf")
 _ERROR_CODE = re.compile(r"i?err(or)?|info|i?stat(us)?|rc|ret")
 _REASONS: tuple[Reason, ...] = get_args(Reason)
 
@@ -39,9 +40,9 @@ def variable_summaries(program: Program, culprits: frozenset[int]) -> list[Varia
 
 def _reason(program: Program, variable: Variable, culprits: frozenset[int]) -> Reason | None:
     is_tested, is_counter = variable in program.tested, variable in program.counters
-    is_uniform = len(variable.ranks_by_value) == 1
-    is_infinite = bool(variable.ranks_with("inf", "-inf"))
-    if variable.ranks_with("nan") or (is_infinite and (is_tested or not is_uniform)):
+    is_uniform = len(variable.counts) == 1
+    is_infinite = "inf" in variable.counts or "-inf" in variable.counts
+    if "nan" in variable.counts or (is_infinite and (is_tested or not is_uniform)):
         return "not finite"
     # Ranks that go on together were sampled one after another.
     may_differ = not is_uniform and program.communicating.isdisjoint(variable.values)
@@ -58,7 +59,7 @@ def _divides(
     program: Program, variable: Variable, culprits: frozenset[int], is_control: bool
 ) -> bool:
     """Whether the ranks that only wait agree on it, or with none of those, each side does."""
-    values = variable.ranks_by_value
+    values = variable.counts
     is_data = any("." in value or "e-" in value or _is_vast(value) for value in values)
     others = variable.values.keys() - culprits
     # An error code tells only where the culprit has one. A call may use it for its own work.
@@ -78,7 +79,7 @@ def _divides(
 
 
 def _has_one_odd_value(variable: Variable) -> bool:
-    counts = [len(ranks) for ranks in variable.ranks_by_value.values()]
+    counts = sorted(variable.counts.values())
     return len(counts) == 2 and counts[0] == 1 < counts[1]
 
 
@@ -89,15 +90,16 @@ def _is_vast(value: str) -> bool:
 def _summary(
     variable: Variable, reason: Reason | None, culprits: frozenset[int]
 ) -> VariableSummary:
-    values = list(islice(_in_order(variable, culprits), MAX_VALUES))
-    shown = [RankValue(fold(variable.ranks_by_value[value]), value) for value in values]
-    left_out = len(variable.ranks_by_value) - len(shown)
-    return VariableSummary(variable.name, variable.function, shown, reason, left_out)
-
-
-def _in_order(variable: Variable, culprits: frozenset[int]) -> Iterator[str]:
-    """What is not finite, then the culprits' values, then the rarest."""
-    values = variable.ranks_by_value
-    return iter(
-        sorted(values, key=lambda v: (v not in ("nan", "inf", "-inf"), not values[v] <= culprits))
+    """What is not finite comes first, then the culprits' own values, then the rarest."""
+    counts, of_culprits = variable.counts, variable.values_on(culprits)
+    values = nsmallest(
+        MAX_VALUES, counts, key=lambda v: (v not in _NOT_FINITE, v not in of_culprits, counts[v])
+    )
+    ranks: dict[str, list[int]] = {value: [] for value in values}
+    for rank, value in variable.values.items():
+        if value in ranks:
+            ranks[value].append(rank)
+    shown = [RankValue(fold(its), value) for value, its in ranks.items()]
+    return VariableSummary(
+        variable.name, variable.function, shown, reason, len(counts) - len(shown)
     )

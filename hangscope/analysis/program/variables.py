@@ -1,9 +1,10 @@
 """The variables of the ranks' lead threads, each with its values across the ranks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
@@ -21,19 +22,17 @@ class Variable:
     is_lost: bool = False  # on some rank, the optimiser did not keep it
 
     @cached_property
-    def ranks_by_value(self) -> dict[str, frozenset[int]]:
-        """The rarest value first."""
-        ranks = defaultdict(list)
-        for rank, value in self.values.items():
-            ranks[value].append(rank)
-        ordered = sorted(ranks.items(), key=lambda entry: (len(entry[1]), min(entry[1])))
-        return {value: frozenset(its) for value, its in ordered}
+    def counts(self) -> Counter[str]:
+        """How many ranks have each value."""
+        return Counter(self.values.values())
 
-    def ranks_with(self, *values: str) -> frozenset[int]:
-        return frozenset().union(*(self.ranks_by_value.get(value, ()) for value in values))
+    def ranks_with(self, value: str) -> frozenset[int]:
+        if value not in self.counts:
+            return frozenset()
+        return frozenset(rank for rank, its in self.values.items() if its == value)
 
     def values_on(self, ranks: Iterable[int]) -> set[str]:
-        return {self.values[rank] for rank in ranks if rank in self.values}
+        return set(filter(None, map(self.values.get, ranks)))
 
 
 class JobVariables:
@@ -66,8 +65,8 @@ class JobVariables:
                 if name not in unset:
                     key = scope.frame.file, scope.frame.function, name
                     variable = variables.setdefault(key, Variable(name, scope.frame.function))
-                    pairs = zip(by_rank, column, strict=True)
-                    variable.values |= {rank: value for rank, value in pairs if value is not None}
+                    read = compress(by_rank, column)
+                    variable.values.update(zip(read, filter(None, column), strict=True))
                     variable.is_lost |= None in column
         return variables
 
