@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from .outline import NotUnderstood, OpenBlock, Outline
@@ -16,7 +17,7 @@ _TOKEN = re.compile(r"\w+|\+\+|->|::|[-+<>=!]=|\S")
 _FUNCTION_HEADER = re.compile(r"\)[\s\w:&<>*-]*$")
 _SCALAR = r"(?:unsigned|int|long|short|float|double|bool|\w+_t|Petsc(?:Int|Real|Scalar|MPIInt))"
 _DECLARATION = re.compile(rf"(?:^|[;{{])\s*(?:{_SCALAR}\s+)+(?P<names>[\w\s,=.*+\[\]-]+)(?=;)")
-_STATEMENTS = ("if", "for", "while", "do", "switch", "else", "return", "break")
+_STATEMENTS = ("if", "for", "while", "do", "switch", "else", "return", "break", "continue")
 MAX_HEADER = 2000  # characters
 
 
@@ -127,10 +128,14 @@ class _Parser:
 
     def _simple_statement(self) -> None:
         """A label, or a macro with no semicolon, ends where a keyword follows it."""
+        line = self._tokens[self._at].line
         if self._skip("break"):
             left = self._outline.innermost("loop", "switch")
             self._outline.leave(left if left and left.kind == "loop" else None)
+        elif self._skip("continue"):
+            self._outline.skip(line, self._outline.innermost("loop"))
         elif self._skip("return") or self._skip("goto"):
+            self._outline.skip(line, until=self._line_before_label())
             # In a loop that has an end of its own, these mostly handle errors.
             loop = self._outline.innermost("loop")
             is_endless = loop and loop.tests.get(loop.first, "1").strip() in ("", "1", "true")
@@ -152,6 +157,12 @@ class _Parser:
             else:
                 depth += (word == "(") - (word == ")")
                 self._at += 1
+
+    def _line_before_label(self) -> int | None:
+        """Of the goto that has just been read."""
+        jump, label = (token.text for token in self._tokens[self._at - 1 : self._at + 1])
+        later = pairwise(self._tokens[self._at :]) if jump == "goto" else ()
+        return next((a.line - 1 for a, b in later if (a.text, b.text) == (label, ":")), None)
 
     def _bracketed(self) -> str:
         start, depth = self._at, 0

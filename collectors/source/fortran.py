@@ -105,6 +105,14 @@ def _add(outline: Outline, statement: Statement, name: str | None) -> None:
     elif leaving := re.fullmatch(r"exit(?:\s+(\w+))?", text):
         named = (block for block in outline.unclosed if block.label == leaving[1])
         outline.leave(next(named, None) if leaving[1] else outline.innermost("loop"))
+    elif text == "return":
+        outline.skip(last)
+    elif re.fullmatch(r"cycle(\s+\w+)?", text):
+        outline.skip(last, outline.innermost("loop"))
+    elif jump := re.fullmatch(r"go\s*to\s*(\d+)", text):
+        later = range(last, outline.last)
+        label = (n for n in later if outline.code[n].split()[:1] == [jump[1]])
+        outline.skip(last, until=next(label, last))
     elif declared := _DECLARATION.match(text):
         outline.declared_empty |= dict.fromkeys(re.findall(r"\w+", declared[1]), last)
 

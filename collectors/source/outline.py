@@ -10,6 +10,7 @@ from hangscope.model.capture import Block
 
 MAX_TESTS = 6  # of one block
 MAX_NAMES = 24
+MAX_GUARDS = 2  # the last ones before a line
 _NAME = re.compile(r"(?<![\w.>%])[A-Za-z_]\w*")
 _INCREMENT = re.compile(
     r"\+\+\s*(\w+)|(?<![\w.>%])(\w+)\s*(?:\+\+|(?:\+=|=\s*\2\s*\+)\s*1\s*(?:[;,)]|$))", re.MULTILINE
@@ -22,12 +23,13 @@ class NotUnderstood(Exception):
 
 @dataclass(eq=False)
 class OpenBlock:
-    kind: Literal["loop", "branch", "switch"]
+    kind: Literal["loop", "branch", "switch", "guard"]
     first: int
     tests: dict[int, str]  # the code of each, by its line
     index: str | None = None
     label: str | None = None  # by which Fortran leaves or ends it
     last: int = 0
+    within: "OpenBlock | None" = None  # the loop with which a guard ends
 
 
 @dataclass
@@ -59,13 +61,22 @@ class Outline:
                 if block.kind != "loop":
                     loop.tests |= block.tests
 
+    def skip(self, line: int, loop: OpenBlock | None = None, until: int | None = None) -> None:
+        """After `if (c) return` or `if (c) continue`, the rest of the function or of the loop is as
+        good as under a branch. `until` is where a jump lands."""
+        inner = self.unclosed[self.unclosed.index(loop) + 1 :] if loop else self.unclosed
+        if inner and all(block.kind != "loop" for block in inner):
+            guard = OpenBlock("guard", line, inner[-1].tests, within=loop, last=until or self.last)
+            self.blocks.append(guard)
+
     def innermost(self, *kinds: str) -> OpenBlock | None:
         return next((block for block in reversed(self.unclosed) if block.kind in kinds), None)
 
     def enclosing(self, line: int) -> tuple[Block, ...]:
         """Innermost first."""
-        around = (block for block in reversed(self.blocks) if block.first <= line <= block.last)
-        return tuple(map(self._record, around))
+        around = [b for b in reversed(self.blocks) if b.first <= line <= (b.within or b).last]
+        early = [block for block in around if block.kind == "guard"][MAX_GUARDS:]
+        return tuple(self._record(block) for block in around if block not in early)
 
     def unset_at(self, line: int, variables: Iterable[str]) -> tuple[str, ...]:
         """Those to which nothing can have given a value when the function is at a line."""
@@ -88,7 +99,7 @@ class Outline:
         tests = tuple(sorted(block.tests))[:MAX_TESTS]
         names = _distinct(name for test in block.tests.values() for name in names_in(test))
         if block.kind != "loop":
-            return Block("branch", block.first, block.last, tests, names)
+            return Block("branch", block.first, (block.within or block).last, tests, names)
         body = "\n".join(self.code[block.first - 1 : block.last])
         counters = _distinct(before or after for before, after in _INCREMENT.findall(body))
         # After the loop its index tells how far it went, unless it is left early or used again.

@@ -54,6 +54,9 @@ def _add_all(outline: Outline, nodes: Iterable[ast.AST]) -> None:
             _add_all(outline, node.orelse)
         elif isinstance(node, ast.Break | ast.Return):
             outline.leave(outline.innermost("loop"))
+            outline.skip(node.lineno)
+        elif isinstance(node, ast.Continue):
+            outline.skip(node.lineno, outline.innermost("loop"))
         elif not isinstance(node, (*_FUNCTIONS, ast.expr)):
             _add_all(outline, ast.iter_child_nodes(node))
 

@@ -143,11 +143,20 @@ def test_variables_settle_a_tie_only_where_they_can(case, culprits, is_tie):
     assert (TIE in prose(diagnosis)) == is_tie
 
 
-def test_a_branch_after_an_inner_loop_is_not_blamed_on_the_loop():
-    diagnosis = explained(PARTING, "output_step")
-    assert outcome(diagnosis)[2] == "0" and "loop" not in prose(diagnosis)
-    assert marked_line(PARTING, "guard") in quoted(diagnosis, "test")
+@pytest.mark.parametrize(
+    ("case", "culprit", "test"), [("output_step", "0", "guard"), ("early_return", "2", "empty")]
+)
+def test_what_a_branch_did_is_not_blamed_on_a_loop(case, culprit, test):
+    diagnosis = explained(PARTING, case)
+    assert outcome(diagnosis)[2] == culprit and "loop" not in prose(diagnosis)
+    assert marked_line(PARTING, test) in quoted(diagnosis, "test")
     assert "is_root" not in json.dumps(diagnosis["variables"])
+
+
+def test_a_root_that_goes_round_once_more():
+    diagnosis = explained("extra_gather.c", flags=("-g",))
+    assert outcome(diagnosis) == ("hung", "root-stuck-in-gather", "0")
+    assert "leave the loop at extra_gather.c" in prose(diagnosis)
 
 
 def test_nan_loop_and_its_near_miss():

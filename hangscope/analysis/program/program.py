@@ -40,10 +40,23 @@ class Program:
         shared = [
             entry for entry in self.source.blocks_along(path[:depth]) if entry[1].kind == "loop"
         ]
-        nearest = [*self.source.blocks_along(path[depth:]), *shared][:BLOCKS_THAT_DECIDE]
-        at_parting = [*self.source.blocks_along((path[depth],)), *shared][:BLOCKS_THAT_DECIDE]
+        at_fork = [
+            (frame, block)
+            for frame, block in self.source.blocks_along((path[depth],))
+            if block.kind == "loop" or not self._holds_every_path(frame, block, depth)
+        ]
+        inner = self.source.blocks_along(path[depth + 1 :])
+        nearest = [*inner, *at_fork, *shared][:BLOCKS_THAT_DECIDE]
+        at_parting = [*at_fork, *shared][:BLOCKS_THAT_DECIDE]
         found = {(frame.file, block): (frame, block) for frame, block in (*at_parting, *nearest)}
         return list(found.values())
+
+    def _holds_every_path(self, frame: Frame, block: Block, depth: int) -> bool:
+        frames = (path[min(depth, len(path) - 1)] for path in self.paths)
+        return len(self.paths) > 1 and all(
+            other.file == frame.file and block.first <= (other.line or 0) <= block.last
+            for other in frames
+        )
 
     @cached_property
     def tested(self) -> list[Variable]:

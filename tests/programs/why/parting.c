@@ -69,11 +69,11 @@ APART void output_step(int rank) {
   }
 }
 
-APART void gather_again(int rank) {
-  int steps = rank == 0 ? 4 : 3, all[4];
-  for (int step = 0; step < steps; step++) /* at: steps */
-    MPI_Gather(&step, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD);
-  printf("%d\n", steps);
+/* Rank 2 is after this loop too, but never entered it. */
+APART void smooth(int cells) {
+  if (cells == 0) return; /* at: empty */
+  for (int sweep = 0; sweep < 3; sweep++) MPI_Barrier(WORLD);
+  puts("smooth");
 }
 
 APART void synchronise(void) {
@@ -95,7 +95,10 @@ int main(int argc, char **argv) {
   if (!strcmp(name, "extra_round")) ring(rank, rank == 2 ? 11 : 10, -1);
   if (!strcmp(name, "skipped_send")) ring(rank, 10, 1);
   if (!strcmp(name, "output_step")) output_step(rank);
-  if (!strcmp(name, "gather_again")) gather_again(rank);
+  if (!strcmp(name, "early_return")) {
+    smooth(rank == 2 ? 0 : 8);
+    MPI_Allreduce(MPI_IN_PLACE, &rank, 1, MPI_INT, MPI_SUM, WORLD);
+  }
   if (!strcmp(name, "tail_jump") && rank == 1) synchronise(); /* at: caller */
   MPI_Finalize();
   return 0;

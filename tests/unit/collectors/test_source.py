@@ -33,6 +33,16 @@ CASES = {
         "void f() {\n#if A\n while (a) {\n#else\n while (b) {\n#endif\n  HERE();\n }\n}",
         [("loop", (3,), "a")],
     ),
+    "guards.c": (
+        "void f() {\n if (!n) return;\n if (e) goto on;\n on:\n while (a) {\n"
+        "  if (b) continue;\n  HERE();\n }\n}",
+        [("branch", (6,), "b"), ("loop", (5,), "a"), ("branch", (2,), "n")],
+    ),
+    "guards.f90": (
+        "subroutine s\n do\n  if (b) cycle\n end do\n if (n == 0) return\n call HERE\nend",
+        [("branch", (5,), "n")],
+    ),
+    "guards.py": ("def f(n):\n if not n:\n  return\n HERE()", [("branch", (2,), "n")]),
     "after.c": ("void f() {\n while (a) g();\n if (b) { h(); }\n HERE();\n}", []),
     "lambda.cpp": (
         "namespace n { struct S {\n auto f() const -> int {\n  each(v, [&](int x) {\n"
