@@ -31,6 +31,8 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
             return "failed", f"The log shows a crash that matches no known hang: {crash}"
         if launch.capture.nodes:
             return "unknown", f"{_sameness(launch)}, and one moment cannot show progress"
+        if launch.capture.is_saved and not launch.lines:
+            return "unknown", "These files hold no text. Check that they were saved whole"
         return "unknown", "The log shows no known hang. Attach while the job runs to see its ranks"
     if not analysis.watched:
         return "unknown", "One sample shows no known hang, and cannot show progress"
