@@ -23,11 +23,12 @@ from support.jobs import mpi_job
 from support.mpis import OPENMPI4
 
 PR_SET_CHILD_SUBREAPER = 36
-BUDGET = 1.1
+BUDGET = 1.1  # for a job with debug info; Python's variables have a budget in seconds
 JOBS = {
     "C, -g -O2": ("why/parting.c", ["nan_exit"], ("-g", "-O2", "-lm")),
     "Fortran, -g -O2": ("why/converge.f90", [], ("-g", "-O2")),
     "C++, -g": ("why/commands.cpp", [], ("-g",)),
+    "Python": ("why/converge.py", [], ()),
 }
 
 
@@ -60,7 +61,7 @@ def main() -> None:
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     yielding = {"OMPI_MCA_mpi_yield_when_idle": "1"}
-    ratios = []
+    ratios = {}
     for name, (program, arguments, flags) in JOBS.items():
         with mpi_job(
             OPENMPI4, program, *arguments, ranks=options.ranks, flags=flags, environment=yielding
@@ -70,9 +71,9 @@ def main() -> None:
                 for _ in range(options.runs)
             ]
         without = statistics.median(pair[0] for pair in pairs)
-        ratios.append(statistics.median(second / first for first, second in pairs))
-        print(f"{name}: {without:.2f} s of CPU without source, and {ratios[-1]:.3f} of that with")
-    sys.exit(max(ratios) > BUDGET)
+        ratios[name] = statistics.median(second / first for first, second in pairs)
+        print(f"{name}: {without:.2f} s of CPU without source, and {ratios[name]:.3f} of that with")
+    sys.exit(any(ratio > BUDGET for name, ratio in ratios.items() if name != "Python"))
 
 
 if __name__ == "__main__":

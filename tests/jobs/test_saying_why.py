@@ -185,6 +185,15 @@ def test_a_fortran_module_and_the_lines_that_gfortran_gets_wrong():
     assert "field" not in json.dumps(diagnosis["variables"])
 
 
+def test_a_python_loop():
+    diagnosis = explained("why/converge.py")
+    assert f"loop at converge.py:{marked_line('why/converge.py', 'loop')}" in diagnosis["summary"]
+    assert telling(diagnosis)["residual"] == {"2": "nan", "0-1,3": str(0.5**7)}
+    assert "hunter848484" not in all_text(diagnosis["bundle"])
+    stacks = hangscope("analyze", diagnosis["bundle"], "--stacks").stdout
+    assert "solve at converge.py" in stacks and "__pyx" not in stacks and "_PyObject" not in stacks
+
+
 def test_a_library_that_is_not_known_and_has_no_symbols():
     library = build("why/mesh_library.c", "mpicc.openmpi", "-O2", "-s", "-shared", "-fPIC")
     diagnosis = explained("why/mesh_user.c", flags=("-g", "-O2", str(library)))
