@@ -18,10 +18,10 @@ from ..runtimes.torch.recording import record_torch
 from ..tables import Tables
 from .worker import Worker, WorkerError
 
-PROCESS_SECONDS = 12
+PROCESS_SECONDS, GRACE_SECONDS = 12, 1.5
 OPTIONAL_SECONDS = 3  # for a node, on processes that are asked for nothing but their variables
 _WORKER_LOOPS = {("_worker_loop", "worker.py"), ("worker", "pool.py")}
-_STACKS_ALONE = "The diagnosis rests on its stacks; --verbose shows how far the question got."
+_ASK_AGAIN = "Attach again, with a longer --deadline. --verbose shows how far the question got."
 
 
 class Questioning:
@@ -36,13 +36,13 @@ class Questioning:
         chosen = [p for p in processes if self._threads(p) and self._has_news(p)]
         needed = [p for p in chosen if self._is_needed(p) and not self._is_known_to_move(p)]
         claims: dict[int, Claim] = {}
-        for process in needed:
+        for process in sorted(needed, key=_has_backend, reverse=True):
             answers = self._ask_one(process, end)
             if answers.torch:
                 torch = answers.torch
                 claims[process.pid] = Claim(torch.rank, torch.world_size, torch.port)
             if answers.failure and is_last and not _has_moved(process, process.threads):
-                self._tables.gap(answers.failure, _STACKS_ALONE, process)
+                self._tables.gap(answers.failure, _ASK_AGAIN, process)
         adopt_claims(self._tables.node.processes, claims)
 
         end = min(end, time.monotonic() + OPTIONAL_SECONDS)
@@ -67,9 +67,11 @@ class Questioning:
         wanted = self._with_variables, self._may_be_rank(process)
         questions = Questions(tids, sleepers, as_thread, is_running, *wanted)
         try:
-            if time.monotonic() > end:
+            left = end - time.monotonic()
+            if left <= 0:
                 raise TimeoutError("not asked in time")
-            answers = self._worker.ask_interpreter(PROCESS_SECONDS, process, questions)
+            seconds = min(PROCESS_SECONDS, left + GRACE_SECONDS)
+            answers = self._worker.ask_interpreter(seconds, process, questions)
         except (WorkerError, OSError) as error:
             answers = Answers(failure=f"no answer from the interpreter: {error}")
         if answers.failure:
@@ -93,8 +95,8 @@ class Questioning:
         if process.pid not in self._answered:
             return True
         # A backend's own threads wake when a collective of the process gets on.
-        is_served = process.torch and any(t.cpu_ms for t in process.threads if "gloo" in t.name)
-        return bool(is_served) or _has_moved(process, process.threads)
+        is_served = any(t.wakeups for t in process.threads if t.name == "pt_gloo_runloop")
+        return is_served or _has_moved(process, process.threads)
 
     def _is_needed(self, process: Process) -> bool:
         """Whether the diagnosis depends on its answer."""
@@ -109,8 +111,7 @@ class Questioning:
         frames = (frame for thread in process.threads for frame in self._stack(thread))
         is_in_torch = any("/torch/" in (frame.file or "") for frame in frames)
         is_torch = process.library is not None and process.library.vendor == "PyTorch"
-        has_backend = any(thread.name.startswith("pt_") for thread in process.threads)
-        return (is_torch or is_in_torch or has_backend) and not self._is_worker(process)
+        return (is_torch or is_in_torch or _has_backend(process)) and not self._is_worker(process)
 
     def _is_worker(self, process: Process) -> bool:
         return self._depth_in_worker(process) is not None
@@ -141,6 +142,10 @@ class Questioning:
 
     def _stack(self, thread: Thread) -> Stack:
         return () if thread.python_stack is None else self._tables.node.stacks[thread.python_stack]
+
+
+def _has_backend(process: Process) -> bool:
+    return any(thread.name.startswith(("pt_", "gloo")) for thread in process.threads[1:])
 
 
 def _has_moved(process: Process, threads: Iterable[Thread]) -> bool:

@@ -1,11 +1,14 @@
 """Putting what py-spy saw into the capture."""
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from hangscope.model.capture import Node, Process
+from hangscope.model.verbose import Attempt
 
 from ...tables import Tables
 from ...target.interface import Mapping
+from ...target.live import LiveProcess
 from .loops import polled_in_loop
 from .stacks import SpyThread, python_threads, runs_python
 
@@ -17,7 +20,13 @@ class PythonReader:
         return runs_python(mappings)
 
     def read_threads(self, pid: int) -> list[SpyThread]:
-        return python_threads(pid)
+        threads = python_threads(pid)
+        # Before Python 3.11, and in a container, py-spy lacks our numbers for the threads.
+        with Attempt("find the threads' descriptors", OSError), closing(LiveProcess(pid)) as live:
+            tids = {live.thread_pointer(tid): tid for tid in live.thread_numbers().values()}
+            for thread in threads:
+                thread.os_thread_id = tids.get(thread.thread_id or 0, thread.os_thread_id)
+        return threads
 
     def record(self, process: Process, threads: list[SpyThread], tables: Tables) -> None:
         by_tid = {thread.tid: thread for thread in process.threads}

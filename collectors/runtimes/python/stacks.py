@@ -36,6 +36,7 @@ class SpyFrame(msgspec.Struct):
 class SpyThread(msgspec.Struct):
     frames: list[SpyFrame]
     owns_gil: bool = False
+    thread_id: int | None = None  # the interpreter's: the address of the thread's descriptor
     os_thread_id: int | None = None
     thread_name: str | None = None
 

@@ -12,11 +12,15 @@ from ...target.interface import Mapping, OpenFile
 
 def find_library(code: Sequence[Mapping], open_file: OpenFile) -> Library | None:
     path = next((mapping.path for mapping in code if "/libtorch_cpu.so" in mapping.path), None)
-    return Library("PyTorch", _version(path, open_file), path) if path else None
+    if not path:
+        return None
+    # Conda keeps the libraries outside the package, but not its extension module.
+    packages = (os.path.dirname(m.path) for m in code if "/torch/_C." in m.path)
+    package = next(packages, os.path.dirname(os.path.dirname(path)))
+    return Library("PyTorch", _version(package, open_file), path)
 
 
-def _version(library: str, open_file: OpenFile) -> str | None:
-    package = os.path.dirname(os.path.dirname(library))
+def _version(package: str, open_file: OpenFile) -> str | None:
     with (
         Attempt("read PyTorch's version", OSError),
         open(open_file(f"{package}/version.py"), errors="replace") as file,

@@ -7,7 +7,7 @@ import networkx as nx
 
 from hangscope.analysis.facts.deadlocks import TIE, blame_minority
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Vertex, ranks_in
+from hangscope.analysis.graph.waits import Vertex, is_point, ranks_in
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import (
@@ -24,6 +24,7 @@ from hangscope.analysis.runtimes.torch.wording import form_text, group_text, ran
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.model.capture import Communicator, IssuedCall
 from hangscope.model.flight_recorder import KEPT_CALLS
+from hangscope.model.frames.device_calls import is_device_call
 
 MAX_SIDES = 64  # a cycle of more is blamed as a whole
 
@@ -46,6 +47,21 @@ def collective_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator
         inside = [points[vertex] for vertex in core if vertex in points]
         if inside and explained.isdisjoint(core) and ranks_in(core):
             yield _cycle_fact(analysis, waits, core, inside)
+
+
+def matched_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator[Fact]:
+    """For ranks that wait for their GPUs, whose calls alone would not show a collective."""
+    if analysis.working or analysis.graph.deadlocked:
+        return
+    for collective, waiters in waits.waiters.items():
+        wait = analysis.graph.wait_of(collective.point)
+        states = [state for waiter in waiters for state in waiter.states]
+        if not wait.targets and not wait.unread and is_device_call(states[0].lead.doing):
+            evidence = [
+                _describe(states, collective),
+                "every member has issued it, though a GPU may be stuck in a kernel before it",
+            ]
+            yield Fact("delay", states, frozenset(), evidence, {"reason": "none"}, confidence="low")
 
 
 def _mismatch_fact(
@@ -163,7 +179,10 @@ def _smallest_breakers(
     graph = analysis.graph
     between: nx.DiGraph[int] = nx.DiGraph()
     for index, side in enumerate(sides):
-        direct = set(graph.targets(min(side))) & core
+        targets = [target for target in graph.targets(min(side)) if target in core]
+        # Of several collectives that a rank has outstanding, the oldest is where it stands.
+        is_in_collective = all(is_point(target, "collective") for target in targets)
+        direct = set(targets[:1] if is_in_collective else targets)
         awaited = direct.union(*(graph.targets(v) for v in direct if not isinstance(v, int)))
         between.add_edges_from((index, to) for to, other in enumerate(sides) if other & awaited)
     breakers = [

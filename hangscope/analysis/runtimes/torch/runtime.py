@@ -11,7 +11,7 @@ from hangscope.analysis.job.wording import name_ranks, whereabouts
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.runtimes.torch.binding import bind_calls
-from hangscope.analysis.runtimes.torch.collective_facts import collective_facts
+from hangscope.analysis.runtimes.torch.collective_facts import collective_facts, matched_facts
 from hangscope.analysis.runtimes.torch.collective_waits import CollectiveWaits
 from hangscope.analysis.runtimes.torch.devices import device_facts, ras_evidence
 from hangscope.analysis.runtimes.torch.frames import LOADING, TorchFrames
@@ -83,7 +83,8 @@ class Torch(Runtime):
         yield from self._loaders.waits()
 
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
-        for fact in collective_facts(analysis, self._collectives):
+        waits = self._collectives
+        for fact in (*collective_facts(analysis, waits), *matched_facts(analysis, waits)):
             fact.evidence += ras_evidence(self.launch)
             yield fact
         yield from device_facts(analysis, self._on_device)

@@ -1,0 +1,108 @@
+"""Simulated ranks that wait for their GPUs, with dumps in the form of NCCL's Flight Recorder."""
+
+import pickle
+
+import pytest
+
+from hangscope.analysis.diagnose import diagnose_capture
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
+from hangscope.model.capture import Call, Frame, TorchState
+from hangscope.model.flight_recorder import group_histories, groups_of, parse_dump
+from hangscope.model.frames.device_calls import device_call
+from support.simulation import job_in_calls
+
+SIGNATURES = load_folders([BUILT_IN])
+DONE = ("0", "all_reduce", 1, "completed")
+CONFIG = {name: {"name": name, "desc": "", "ranks": "[0, 1, 2]"} for name in "01"}
+
+
+def dump_of(calls):
+    entries = [
+        {
+            "record_id": order,
+            "pg_id": int(group),
+            "process_group": (group, "mesh_tp" if group == "1" else "default_pg"),
+            "profiling_name": f"nccl:{name}",
+            "collective_seq_id": sequence,
+            "is_p2p": " " in name or name == "coalesced",
+            "input_sizes": [[4, 8]],
+            "input_dtypes": ["BFloat16"],
+            "state": state[0] if state else "scheduled",
+        }
+        for order, (group, name, sequence, *state) in enumerate(calls)
+    ]
+    return parse_dump(pickle.dumps({"entries": entries, "pg_config": CONFIG}))
+
+
+def outcome_of(*ranks):
+    capture = job_in_calls([Call("cudaStreamSynchronize")] * len(ranks))
+    node = capture.nodes[0]
+    node.communicators = [*node.communicators]
+
+    def index(communicator):
+        node.communicators.append(communicator)
+        return len(node.communicators) - 1
+
+    for process in (process for process in node.processes if process.role == "rank"):
+        dump = dump_of([DONE, *ranks[process.rank]])
+        histories = group_histories(dump, groups_of(dump), index, None)
+        process.torch = TorchState(process.rank, len(ranks), tuple(histories.values()))
+    diagnosis = diagnose_capture(capture, SIGNATURES)
+    first = diagnosis.findings[0]
+    return diagnosis.verdict, first.signature, first.culprits
+
+
+REDUCE, BROADCAST, OTHER_GROUP = (
+    ("0", "all_reduce", 2),
+    ("0", "broadcast", 2),
+    ("1", "all_reduce", 1),
+)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        (([REDUCE], [BROADCAST], [REDUCE]), ("hung", "collective-mismatch", "1")),
+        (([REDUCE], [], [REDUCE]), ("stalled", "device-stuck", "1")),
+        (([REDUCE], [REDUCE], [REDUCE]), ("stalled", "stuck-in-library", "")),
+        (
+            ([REDUCE, OTHER_GROUP], [OTHER_GROUP, REDUCE], [REDUCE, OTHER_GROUP]),
+            ("stalled", "collective-cycle", "1"),
+        ),
+    ],
+)
+def test_the_recorder_says_what_the_gpu_waits_for(ranks, expected):
+    assert outcome_of(*ranks) == expected
+
+
+def test_the_parts_of_a_finished_batch_are_finished():
+    dump = dump_of(
+        [("0", "send 0->2", 0), ("0", "coalesced", 0, "completed"), ("0", "recv 0<-1", 0)]
+    )
+    calls = group_histories(dump, groups_of(dump), lambda _: 0, None)["0"].calls
+    assert [(call.peer, call.finished) for call in calls] == [(2, True), (None, True), (1, False)]
+
+
+def test_a_pickle_that_names_code_is_refused():
+    with pytest.raises(ValueError, match="refers to code"):
+        parse_dump(pickle.dumps({"entries": print}))
+
+
+@pytest.mark.parametrize(
+    ("frames", "name"),
+    [
+        ("?@libcuda.so.1 cudaMemcpyAsync_ptsz@libcudart.so.13 copy@libc10.so", "cudaMemcpyAsync"),
+        ("?@libcuda.so.1 cudaLaunchKernel@solver main@solver", "cudaLaunchKernel"),
+        ("?@libhsa-runtime64.so.1 hipDeviceSynchronize@libamdhip64.so f@a", "hipDeviceSynchronize"),
+        ("poll@libc.so.6 pncclGroupEnd@libnccl.so.2 main@solver", "ncclGroupEnd"),
+        ("poll@libc.so.6 ?@libcuda.so.1 start_thread@libc.so.6", None),
+        ("?@libcuda.so.1 cudaEventQuery@libcudart.so.13 main@solver", None),
+        ("cuTile@solver main@solver", None),
+    ],
+)
+def test_frames_of_a_wait_for_a_gpu(frames, name):
+    parts = (frame.split("@") for frame in frames.split())
+    found = device_call(
+        [Frame(function.strip("?") or None, module=file) for function, file in parts]
+    )
+    assert (found and found[0]) == name
