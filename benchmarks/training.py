@@ -108,7 +108,8 @@ def speed(options):
     def seconds(*commands):
         start = time.monotonic()
         for command in commands:
-            assert run(command).returncode == 0, command
+            # In a session of its own, as a collector is, or the scheduler would favour ours.
+            assert run(command, start_new_session=True).returncode == 0, command
         return time.monotonic() - start
 
     with training_job("mismatch", ranks=8) as job:

@@ -124,7 +124,9 @@ def adopt_claims(processes: Sequence[Process], claims: Mapping[int, Claim]) -> N
             process.role, process.rank, process.world_size = "rank", claim.rank, claim.world_size
             process.world, process.local_size = f"torch {claim.port}", None
             adopted[process.pid] = process
-        elif above and process.role != "launcher":
+        elif (
+            above and process.role != "launcher" and not (process.torch and process.role == "rank")
+        ):
             adopted[process.pid] = above
             process.role, process.rank, process.world = "child", above.rank, above.world
             process.world_size = above.world_size
@@ -148,7 +150,9 @@ def _is_news(claim: Claim, process: Process, parent: Process | None) -> bool:
         return False  # a forked child has a copy of its parent's groups
     if process.role != "rank":
         return True
-    is_in_mpi = process.library is not None and process.library.vendor != "PyTorch"
+    # Merely importing mpi4py makes a world of one, whose variables a child inherits.
+    has_mpi = process.library is not None and process.library.vendor != "PyTorch"
+    is_in_mpi = has_mpi and (process.world_size or process.library_size or 1) > 1
     agrees = process.rank == claim.rank and process.world_size in (None, claim.world_size)
     return not (is_in_mpi or agrees)
 

@@ -14,7 +14,7 @@ def record_torch(process: Process, answer: TorchAnswer, tables: Tables) -> None:
     histories = _histories(answer, tables)
     groups = tuple(histories.values())
     earlier = process.torch
-    advanced = earlier is not None and _progress(earlier.groups) != _progress(groups)
+    advanced = earlier is not None and _has_advanced(earlier.groups, groups)
     process.torch = TorchState(answer.rank, answer.world_size, groups, advanced)
     for thread in process.threads:
         wait = answer.waits.get(thread.tid)
@@ -42,8 +42,13 @@ def _histories(answer: TorchAnswer, tables: Tables) -> dict[str, GroupHistory]:
     return recorded
 
 
-def _progress(groups: tuple[GroupHistory, ...]) -> list[tuple[int, bool]]:
-    return [(call.order, call.finished) for group in groups for call in group.calls]
+def _has_advanced(before: tuple[GroupHistory, ...], after: tuple[GroupHistory, ...]) -> bool:
+    """Only histories that were read both times can show it."""
+    read = {group.communicator: group for group in before if group.issued is not None}
+    return any(
+        group.issued is not None and read.get(group.communicator, group).calls != group.calls
+        for group in after
+    )
 
 
 def _message_kind(thread: Thread, tables: Tables) -> str | None:
