@@ -1,5 +1,6 @@
 """Cross-compiled aarch64 code, laid out in memory as a process would have it."""
 
+import os
 import struct
 
 from hangscope.collectors.arch.aarch64 import AARCH64
@@ -50,6 +51,9 @@ class ArmProcess:
 
     def loaded_files(self):
         return [LoadedFile(str(self._path), "", BASE, BASE + SIZE)]
+
+    def open_file(self, path):
+        return os.open(path, os.O_RDONLY)
 
     def harmless_runs(self, _mapping, start, end):
         return [(start, end)]
