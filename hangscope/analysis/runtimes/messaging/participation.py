@@ -42,6 +42,10 @@ def _is_collective(name: str) -> bool:
     return meaning.is_collective and bool(meaning.nonblocking_form)
 
 
+def _is_staying(name: str) -> bool:
+    return meaning_of(name).is_collective and not meaning_of(name).leaving
+
+
 class Participation:
     """Of one collective in a deadlock's core."""
 
@@ -93,11 +97,13 @@ class Participation:
         return fact
 
     def _has_gone_on(self, suspect: ProcessState) -> bool:
-        """One that waits for a message may not have come to the call yet, unless it is where the
+        """One that waits for a request may not have come to the call yet, unless it is where the
         members are that have made it."""
-        if suspect.lead.meaning.is_collective or pending_collective(suspect):
-            return True
         location = suspect.lead.site.location
+        if suspect.lead.meaning.is_collective:
+            return True
+        if pending_collective(suspect):
+            return location in self._places_of_the_rest
         return location is not None and self._places_of_the_rest == {location}
 
     @cached_property
@@ -181,7 +187,7 @@ class Participation:
             fact.values["calls"] = listed((c.text for c in (key, *theirs)), " and ")
         elif is_apart and all(other.name == key.name for other in theirs):
             fact.values["differ_in"] = "communicator"
-        elif is_apart and all(_is_collective(other.name) for other in theirs):
+        elif is_apart and all(_is_staying(other.name) for other in theirs):
             fact.values["differ_in"] = "call"
         elif instead and self._never_called:
             fact.values |= {"differ_in": "call", "calls": f"{key.name} and {instead}"}

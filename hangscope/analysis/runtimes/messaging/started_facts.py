@@ -19,6 +19,7 @@ from hangscope.analysis.runtimes.messaging.started_waits import (
     Started,
     StartedWaits,
     pending_collective,
+    started_count,
 )
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.model.calls import meaning_of
@@ -135,6 +136,10 @@ class _Parting:
             groups = {unfold(other.members) for other in keys}
             is_cycle = len(groups) > 1 and not any(a < b for a in groups for b in groups)
             difference = "order" if is_cycle else "communicator"
+        elif self._lags_on_a_twin(behind):
+            difference = "communicator"
+        elif any(lead.meaning.nonblocking_form == key.point.label for lead in leads):
+            difference = "call"
         elif all(lead.meaning.leaving for lead in leads):
             others = called_instead(self._libraries, behind, self._inside)
             difference = "call" if others and not have_passed else "shutdown"
@@ -182,6 +187,17 @@ class _Parting:
             fact.confidence = "medium"
             fact.culprits = ranks_of(self._awaited) if len(sides) == 1 else fact.culprits
         return fact
+
+    def _lags_on_a_twin(self, behind: frozenset[int]) -> bool:
+        """Whether those that started it are behind in their turn, on a communicator of the same
+        members."""
+        ours, theirs = self._first.state, self._analysis.launch.ranks.get(min(behind))
+        for entry in library_of(ours).collective_counts if theirs else ():
+            group = ours.communicator(entry.communicator)
+            count = theirs and started_count(theirs, (group.members, group.context))
+            if group.members == self._key.members and count and count > entry.started:
+                return True
+        return False
 
     def _has_not_started_it(self, state: ProcessState) -> bool:
         library = library_of(state)
