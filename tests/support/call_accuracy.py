@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.jobs import mpi_job
 from support.lab import launch
-from support.mpis import INTEL_NEW
+from support.mpis import INTEL_ABI, INTEL_NEW
 from support.program_sources import LANGUAGES, source
 from support.random_programs import random_program, truth
 
@@ -41,7 +41,7 @@ class Score:
 
 def score_random_program(mpi, language, build, seed, lab=None):
     """In the lab, the four ranks lie on two or three nodes."""
-    program = random_program(seed, synchronous=mpi is INTEL_NEW)
+    program = random_program(seed, synchronous=mpi in (INTEL_NEW, INTEL_ABI))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"random{LANGUAGES[language]}".replace("random.py", "program.py"))
         path.write_text(source(program, language))

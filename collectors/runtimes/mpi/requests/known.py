@@ -98,8 +98,7 @@ class KnownRequests:
             kind = POSTS[min(posts)]
             return layout.read(library, address, kind) if layout else Pending(kind)
         collectives = self.collectives(library, communicators.rank)
-        kinds = [self._kind(library, header) for header in collectives.headers]
-        if not self._kinds or self._kind_at(library, address) not in kinds:
+        if not self._is_like_any(library, address, collectives.headers):
             return Pending()
         pointers = {library.space.word(address + at) for at in collectives.communicator_offsets}
         pointer = pointers.pop() if len(pointers) == 1 else None
@@ -117,6 +116,13 @@ class KnownRequests:
         library.call("Cancel", library.out)
         offset, size, value, _ = self._completion
         return library.emulator.word(address + offset, size) != value
+
+    def _is_like_any(self, library: RankLibrary, address: int, headers: list[bytes]) -> bool:
+        if library.is_open_mpi:  # by its class, even where messages could not be told apart
+            own = library.space.common(library.space.word(address) or 0)
+            return own in [from_bytes(header[:8]) for header in headers]
+        kind = self._kind_at(library, address)
+        return kind is not None and kind in [self._kind(library, header) for header in headers]
 
     def _persistent_layout(self, library: RankLibrary, rank: int) -> PersistentLayout | None:
         size = self._layout.world_size

@@ -31,14 +31,15 @@ def recover_sends(launch: Launch) -> None:
         known = {(op.peer, op.tag) for op in operations if op.kind == "send"}
         messages = [m for m in by_sender[state.rank or 0] if (m.receiver, m.tag) not in known]
         if state.lead.call and len(messages) == sum(map(_is_forgotten, operations)):
-            filled = (
+            filled = [
                 _filled(state, op, messages) if _is_forgotten(op) else op for op in operations
-            )
+            ]
             state.lead.call = replace(state.lead.call, operations=tuple(filled))
 
 
 def _filled(state: ProcessState, send: Operation, messages: list[Message]) -> Operation:
-    """With what all the messages that it may be have in common."""
+    """With what all the messages that it may be have in common. Those to one rank on one
+    communicator come in order, so the first is the send's, and is taken out of `messages`."""
     group = state.communicator(send.communicator)
     candidates = [m for m in messages if group.context is None or is_same_group(group, m.group)]
     if not candidates:
@@ -47,6 +48,10 @@ def _filled(state: ProcessState, send: Operation, messages: list[Message]) -> Op
 
     def is_shared(field: str) -> bool:
         return all(getattr(message, field) == getattr(first, field) for message in candidates)
+
+    if is_shared("receiver") and is_shared("group"):
+        candidates = [first]
+        messages.remove(first)
 
     index, table = send.communicator, state.node.communicators
     if index is None and is_shared("group") and first.group in table:
