@@ -112,12 +112,13 @@ def odd_member_fact(
             if fact := participation.fact():
                 found[key] = fact, participation.suspects
     # A rank that is held up in one of them has not left the other out, but not come to it.
-    held_up = frozenset().union(*(staying[key] for key in found))
+    held_up = frozenset().union(*(staying[key] - found[key][1] for key in found))
     found = {key: pair for key, pair in found.items() if not pair[1] <= held_up} or found
     if len({suspects for _, suspects in found.values()}) != 1:
         return None
     key, (fact, suspects) = next(iter(found.items()))
-    collectives.left_out_by[key] = suspects
+    if suspects.isdisjoint(staying[key]):
+        collectives.left_out_by[key] = suspects
     return fact
 
 

@@ -82,7 +82,7 @@ class Envelopes:
                     found[match.difference].append(match)
         # A rank with a wrong neighbour can also have another message with the right one.
         peers = _of_likeliest_rank([*found["destination"], *found["source"]])
-        on_envelope = found["tag"] or found["communicator"]
+        on_envelope = found["communicator"] or found["tag"]
         if found["tag"] and all(map(self._has_gone_astray, found["tag"])):
             return peers or [self._astray(match)[0] for match in found["tag"]]
         explains_more = len({match.message for match in peers}) > len(on_envelope)

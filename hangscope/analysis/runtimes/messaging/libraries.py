@@ -49,6 +49,11 @@ class Libraries:
         """Those that belong to some collective on a communicator."""
         return self._collective_messages.get((group.members, group.context), [])
 
+    def collective_messages_at(self, rank: int) -> list[Message]:
+        """Those that have come to one rank, on any communicator."""
+        state = self._launch.ranks[rank]
+        return list(_messages(state, library_of(state).collective_messages))
+
     def that_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         """Those of the ranks that are known to have called a function at some time."""
         return frozenset(rank for rank in ranks if name in self.of(rank).called)

@@ -72,6 +72,8 @@ class Participation:
 
     def fact(self) -> Fact | None:
         """None unless a few members can be told from others that made the call and went on."""
+        if fact := self._misaddressed():
+            return fact
         suspects = self._analysis.states_in(self.suspects)
         have_gone_on = all(map(self._has_gone_on, suspects))
         is_minority = 2 * len(suspects) < len(self._absent) + len(self._calls)
@@ -94,6 +96,33 @@ class Participation:
         fact = Fact("collectives", subjects, self.suspects, evidence, values, waiters=self._core)
         fact.confidence = "high" if is_sure else "medium"
         self._add_what_they_did(fact)
+        return fact
+
+    def _misaddressed(self) -> Fact | None:
+        """A rank is alone in the call, and the same call's data has come to it in another way."""
+        (rank, call), *company = self._calls.items()
+        if company or call.message_tag is None or len(self._absent) < 2:
+            return None
+        own = self._thread.group
+        alike = [
+            m for m in self._libraries.collective_messages_at(rank) if m.tag == call.message_tag
+        ]
+        on_twin = [m for m in alike if m.group.members == own.members and m.group != own]
+        # Whoever is not the root of a broadcast or a scatter hears from just one rank.
+        has_one_source = self._meaning.rooted and not self._meaning.gathers and call.root != rank
+        from_other = [m for m in alike if m.group == own and has_one_source]
+        if not on_twin and not (from_other and call.in_loop is False and not self._never_called):
+            return None
+        self.suspects = frozenset([rank])
+        how = "on another communicator" if on_twin else "as if it had another root"
+        sender = (on_twin or from_other)[0].sender
+        subjects = self._analysis.states_in(self._core)
+        evidence = whereabouts(subjects)
+        evidence.append(f"rank {sender}'s data for {call.name} has come to rank {rank}, {how}")
+        values = {"differ_in": "communicator" if on_twin else "root"}
+        values["calls"] = f"{call.name} with different roots"
+        fact = Fact("collectives", subjects, self.suspects, evidence, values, waiters=self._core)
+        fact.confidence = "medium"
         return fact
 
     def _has_gone_on(self, suspect: ProcessState) -> bool:
@@ -139,7 +168,13 @@ class Participation:
         states = self._analysis.launch.states_of(self._absent)
         if any(state.lead.doing == name for state in states):
             return "", False
-        if self._is_made_once() and others == self._libraries.that_called(name, others):
+        # That points to a count of 0, which only a call with counts for each rank allows.
+        is_varying = name.endswith(("v", "w"))
+        if (
+            is_varying
+            and self._is_made_once()
+            and others == self._libraries.that_called(name, others)
+        ):
             return "the call is in no loop, and the others have called it", False
         if self._is_past_its_first_partner():
             return "it is past the rank that it takes first, so others took part", False

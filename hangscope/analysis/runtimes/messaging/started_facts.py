@@ -177,8 +177,13 @@ class _Parting:
         names, roots = ({getattr(o, f) for o in rivals} - {None} for f in ("name", "root"))
         finished = self._members.difference(*sides.values())
         instead = called_instead(self._libraries, finished, self._inside)
-        difference = "call" if len(names) > 1 or instead else "root" if len(roots) > 1 else ""
-        calls = listed([*sides, *filter(None, [instead])], " and ")
+        is_only_ours = bool(finished) and finished == self._libraries.that_never_called(
+            key.name or "", finished
+        )
+        is_other_call = len(names) > 1 or instead or is_only_ours
+        difference = "call" if is_other_call else "root" if len(roots) > 1 else ""
+        theirs = instead or ("another collective" if is_only_ours and len(sides) == 1 else "")
+        calls = listed([*sides, *filter(None, [theirs])], " and ")
         if difference == "root" or not instead:
             # Those that have finished it may have been on either side.
             finished = frozenset() if len(sides) > 1 else finished
