@@ -13,7 +13,7 @@ from typing import TypeVar
 from hangscope.model.verbose import Attempt
 
 from ..arch.registry import HOST
-from ..target.elf import PAGE_BYTES
+from ..target.elf import PAGE_BYTES, with_plain_unwind_table
 from ..target.interface import LoadedFile, Mapping, Snapshot
 from ..target.pause import RED_ZONE, STACK_BYTES
 from .notes import MappedFile, Segment, read_notes
@@ -22,6 +22,7 @@ AT_PLATFORM, AT_EXECFN, AT_SYSINFO_EHDR = 15, 31, 33
 MAX_STRINGS_BYTES = 4 << 20
 _ELF = b"\x7fELF"
 _VARIABLE = re.compile(r"(\w+)=(.*)", re.DOTALL)
+_LOCALE = re.compile(r".*/(LC_[A-Z]+|locale-archive)")
 _SHARED = ("/dev/shm/", "/SYSV", "/memfd:", "/dev/zero")
 Span = TypeVar("Span", Segment, MappedFile)
 
@@ -90,7 +91,7 @@ class CoreProcess:
     def open_file(self, path: str) -> int:
         if path not in self.found:
             raise OSError(errno.ENOENT, "the file that the core names was not found", path)
-        return os.open(self.found[path], os.O_RDONLY)
+        return with_plain_unwind_table(os.open(self.found[path], os.O_RDONLY))
 
     def snapshot(self, tid: int) -> Snapshot:
         registers = self.notes.threads[tid]
@@ -126,7 +127,11 @@ class CoreProcess:
         first, path = parts[0], parts[0].path
         page = self._saved(first.start, PAGE_BYTES)
         is_code = page.startswith(_ELF) if page else len(parts) > 1
-        if first.offset or not is_code or path.startswith(_SHARED):
+        # libc's tables of characters, without which none of its parsing can be emulated.
+        if _LOCALE.fullmatch(path) and os.path.isfile(path) and path not in self._descriptors:
+            with Attempt(f"open {path}", OSError):
+                self._descriptors[path] = os.open(path, os.O_RDONLY)
+        if first.offset or not is_code or path.startswith(_SHARED) or _LOCALE.fullmatch(path):
             return
         name = os.path.basename(path.removesuffix(" (deleted)"))
         pages = {found: _first_page(found) for found in candidates}

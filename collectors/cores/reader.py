@@ -9,15 +9,18 @@ from collections.abc import Sequence
 from hangscope.model.capture import Call, Node, Process, Stack, Thread
 from hangscope.model.environment import allowed_environment
 from hangscope.model.frames.user_code import is_users_source
-from hangscope.model.roles import assign_roles
+from hangscope.model.roles import Claim, adopt_claims, assign_roles
 from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
 from ..node.stack_reader import joined
 from ..progress.tracks import Track
+from ..runtimes.answers import Questions
 from ..runtimes.interface import CallReader, ThreadInCall
+from ..runtimes.python.recording import record_python
 from ..runtimes.python.stacks import runs_python
 from ..runtimes.registry import RUNTIMES, find_library
+from ..runtimes.torch.recording import record_torch
 from ..source.excerpts import ExcerptRecorder
 from ..stacks.call_lines import CallLines
 from ..stacks.unwind import Unwinder, names_of
@@ -68,6 +71,8 @@ class CoreReader:
             executable = core.found.get(process.executable or "")
             if executable and runs_python(core.mappings()):
                 add_python_frames(path, executable, process, self.tables)
+                self._ask_interpreter(core, process)
+            process.world = None  # so that it joins what the job's text says of the other ranks
         finally:
             core.close()
 
@@ -81,7 +86,6 @@ class CoreReader:
         process.library = find_library(core.mappings(), core.open_file)
         process.environment = self.tables.index(node.environments, allowed_environment(environment))
         assign_roles([process], {process.pid: environment}, lambda _: True)
-        process.world = None  # so that it joins what the job's text says of the other ranks
         if notes.signal in _CRASHES:
             process.fatal_error = signal.Signals(notes.signal).name
         return process
@@ -126,6 +130,28 @@ class CoreReader:
                 readings = reader.read_calls(space, in_calls[reader], [process.rank or 0])
                 for tid, reading in readings.items():
                     Track(process.pid, by_tid[tid]).add_reading(reading, process, self.tables)
+
+    def _ask_interpreter(self, core: CoreProcess, process: Process) -> None:
+        """For its locks, and for its rank, groups and recorder in torch.distributed."""
+        threads = [thread for thread in process.threads if thread.python_stack is not None]
+        if not threads or not core.architecture.emulation:
+            return
+        from ..runtimes.questions import answers_of  # unicorn is not installed for every CPU
+
+        tids, sleepers = [t.tid for t in threads], [t.tid for t in threads if t.syscall]
+        has_torch = any("libtorch" in file.path for file in core.loaded_files())
+        is_running = any(thread.holds_gil for thread in threads)
+        questions = Questions(tids, sleepers, (sleepers or tids)[0], is_running, False, has_torch)
+        answers = answers_of(AddressSpace(core), questions)
+        if python := answers.python:
+            # How long a sleep had left was measured on a clock that is gone.
+            waits = {tid: wait for tid, wait in python.waits.items() if wait.seconds_left is None}
+            record_python(process, python._replace(waits=waits), self.tables)
+        if torch := answers.torch:
+            record_torch(process, torch, self.tables)
+            adopt_claims([process], {process.pid: Claim(torch.rank, torch.world_size, torch.port)})
+        if answers.failure:
+            self.tables.gap(answers.failure, "The diagnosis rests on its stacks.", process)
 
 
 def _before_signal(stack: Stack) -> Stack:

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
+from hangscope.analysis.diagnosis import Confidence
 from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
@@ -28,6 +30,7 @@ def saved_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
         return
     yield from _crashes(launch)
     yield from _silent_ranks(launch)
+    yield from _ranks_behind(analysis)
     unnumbered = [state for state in launch.others if state.process.role == "other"]
     for state in unnumbered[:MAX_LISTED]:
         yield Fact("waiting", [state], evidence=[_description(launch, [state])])
@@ -56,6 +59,24 @@ def _silent_ranks(launch: Launch) -> Iterator[Fact]:
         evidence = [f"{name_ranks(ranks_of(gave_up))} timed out, and {name_ranks(silent)} did not"]
         values = {"reason": "silent", "waiters": name_ranks(ranks_of(gave_up))}
         yield Fact("delay", gave_up, silent, evidence + whereabouts(gave_up), values)
+
+
+def _ranks_behind(analysis: WaitAnalysis) -> Iterator[Fact]:
+    """Recorders show which ranks never issued what the rest wait in, but not where they were."""
+    launch = analysis.launch
+    awaited = ranks_in(analysis.awaited) - analysis.held
+    behind = [s for s in launch.states_of(awaited) if s.process.torch and not s.lead.site.names]
+    # Where many left no dump, the files are likelier to be incomplete.
+    is_few = 2 * len(awaited) <= len(analysis.held)
+    culprits = ranks_of(behind) or (awaited & launch.unseen if is_few else frozenset())
+    waiting = launch.states_of(analysis.held & analysis.graph.reach(culprits, backwards=True))
+    if waiting and all(state.process.torch for state in waiting):
+        told = "no record of that call" if behind else "no record at all"
+        evidence = [*whereabouts(waiting), f"{name_ranks(culprits)}: {told}"]
+        values = {"reason": "behind", "waiters": name_ranks(ranks_of(waiting))}
+        values["doing"] = waiting[0].lead.doing
+        confidence: Confidence = "medium" if behind else "low"
+        yield Fact("delay", behind, culprits, evidence, values, confidence=confidence)
 
 
 def _parted_calls(launch: Launch, states: Side) -> Iterator[Fact]:

@@ -103,6 +103,7 @@ def test_python_frames(tmp_path):
         path.unlink()
     assert outcome(diagnosis)[::2] == ("stalled", "2")
     assert line_of(diagnosis, 2) == marked_line("parted.py", "odd")
+    assert "interpreter" not in missing(diagnosis)
 
 
 def test_the_kernels_cores_after_a_signal(tmp_path):

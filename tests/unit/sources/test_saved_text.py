@@ -177,19 +177,19 @@ def test_a_signal_handler_that_is_blocked(tmp_path):
     assert answer(tmp_path, text.encode()) == ("stalled", "crash-handler-stuck", "0")
 
 
-def simulated_dump(operation):
+def simulated_dump(operation, sequence=1, is_finished=False):
     entry = {
         "record_id": 0,
         "pg_id": 0,
         "process_group": ["0", "default_pg"],
-        "collective_seq_id": 1,
+        "collective_seq_id": sequence,
         "p2p_seq_id": 0,
         "is_p2p": False,
         "profiling_name": f"nccl:{operation}",
         "input_sizes": [[8]],
         "input_dtypes": ["Float"],
-        "state": "scheduled",
-        "retired": False,
+        "state": "completed" if is_finished else "scheduled",
+        "retired": is_finished,
     }
     groups = {"0": {"name": "0", "desc": "default_pg", "ranks": "[0, 1, 2]"}}
     return {"version": "2.10", "pg_config": groups, "entries": [entry]}
@@ -200,6 +200,15 @@ def test_recorder_dumps(tmp_path, encode):
     for rank, operation in enumerate(["all_reduce", "broadcast", "all_reduce"]):
         (tmp_path / f"nccl_trace_rank_{rank}").write_bytes(encode(simulated_dump(operation)))
     assert outcome(diagnosed(tmp_path)) == ("stalled", "collective-mismatch", "1")
+
+
+@pytest.mark.parametrize("has_dump", [True, False])
+def test_a_rank_that_never_issued_the_collective(tmp_path, has_dump):
+    for rank in (0, 2):
+        (tmp_path / f"trace_{rank}").write_bytes(pickle.dumps(simulated_dump("all_reduce", 2)))
+    if has_dump:
+        (tmp_path / "trace_1").write_bytes(pickle.dumps(simulated_dump("all_reduce", 1, True)))
+    assert outcome(diagnosed(tmp_path)) == ("stalled", "straggler", "1")
 
 
 def test_a_pickle_is_never_run(tmp_path):
