@@ -5,6 +5,7 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from hangscope.model.capture import Call, Node, Process, Stack, Thread
 from hangscope.model.environment import allowed_environment
@@ -13,9 +14,11 @@ from hangscope.model.roles import Claim, adopt_claims, assign_roles
 from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
+from ..arch.registry import HOST
+from ..deadline import within
 from ..node.stack_reader import joined
 from ..progress.tracks import Track
-from ..runtimes.answers import Questions
+from ..runtimes.answers import Answers, Questions
 from ..runtimes.interface import CallReader, ThreadInCall
 from ..runtimes.python.recording import record_python
 from ..runtimes.python.stacks import runs_python
@@ -33,6 +36,7 @@ from .python_frames import add_python_frames
 
 MAX_THREADS = 256
 MAX_NAMED = 4
+ASKING_SECONDS = 20
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _GIVE_FILES = "Give the very files that the job ran beside the cores, or analyze on its cluster."
 _KEEP_SHARED = "Next time, put `echo 0x3f > /proc/self/coredump_filter` before the launch."
@@ -56,6 +60,7 @@ class CoreReader:
 
     def __init__(self, programs: Sequence[str]) -> None:
         self.tables, self._programs = Tables(Node("", complete=False)), programs
+        self._asks = bool(HOST.emulation)
         self._unwinder, self._call_lines = Unwinder(), CallLines()
         self._variables = VariableReader(self._call_lines.corrected)
         self._readers = [runtime.call_reader() for runtime in RUNTIMES if runtime.call_reader]
@@ -134,7 +139,7 @@ class CoreReader:
     def _ask_interpreter(self, core: CoreProcess, process: Process) -> None:
         """For its locks, and for its rank, groups and recorder in torch.distributed."""
         threads = [thread for thread in process.threads if thread.python_stack is not None]
-        if not threads or not core.architecture.emulation:
+        if not threads or not self._asks:
             return
         from ..runtimes.questions import answers_of  # unicorn is not installed for every CPU
 
@@ -142,7 +147,10 @@ class CoreReader:
         has_torch = any("libtorch" in file.path for file in core.loaded_files())
         is_running = any(thread.holds_gil for thread in threads)
         questions = Questions(tids, sleepers, (sleepers or tids)[0], is_running, False, has_torch)
-        answers = answers_of(AddressSpace(core), questions)
+        answers = within(ASKING_SECONDS, partial(answers_of, AddressSpace(core), questions))
+        if isinstance(answers, Exception):
+            self._asks = False  # the other ranks would take as long
+            answers = Answers(failure=f"no answer from its interpreter or later ones: {answers!r}")
         if python := answers.python:
             # How long a sleep had left was measured on a clock that is gone.
             waits = {tid: wait for tid, wait in python.waits.items() if wait.seconds_left is None}
