@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from hangscope.model.capture import Frame
 
@@ -31,6 +32,7 @@ def device_call(stack: Sequence[Frame]) -> tuple[str, int] | None:
     return None if _RETURNS_AT_ONCE.search(name) else (name, entry)
 
 
+@lru_cache(maxsize=1024)
 def is_device_call(name: str | None) -> bool:
     return name in (UNNAMED, NCCL_WORK) or bool(_ENTRY.fullmatch(name or ""))
 

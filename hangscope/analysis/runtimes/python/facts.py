@@ -64,7 +64,7 @@ def exit_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     launch = analysis.launch
     programs = [state for state in launch.others if state.process.role == "other"]
     for state in launch.ranks.values() or programs:
-        main = main_thread(state)
+        main = main_thread(state) if state.others else state.lead
         if not main.site.python or main.status != Status.BLOCKED or not is_exiting(main):
             continue
         vertex, (error, traceback) = vertex_for(state, main), _error_of(analysis, state)
