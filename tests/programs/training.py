@@ -58,7 +58,7 @@ def mesh(rank, size):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.tensor import Shard, distribute_tensor
 
-    grid = init_device_mesh("cpu", (1, size), mesh_dim_names=("dp", "tp"))
+    grid = init_device_mesh("cpu", (2, size // 2), mesh_dim_names=("dp", "tp"))
     sharded = distribute_tensor(torch.ones(size, 4), grid["tp"], [Shard(0)])
     side = dist.new_group()
     for step in rounds():

@@ -33,7 +33,8 @@ def setup_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
             yield Fact("setup", evidence=evidence, values=values, hosts=by_host)
 
     ranks = [s for s in (*launch.ranks.values(), *launch.duplicates) if s.status != Status.ENDED]
-    alone = [state for state in ranks if state.process.library_size == 1]
+    # A rank of torch's may have started MPI only by importing it.
+    alone = [s for s in ranks if s.process.library_size == 1 and not s.process.torch]
     if alone and len(ranks) > 1:
         evidence = [f"{len(ranks)} processes were launched, and MPI_COMM_WORLD has size 1 in them"]
         yield Fact("setup", alone, evidence=evidence, values={"problem": "singletons"})

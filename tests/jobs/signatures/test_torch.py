@@ -16,7 +16,7 @@ def line(mark):
 CASES = {
     "extra_async": ("hung", "collective-mismatch", "1", f"dist.broadcast at {line('extra')}"),
     "group_order": ("hung", "collective-cycle", "0-1", "collective 2 of stats (ranks 0-1)"),
-    "mesh": ("hung", "collective-cycle", "2", "ranks 0-1 are in dist.all_gather"),
+    "mesh": ("hung", "collective-cycle", "2-3", "of mesh_tp (ranks 2-3)"),
     "fsdp": ("hung", "collective-mismatch", "0", "rank 0 issued dist.all_gather"),
     "uneven_batches": ("hung", "collective-mismatch", "0", "rank 0 issued dist.all_reduce"),
     "lone_evaluation": ("hung", "collective-mismatch", "0", "rank 0 issued dist.broadcast"),
@@ -38,7 +38,7 @@ def diagnosis_of(*arguments, running=0, window="0.5", **options):
 
 @pytest.mark.parametrize("case", CASES)
 def test_hang(case):
-    diagnosis = diagnosis_of(case)
+    diagnosis = diagnosis_of(case, ranks=4 if case == "mesh" else 3)
     assert outcome(diagnosis) == CASES[case][:3]
     assert causes(diagnosis) == [CASES[case][1]]
     assert diagnosis["gaps"] == []
@@ -51,8 +51,10 @@ def test_hang(case):
         capture = load_bundle(diagnosis["bundle"])
         answers = [path for path in readable_fields(capture) if {"torch", "torch_call"} & set(path)]
         assert list(overclaims(capture, answers)) == []
+    if case == "lone_evaluation":
+        assert "model.module" in " ".join(first["advice"])
     if case == "uneven_batches":
-        assert "model.join()" in first["advice"][0]
+        assert "model.join()" in " ".join(first["advice"])
 
 
 @pytest.mark.parametrize("start", ["torchrun", "spawn"])

@@ -13,7 +13,8 @@ _MODULE = re.compile(r"lib(torch\w*|c10\w*|gloo|[nr]ccl|cuda\w*|amdhip64|hsa-run
 _SCRIPT = re.compile(r"/(site|dist)-packages/torch/")
 _NATIVE_WAITS = {
     "DDP gradient all_reduce": r"c10d::Reducer::finalize_backward",
-    "DDP broadcast": r"c10d::(broadcast_coalesced|verify_params_across|Reducer::sync_bucket)",
+    "DDP broadcast": r"c10d::(broadcast_coalesced|verify_params_across|Reducer::sync_bucket)"
+    r"|_distributed_broadcast_coalesced \(distributed\.py\)",
     "Work.wait": r"c10d::\S*Work\w*::(wait|synchronize)",
     TORCH_RENDEZVOUS: r"c10d::TCPStore::(TCPStore|waitForWorkers)",
 }
