@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 
-from hangscope.model.capture import Process
 from hangscope.model.verbose import log
 
 MAX_LINES = 2000  # in one report
@@ -46,9 +45,3 @@ class LogLines:
             lines.append(f"{self._dropped} more lines were left out")
             self._dropped = 0
         return lines
-
-
-def label_of(process: Process) -> str:
-    """How the log names a process."""
-    is_rank = process.role == "rank"
-    return f"{f'rank {process.rank}' if is_rank else process.name} (pid {process.pid})"

@@ -8,9 +8,8 @@ from pystack.types import PyFrame
 
 from hangscope.model.capture import Frame, Process
 from hangscope.model.frames.user_code import is_users_source
-
-from ..tables import Tables
-from ..variables import FrameValues, printed_number, record_variables
+from hangscope.model.recording.tables import Tables
+from hangscope.model.recording.variables import FrameValues, printed_number, record_variables
 
 MAX_FRAMES = 200
 

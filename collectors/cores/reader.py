@@ -10,6 +10,8 @@ from functools import partial
 from hangscope.model.capture import Call, Node, Process, Stack, Thread
 from hangscope.model.environment import allowed_environment
 from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.recording.tables import Tables
+from hangscope.model.recording.variables import record_variables
 from hangscope.model.roles import Claim, adopt_claims, assign_roles
 from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
@@ -28,9 +30,7 @@ from ..source.excerpts import ExcerptRecorder
 from ..stacks.call_lines import CallLines
 from ..stacks.unwind import Unwinder, names_of
 from ..stacks.variables import VariableReader
-from ..tables import Tables
 from ..target.address_space import AddressSpace
-from ..variables import record_variables
 from .process import CoreProcess
 from .python_frames import add_python_frames
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from hangscope.model.capture import Library, Node, Process
 from hangscope.model.environment import allowed_environment
 from hangscope.model.logfile import read_log
+from hangscope.model.recording.tables import Tables
 from hangscope.model.roles import assign_roles
 from hangscope.model.verbose import log
 from hangscope.model.wire import Request
@@ -23,7 +24,6 @@ from ..progress.ways_out import add_ways_out
 from ..progress.work import WorkCounters
 from ..runtimes.registry import find_interpreter, find_library
 from ..runtimes.torch.devices import read_devices
-from ..tables import Tables
 from ..target import procfs
 from ..target.live import open_file_of
 from . import fabric, files, links, logs, machine, processes, sockets

@@ -9,17 +9,16 @@ from functools import partial
 
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Process
+from hangscope.model.recording.tables import Tables, label_of
 from hangscope.model.verbose import Attempt, log
 from hangscope.model.wire import NO_WATCHPOINTS
 
 from ..arch.registry import HOST
 from ..deadline import within
-from ..log_lines import label_of
 from ..progress.return_watchpoints import ReturnWatchpoints
 from ..progress.tracks import Track
 from ..runtimes.interface import InterpreterReader
 from ..runtimes.registry import read_source
-from ..tables import Tables
 from ..worker_results import ThreadSample
 from .questioning import Questioning
 from .resampling import resample

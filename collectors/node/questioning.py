@@ -7,15 +7,14 @@ from msgspec.structs import replace
 
 from hangscope.model.capture import Process, Stack, Thread, TorchState
 from hangscope.model.frames.python_names import standard_name
+from hangscope.model.recording.tables import Tables, label_of
 from hangscope.model.roles import Claim, adopt_claims
 from hangscope.model.verbose import log
 
 from ..arch.registry import HOST
-from ..log_lines import label_of
 from ..runtimes.answers import Answers, Questions
 from ..runtimes.python.recording import record_python
 from ..runtimes.torch.recording import record_torch
-from ..tables import Tables
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS, GRACE_SECONDS = 12, 1.5

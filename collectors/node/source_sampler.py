@@ -2,10 +2,10 @@
 
 from hangscope.model.capture import Process, Thread
 from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.recording.tables import Tables
+from hangscope.model.recording.variables import record_variables
 
 from ..source.excerpts import ExcerptRecorder
-from ..tables import Tables
-from ..variables import record_variables
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS = 4

@@ -8,6 +8,7 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from hangscope.model.capture import Frame, Stack, Syscall
+from hangscope.model.recording.variables import FrameValues
 from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
@@ -23,7 +24,6 @@ from ..stacks.variables import VariableReader
 from ..target.address_space import AddressSpace
 from ..target.live import LiveProcess
 from ..target.pause import pause
-from ..variables import FrameValues
 from ..worker_results import CallReading, ThreadSample
 
 INNER_FRAMES, OUTER_FRAMES = 192, 64

@@ -11,11 +11,12 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple, NoReturn
 
 from hangscope.model.capture import Process, Syscall
+from hangscope.model.recording.tables import label_of
+from hangscope.model.recording.variables import FrameValues
 from hangscope.model.verbose import log
 
-from ..log_lines import forward_log, label_of
+from ..log_lines import forward_log
 from ..runtimes.answers import Answers, Questions
-from ..variables import FrameValues
 from ..worker_results import CallReading, ThreadSample
 
 PR_SET_PDEATHSIG = 1

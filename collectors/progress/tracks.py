@@ -10,8 +10,8 @@ from msgspec.structs import asdict, replace
 from hangscope.model.capture import Call, Process, Syscall, Thread
 from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.mpi_activity import shows_waiting
+from hangscope.model.recording.tables import Tables
 
-from ..tables import Tables
 from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
 from .counters import Counters, counters, wait_channel
 

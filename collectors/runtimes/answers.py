@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from hangscope.model.capture import PythonWait, Stack
 from hangscope.model.flight_recorder import Dump, Group
-
-from ..variables import FrameValues
+from hangscope.model.recording.variables import FrameValues
 
 
 class Questions(NamedTuple):

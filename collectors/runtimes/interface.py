@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:  # drgn belongs in the worker alone
     from hangscope.model.capture import Library, Node, Process, Stack
+    from hangscope.model.recording.tables import Tables
 
     from ..stacks.unwind import RawFrame
-    from ..tables import Tables
     from ..target.address_space import AddressSpace
     from ..target.interface import Mapping, OpenFile, Snapshot
     from ..worker_results import CallReading

@@ -10,11 +10,11 @@ from itertools import pairwise
 
 from hangscope.model.capture import Frame
 from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.recording.variables import MAX_FRAMES, FrameValues
 from hangscope.model.verbose import log
 
 from ..target.address_space import AddressSpace
 from ..target.interface import Snapshot
-from ..variables import MAX_FRAMES, FrameValues
 from ..words import WORD_BYTES, from_bytes
 from .locations import FrameMemory, Unreadable
 from .scopes import Number

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from hangscope.collectors.tables import Tables  # type: ignore
 from hangscope.model.capture import Library, Node, Process, Thread
+from hangscope.model.recording.tables import Tables
 
 _VENDORS_BY_FRAME = {"ompi_": "Open MPI", "opal_": "Open MPI", "c10d::": "PyTorch"}
 

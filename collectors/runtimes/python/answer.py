@@ -8,12 +8,12 @@ from pathlib import Path
 from hangscope.model.capture import Frame, PythonWait, Stack
 from hangscope.model.flight_recorder import plain_data
 from hangscope.model.proctext import RawSyscall
+from hangscope.model.recording.variables import FrameValues
 from hangscope.model.syscall_names import syscall_name
 from hangscope.model.syscalls import FUTEX_COMMAND, FUTEX_WAITS
 from hangscope.model.verbose import Attempt
 
 from ...target.address_space import AddressSpace
-from ...variables import FrameValues
 from ..answers import PythonAnswer, Questions
 from .interpreter import Interpreter
 from .locks import Layout, Locks, ThreadFrames

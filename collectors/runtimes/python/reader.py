@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from hangscope.model.capture import Node, Process
+from hangscope.model.recording.tables import Tables
 from hangscope.model.verbose import Attempt
 
-from ...tables import Tables
 from ...target.interface import Mapping
 from ...target.live import LiveProcess
 from .loops import polled_in_loop

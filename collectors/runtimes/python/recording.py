@@ -2,9 +2,9 @@
 
 from hangscope.model.capture import Process, PythonState
 from hangscope.model.frames.python_names import plain_name
+from hangscope.model.recording.tables import Tables
+from hangscope.model.recording.variables import FrameValues, record_variables
 
-from ...tables import Tables
-from ...variables import FrameValues, record_variables
 from ..answers import PythonAnswer
 
 

@@ -12,8 +12,7 @@ import msgspec
 
 from hangscope.model.capture import Gpu, Node, Process
 from hangscope.model.frames.device_calls import is_device_call
-
-from ...tables import Tables
+from hangscope.model.recording.tables import Tables
 
 NVML_SECONDS = 4
 RAS_PORT = "28028"

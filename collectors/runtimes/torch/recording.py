@@ -4,8 +4,8 @@ from functools import partial
 
 from hangscope.model.capture import Call, GroupHistory, Operation, Process, Thread, TorchState
 from hangscope.model.flight_recorder import group_histories
+from hangscope.model.recording.tables import Tables
 
-from ...tables import Tables
 from ..answers import TorchAnswer, TorchWait
 
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from hangscope.collectors.tables import Tables  # type: ignore
-from hangscope.collectors.variables import FrameValues, printed_number, record_variables  # type: ignore
 from hangscope.model.capture import MAX_RANKS, Call, Frame, Process, Stack, Thread
+from hangscope.model.recording.tables import Tables
+from hangscope.model.recording.variables import FrameValues, printed_number, record_variables
 from hangscope.sources.saved_nodes import SavedNodes
 from hangscope.sources.text.native_stacks import PROGRAM, call_of, syscall_of, with_modules
 from hangscope.sources.text.records import SavedFrame, SavedProcess, SavedThread

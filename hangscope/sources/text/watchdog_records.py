@@ -1,8 +1,8 @@
 """The lines of NCCL's watchdog as the records that the Flight Recorder would have given."""
 
-from hangscope.collectors.tables import Tables  # type: ignore
 from hangscope.model.capture import GroupHistory, IssuedCall, TorchState
 from hangscope.model.flight_recorder import DEFAULT_GROUP, Group
+from hangscope.model.recording.tables import Tables
 from hangscope.sources.text.records import TimedOutWork
 
 _FUNCTIONS = {

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from hangscope.collectors.progress.tracks import Track
-from hangscope.collectors.tables import Tables
 from hangscope.collectors.worker_results import ThreadSample
 from hangscope.model.capture import Node, Thread
+from hangscope.model.recording.tables import Tables
 from support.tools import wait_until
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hangscope.model.capture import Frame, Scope, Thread, Variables
-
-from .tables import Tables
+from hangscope.model.recording.tables import Tables
 
 MAX_FRAMES = 8
 MAX_VARIABLES = 48  # of one frame

@@ -7,8 +7,6 @@ from hangscope.model.capture import Gap, Node, Process
 from hangscope.model.ranksets import fold
 from hangscope.model.verbose import log
 
-from .log_lines import label_of
-
 Entry = TypeVar("Entry")
 
 
@@ -38,3 +36,9 @@ class Tables:
             Gap(self.node.host, what, remedy, fold(ranks))
             for (what, remedy), ranks in self._gaps.items()
         ]
+
+
+def label_of(process: Process) -> str:
+    """How the log names a process."""
+    is_rank = process.role == "rank"
+    return f"{f'rank {process.rank}' if is_rank else process.name} (pid {process.pid})"
