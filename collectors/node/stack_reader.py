@@ -126,7 +126,7 @@ class StackReader:
             fingerprint = fingerprint_of_caller(space, frames[call.user :])
             return_slot = return_slot_of(space, frames[call.caller - 1], frames[call.caller])
         else:
-            fingerprint, return_slot = fingerprint_of_place(frames), None
+            fingerprint, return_slot = fingerprint_of_place(space, frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return ThreadSample(
             joined(self._call_lines.correct(space, frames, named)),

@@ -1,4 +1,7 @@
-"""What a later sample of a thread is compared with, to tell whether it has moved."""
+"""What a later sample of a thread is compared with, to tell whether it has moved.
+
+Only real addresses go in: common ones change when the worker is replaced.
+"""
 
 import zlib
 from itertools import pairwise
@@ -12,22 +15,22 @@ MAX_FRAMES = 64
 FRAME_BYTES = 16 << 10
 
 
-def fingerprint_of_place(frames: list[RawFrame]) -> Fingerprint:
+def fingerprint_of_place(space: AddressSpace, frames: list[RawFrame]) -> Fingerprint:
     """For a thread outside any call. A wait that retries keeps a new deadline in its frames."""
-    return Fingerprint(hash(tuple(frame.pc for frame in frames)), {})
+    return Fingerprint(hash(tuple(space.real(frame.pc) for frame in frames)), {})
 
 
 def fingerprint_of_caller(space: AddressSpace, frames: list[RawFrame]) -> Fingerprint:
     """Covers the places, contents and saved registers of the frames that made a call."""
     architecture, checksum = space.architecture, 0
     for frame, outer in pairwise(frames[:MAX_FRAMES]):
-        checksum = zlib.crc32(to_bytes(frame.pc), checksum)
+        checksum = zlib.crc32(to_bytes(space.real(frame.pc)), checksum)
         low, high = frame.registers.get(architecture.sp, 0), outer.registers.get(architecture.sp, 0)
         size = max(0, min(high - low, FRAME_BYTES))
         for start in {low, high - size}:  # both ends of a large frame
             checksum = zlib.crc32(space.read(start, size), checksum)
     known = frames[0].registers
-    saved = {name: known[name] for name in architecture.callee_saved if name in known}
+    saved = {name: space.real(known[name]) for name in architecture.callee_saved if name in known}
     return Fingerprint(checksum, saved)
 
 

@@ -47,6 +47,8 @@ def healthy_job(seed):
     program, way = WAYS[seed % len(WAYS)]
     ranks = rng.choice((2, 2, 3))
     mpi = ALL[seed % len(ALL)]
+    if mpi.vendor == "Intel MPI" and way.endswith("_sends") and program.endswith(".py"):
+        mpi = ALL[0]  # on Intel MPI 2021.3, a thread's send to its own probing rank never arrives
     return HealthyJob(
         mpi, program, way, rng.choice(MEETINGS), ranks, rng.randrange(ranks), rng.choice(BUILDS)
     )
