@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.console import Group as Stack
 from rich.padding import Padding
@@ -17,6 +18,7 @@ from hangscope.reports.groups import communicators_by_group, doing_label, where_
 from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
 from hangscope.reports.text import first_of, one_line
 
+SCREEN_LINES = 21  # of 24; the rest name the bundle
 MAX_ROWS = 6
 MAX_QUOTED_LINES = 6
 MAX_QUOTED_WIDTH = 72
@@ -70,9 +72,25 @@ class _Listings:
                 yield Text(f"{name} {NEWER}", "yellow")
 
 
+@dataclass
+class _Screen:
+    """Gives up the least telling variables and lines of source, if that makes it fit."""
+
+    diagnosis: Diagnosis
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        differing = [v for v in self.diagnosis.variables if v.telling in ("not finite", "differs")]
+        sparing = replace(self.diagnosis, variables=differing)
+        rooms = range(MAX_QUOTED_LINES, 1, -1) if self.diagnosis.source else ()
+        screens = [Stack(*_parts(self.diagnosis, False))]
+        screens += [Stack(*_parts(sparing, False, room)) for room in rooms]
+        fitting = (s for s in screens if len(console.render_lines(s, options)) <= SCREEN_LINES)
+        yield next(fitting, screens[0])
+
+
 def render(diagnosis: Diagnosis, complete: bool = False) -> RenderableType:
     """`complete` lifts the limits that keep it to one screen."""
-    return _Unpadded(Stack(*_parts(diagnosis, complete)))
+    return _Unpadded(Stack(*_parts(diagnosis, True)) if complete else _Screen(diagnosis))
 
 
 def plain_text(diagnosis: Diagnosis) -> str:
@@ -108,7 +126,9 @@ def verdict_facts(finding: Finding) -> list[str]:
     return facts
 
 
-def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
+def _parts(
+    diagnosis: Diagnosis, complete: bool, quoted_lines: int = MAX_QUOTED_LINES
+) -> Iterator[RenderableType]:
     def most(limit: int) -> int:
         return 200 if complete else limit
 
@@ -120,7 +140,7 @@ def _parts(diagnosis: Diagnosis, complete: bool) -> Iterator[RenderableType]:
         yield Text(" · ".join([first.signature, *verdict_facts(first)]), "dim")
     if any(group.ranks for group in diagnosis.groups):
         yield _indented(_groups_table(diagnosis, most(MAX_ROWS)))
-    if listings := listings_within(diagnosis, None if complete else MAX_QUOTED_LINES):
+    if listings := listings_within(diagnosis, None if complete else quoted_lines):
         yield _indented(_Listings(listings))
     if telling := [variable for variable in diagnosis.variables if variable.telling]:
         shown = variable_rows(diagnosis, telling[: most(MAX_VARIABLES)])
