@@ -22,7 +22,7 @@ def debug_info_gaps(program: Program, variables: list[VariableSummary]) -> Itera
             yield Gap("", what, "Install its debug symbols, or build it with -g.")
         else:
             yield Gap("", what, "Build with -g, which does not slow the program.")
-    is_explained = any(variable.telling in ("not finite", "differs") for variable in variables)
+    is_explained = any(variable.telling not in (None, "counter") for variable in variables)
     if not is_explained and (lost := [v.name for v in program.tested if v.is_lost]):
         yield Gap(
             "", f"optimised out on some ranks: {listed(lost)}", "Build that file with -g -O0."

@@ -1,6 +1,7 @@
 """Connections and nodes that do not answer, and addresses that lead to the wrong node."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
@@ -13,6 +14,7 @@ from hangscope.model.capture import Socket
 
 MAX_ENDS = 64  # whose far hosts are looked up
 Ends = list[tuple[ProcessState, Socket]]
+_FAILED_CONNECT = re.compile(r"connect\(\) to (\S+):\d+ failed")
 
 
 def network_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
@@ -83,7 +85,9 @@ def _duplicate_addresses(analysis: WaitAnalysis, still: Ends) -> Iterator[Fact]:
     # A deadlock that the calls explain needs no network to explain it.
     if analysis.cores and not any(tcp.state == "SYN_SENT" for _, tcp in users):
         return
-    address = _address(users[0][1].remote) if users else min(shared)
+    refused = (_FAILED_CONNECT.search(line.text) for line in launch.lines)
+    logged = [found[1] for found in refused if found and found[1] in shared]
+    address = _address(users[0][1].remote) if users else min(logged or shared)
     interfaces = listed(
         interface.name
         for node in launch.capture.nodes
@@ -96,7 +100,10 @@ def _duplicate_addresses(analysis: WaitAnalysis, still: Ends) -> Iterator[Fact]:
         f"{s.name} on {s.node.host} has a connection to {tcp.remote}" for s, tcp in users[:2]
     ]
     values = {"problem": "duplicate-address", "peers": hosts, "address": address}
-    values |= {"interface": interfaces, "use": "connection" if users else "none"}
+    values |= {
+        "interface": interfaces,
+        "use": "connection" if users else "log" if logged else "none",
+    }
     subjects = launch.states_of(analysis.held)
     yield Fact("network", subjects, frozenset(), evidence, values, shared[address])
 
