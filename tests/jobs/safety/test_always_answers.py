@@ -46,7 +46,9 @@ def test_compressed_debug_info_is_read_only_within_a_budget(tmp_path, padding, f
         diagnosis = job.attach()
     assert outcome(diagnosis) == STRAGGLER
     location = diagnosis["ranks"][0]["location"]
-    assert (location["function"], location["file"]) == ("await_release", file)
+    # With no lines, the location is the frame at which the ranks' stacks part.
+    function = "await_release" if file else "descend"
+    assert (location["function"], location["file"]) == (function, file)
     assert ("debug info is too large" in str(diagnosis["gaps"])) == bool(padding)
 
 
