@@ -19,7 +19,7 @@ _NETWORK_LIBRARY = re.compile(
 _OTHER_SUPPORT_LIBRARY = re.compile(r"mca_|lib(open-\w+|mca_\w+|uc[cm]\w*|hcoll|xpmem|pals)[.-]")
 _C_LIBRARY = re.compile(r"\[vdso\]|ld-|lib(c|pthread|rt)[.-]")
 _PROGRESS_LOOP = re.compile(
-    r"progress|wait|poll|yield|cq_read|probe|(?<!b)lock|barrier", re.IGNORECASE
+    r"progress|wait|poll|yield|cq_read|probe|(?<!b)lock|barrier|SHMGR_Release", re.IGNORECASE
 )
 # Open MPI receives by calling opal_progress from these, and is often caught between two calls.
 _RECEIVE_LOOP = re.compile(r"mca_pml_\w+_(m?recv|send)$")
