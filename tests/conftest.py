@@ -1,4 +1,6 @@
 import os
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +19,19 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.umask(0o022)  # the lab's user runs what the tests build
+
+
+def pytest_addoption(parser):
+    parser.addoption("--wide", action="store_true", help="also run the tests in tests/wide.txt")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--wide"):
+        return
+    lines = Path(__file__).with_name("wide.txt").read_text().splitlines()
+    is_wide = re.compile("|".join(line for line in lines if not line.startswith("#"))).search
+    config.hook.pytest_deselected(items=[item for item in items if is_wide(item.nodeid)])
+    items[:] = [item for item in items if not is_wide(item.nodeid)]
 
 
 @pytest.fixture(scope="session")
