@@ -50,14 +50,16 @@ class Locks:
     def holder_of(self, lock: int, threads: list[ThreadFrames], waiting: set[int]) -> int | None:
         """The one thread that is inside a `with` block of the lock. `waiting` are those that wait
         for it. Threads are given by their idents."""
-        found = []
+        found: list[tuple[int, int]] = []
+        entering: list[int] = []
         for thread in threads:
             for depth, frame in enumerate(thread.frames):
                 exits = [value for value in self._values(frame) if self._is_exit_of(value, lock)]
                 if depth == 0 and thread.is_entering and thread.ident in waiting:
-                    exits = exits[:-1]  # it is put there before the lock is taken
+                    entering += exits[-1:]  # it is put there before the lock is taken
                 found += [(thread.ident, method) for method in exits]
         # Slots above a stack's top keep old values, so a method that shows twice proves nothing.
+        found = [(ident, method) for ident, method in found if method not in entering]
         counts = Counter(method for _, method in found)
         holders = {ident for ident, method in found if counts[method] == 1}
         return holders.pop() if len(holders) == 1 and len(counts) == len(found) else None
