@@ -109,6 +109,8 @@ def test_incomplete_rendezvous_under_srun(lab):
     settings = LAB_SETTINGS | {"WORLD_SIZE": "3"}
     script = f"srun {PYTHON} {training_script()} rendezvous"
     with lab.job(script, "--nodes=2", environment=settings, ready=2) as job:
-        diagnosis = lab.attach(job)
+        # A rank says that it is ready before it has reached the store.
+        attaches = (lab.attach(job) for _ in range(5))
+        diagnosis = next(found for found in attaches if found["verdict"] != "progressing")
     assert outcome(diagnosis) == ("stalled", "rendezvous-incomplete", "2")
     assert "2 of 3" in finding(diagnosis, "rendezvous-incomplete")["evidence"][0]
