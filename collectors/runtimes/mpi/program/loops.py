@@ -1,7 +1,7 @@
 """Small loops that poll. One that also sleeps is hardly ever caught inside MPI."""
 
 from hangscope.model.calls import meaning_of
-from hangscope.model.mpi_names import mpi_function
+from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_function
 
 from ....arch.analysis import Decoder
 from ....stacks.symbols import binary_of, symbol_at
@@ -15,7 +15,8 @@ MAX_FRAMES = 6
 
 def polled_in_loop(space: AddressSpace, decoder: Decoder, frames: list[RawFrame]) -> str | None:
     """The MPI_Test or MPI_Iprobe in the smallest loop around the program's innermost frame."""
-    own = (f for f in frames[:MAX_FRAMES] if f.image and not binary_of(space, f.image).is_runtime)
+    candidates = _outside_mpi(frames)[:MAX_FRAMES]
+    own = (f for f in candidates if f.image and not binary_of(space, f.image).is_runtime)
     frame = next(own, None)
     if not frame:
         return None
@@ -28,3 +29,12 @@ def polled_in_loop(space: AddressSpace, decoder: Decoder, frames: list[RawFrame]
             if meaning_of(name).polls:
                 return name
     return None
+
+
+def _outside_mpi(frames: list[RawFrame]) -> list[RawFrame]:
+    """A sample can catch the thread in the very call that it polls with."""
+    paths = [frame.image.path if frame.image else None for frame in frames]
+    in_mpi = [
+        at for at, path in enumerate(paths) if is_core_library(path) or is_binding_library(path)
+    ]
+    return frames[max(in_mpi, default=-1) + 1 :]
