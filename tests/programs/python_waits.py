@@ -70,15 +70,15 @@ def join_under_lock():
 
 def empty_queue():
     items = queue.Queue()
-    start(fail_or_linger)
     ready()
+    start(fail_or_linger)
     items.get()
 
 
 def process_queue():
     items = multiprocessing.Queue()
-    multiprocessing.Process(target=fail_or_linger).start()
     ready()
+    multiprocessing.Process(target=fail_or_linger).start()
     items.get()
 
 

@@ -38,8 +38,9 @@ FAULTS = {
     fault.name: fault
     for fault in (
         Fault("wrong_tag", "tag-mismatch", "1-2", INTEL_NEW, "rank 1's message came with tag 4"),
-        Fault("wrong_destination", "wrong-peer", "1", MPICH5, "which went to rank 3"),
-        Fault("wrong_source", "wrong-peer", "2", OPENMPI5, "the one that came is from rank 1"),
+        # Not on MPICH 5, whose MPI_Finalize aborts the job if it finds the stray message.
+        Fault("wrong_destination", "wrong-peer", "1", OPENMPI5, "which went to rank 3"),
+        Fault("wrong_source", "wrong-peer", "2", MPICH5, "the one that came is from rank 1"),
         Fault("wrong_communicator", "communicator-mismatch", "1-2", MPICH_ABI, "on twin"),
         Fault("greedy_wildcard", "wrong-peer", "0", OPENMPI4, "MPI_ANY_SOURCE may have taken"),
         Fault("silent_worker", "message-never-sent", "0-1", OPENMPI4),

@@ -6,7 +6,8 @@ from hangscope.analysis.job.states import ProcessState
 from hangscope.model.loglines import Line
 
 MAX_TRACEBACK_LINES = 400
-_THREAD_HEADING = re.compile(r"Exception in thread .*:$")
+# Unbuffered, Python writes this line in pieces, and other output can land between them.
+_THREAD_HEADING = re.compile(r"Exception in thread ")
 _PROCESS_HEADING = re.compile(r"\bProcess [\w:-]+:$")
 _HEADING = "Traceback (most recent call last)"
 _EXIT_FRAME = re.compile(r"Py_Finalize|Py_Exit|Py_RunMain")
