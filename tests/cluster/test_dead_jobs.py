@@ -14,7 +14,8 @@ def await_end(lab, job):
     wait_until(lambda: not lab.user("squeue", "-h", "-j", job).stdout, "the job's end")
 
 
-def test_attach_reads_the_backtrace_in_the_output(lab):
+def test_attach_reads_the_crash_in_the_output(lab):
+    """In some runs srun loses the rank's backtrace, and only its own line is left."""
     (program,) = OPENMPI4.command("parted.c", "-g")
     script = f"srun --mpi=pmix --label --kill-on-bad-exit {program} crash"
     with lab.job(script, "--nodes=3", environment=OPENMPI4.environment) as job:

@@ -48,7 +48,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
         "forked",
         "error",
     ),
-    "process": ("state", "who", "pids", "interrupted", "error"),
+    "process": ("state", "who", "pids", "interrupted", "error", "traced"),
     "startup": ("stage", "launchers", "ranks", "absent"),
     "network": ("problem", "peers", "address", "interface", "use"),
     "delay": ("reason", "waiters", "doing", "difference", "differences", "variable"),

@@ -47,6 +47,7 @@ def _crashes(launch: Launch) -> Iterator[Fact]:
             f"{s.name} died{at(s.lead)} of {s.process.fatal_error}" for s in crashed[:MAX_LISTED]
         ]
         values = {"state": "crashed", "error": crashed[0].process.fatal_error or ""}
+        values["traced"] = "yes" if any(state.lead.site.names for state in crashed) else "no"
         yield Fact("process", crashed, ranks_of(crashed), evidence, values)
 
 

@@ -43,8 +43,11 @@ def add_processes(nodes: SavedNodes, found: Iterable[SavedProcess], world_size: 
 def _merged(found: Iterable[SavedProcess]) -> Iterator[SavedProcess]:
     """One for each process. Its latest stacks count, and a debugger's join the interpreter's."""
     known: dict[Hashable, SavedProcess] = {}
+    reported = []
     for saved in found:
         saved.threads = [thread for thread in saved.threads if thread.frames or thread.syscall]
+        if saved.is_hearsay:
+            reported.append(saved)
         if not saved.threads and not saved.work:
             continue
         saved.threads.sort(key=partial(_is_side_thread, saved))
@@ -53,7 +56,8 @@ def _merged(found: Iterable[SavedProcess]) -> Iterator[SavedProcess]:
         if earlier := known.get(key):
             _take_over(saved, earlier)
         known[key] = saved
-    return iter(known.values())
+    # A launcher's task can be the parent of many ranks, so the ranks' own words come first.
+    return iter(known.values() or reported)
 
 
 def _take_over(later: SavedProcess, earlier: SavedProcess) -> None:

@@ -71,6 +71,7 @@ class SavedProcess:
     fatal_error: str | None = None  # the signal or exception of which it died
     timed_out: bool = False  # it gave up waiting for other ranks
     work: list[TimedOutWork] = field(default_factory=list)
+    is_hearsay: bool = False  # a launcher reported its death, and it left no word of its own
 
     def new_thread(self, tid: int | None = None, name: str = "") -> SavedThread:
         thread = SavedThread(tid, name)

@@ -136,6 +136,19 @@ def test_the_watchdogs_lines_are_compared(tmp_path, lines, culprits):
     assert (verdict in ("stalled", "failed"), bool(signature), blamed) == (True, True, culprits)
 
 
+@pytest.mark.parametrize(
+    ("death", "expected"),
+    [
+        ("task 2: Segmentation fault", ("failed", "rank-crashed", "2")),
+        ("tasks 4-5,7: Bus error (core dumped)", ("failed", "rank-crashed", "4-5,7")),
+        ("task 2: Terminated", ("unknown", None, None)),
+    ],
+)
+def test_srun_names_a_crash_whose_backtrace_was_lost(tmp_path, death, expected):
+    text = f"2: ready\nsrun: error: node3: {death}\nsrun: error: node1: task 0: Terminated\n"
+    assert answer(tmp_path, text.encode()) == expected
+
+
 def simulated_stack(*functions):
     lines = (f"#{at}  0x00007f0000001000 in {name}" for at, name in enumerate(functions))
     return "\n".join(lines) + "\n"

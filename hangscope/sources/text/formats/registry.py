@@ -8,6 +8,7 @@ from hangscope.sources.text.formats.nccl_watchdog import NcclWatchdog
 from hangscope.sources.text.formats.open_mpi_signal import OpenMpiSignal
 from hangscope.sources.text.formats.py_spy import PySpy
 from hangscope.sources.text.formats.python_traceback import PythonTraceback
+from hangscope.sources.text.formats.srun import Srun
 from hangscope.sources.text.formats.strace import Strace
 from hangscope.sources.text.stream import TextFormat
 
@@ -20,5 +21,6 @@ FORMATS: tuple[type[TextFormat], ...] = (
     PythonTraceback,
     Forrtl,
     OpenMpiSignal,
+    Srun,
     Strace,
 )
