@@ -12,6 +12,7 @@ from hangscope.bundle.read import looks_like_bundle, read_bundle
 from hangscope.bundle.write import bundle_path, write_somewhere
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Gap, Job
+from hangscope.model.folding.outlines import folded_if_large
 from hangscope.model.verbose import Attempt
 from hangscope.sources.live.fanout import OnProgress
 from hangscope.sources.live.schedulers.base import Target
@@ -92,13 +93,14 @@ def capture_output(
 def diagnose(capture: Capture, signatures: list[Signature]) -> Diagnosis:
     from hangscope.analysis.diagnose import diagnose_capture
 
-    return diagnose_capture(capture, signatures)
+    return diagnose_capture(folded_if_large(capture), signatures)
 
 
 def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path | None:
     """A bundle that can be written nowhere becomes a gap of the diagnosis."""
     from hangscope.reports.bundle_renderings import renderings
 
+    capture = folded_if_large(capture)
     try:
         bundle = write_somewhere(capture, renderings(capture, diagnosis), path)
     except KeyboardInterrupt:

@@ -103,8 +103,8 @@ def _nan_ranks(findings: list[Finding]) -> frozenset[int]:
 
 
 def _job_summary(launch: Launch) -> JobSummary:
-    job, states = launch.capture.job, launch.ranks.values()
-    libraries = dict.fromkeys(state.process.library for state in states)
+    job, states = launch.capture.job, launch.representatives
+    libraries = dict.fromkeys(state.model.library for state in states)
     hosts = {state.node.host for state in states} or job.hosts
     return JobSummary(
         id=job.id,

@@ -6,7 +6,7 @@ from functools import cached_property
 from hangscope.analysis.graph.wait_graph import WaitGraph
 from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, ranks_in
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import HELD, WORKING, ProcessState, Status
+from hangscope.analysis.job.states import HELD, WORKING, ProcessState, Status, ranks_of
 from hangscope.analysis.job.ways_out import thread_doubts
 from hangscope.analysis.waiters import Waiters
 
@@ -42,8 +42,9 @@ class WaitAnalysis:
     def unplaced(self) -> frozenset[int]:
         """The ranks of which it is not known where they are."""
         launch = self.launch
-        leads = {rank: state.lead.thread for rank, state in launch.ranks.items()}
-        stackless = (rank for rank, lead in leads.items() if lead.call and lead.stack is None)
+        stackless = ranks_of(
+            launch.ranks_where(lambda s: s.lead.thread.call and s.lead.thread.stack is None)
+        )
         return launch.ranks_that_are(Status.UNKNOWN).union(launch.unseen - launch.gone, stackless)
 
     def states_in(self, vertices: Iterable[Vertex]) -> list[ProcessState]:
@@ -60,7 +61,7 @@ class WaitAnalysis:
         if not wait.lock:
             wait.doubts += thread_doubts(state, waiter.thread)
         # Even a library's own thread may be the one that serves for a launcher or a helper.
-        if state.process.role == "launcher" and len(state.process.threads) > 1:
+        if state.model.role == "launcher" and len(state.model.threads) > 1:
             wait.may_end = True
 
     def _waits_of_absent_ranks(self) -> list[Wait]:

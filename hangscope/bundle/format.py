@@ -2,10 +2,11 @@
 
 from hangscope.model.capture import Record
 
-FORMAT = 1
+PLAIN_FORMAT, FORMAT = 1, 2  # a capture that needs no folding is written in the plain one
 MANIFEST = "manifest.json"
 CAPTURE = "capture.json"  # without its nodes
 NODES = "nodes.jsonl"  # one node a line
+FOLDED_NODES = "folded-nodes.jsonl"  # in its place, from format 2 on
 
 
 class Versioned(Record):

@@ -3,9 +3,12 @@
 import re
 import zipfile
 
+import msgspec
 import psutil
 
 from hangscope.model.capture import Capture
+from hangscope.model.folding.nodes import FoldedNode
+from hangscope.model.folding.outlines import outlines_of
 from hangscope.model.ranksets import runs_of
 
 MAX_MANIFEST_BYTES = 1 << 20
@@ -18,6 +21,7 @@ MAX_GROWTH = 400  # a simulated million ranks take about 200 times their zip in 
 FREE_RANKS, UNSEEN_A_PROCESS, MAX_UNSEEN_RANKS = 1 << 17, 2048, 1 << 20
 SETS_A_PROCESS = 64  # distinct communicators that a rank is in, on average
 _CHECK_EVERY_BYTES = 256 << 10
+_MOST_A_BYTE = 180  # of memory, as for a list of empty records
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 _VAST = b"0" * 30
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?')
@@ -35,7 +39,7 @@ class Budget:
         self._available = psutil.virtual_memory().available
         self._process = psutil.Process()
         self._at_start = self._process.memory_info().rss
-        self._unchecked = 0
+        self._unchecked = self._unfolded = 0
 
     def admit_member(self, member: zipfile.ZipInfo) -> None:
         # zipfile unpacks the other methods with no bound on the memory of one step.
@@ -50,11 +54,21 @@ class Budget:
         if self._unchecked < _CHECK_EVERY_BYTES:
             return
         self._unchecked = 0
-        needed = self._process.memory_info().rss - self._at_start + _most_memory(data)
+        taken = self._process.memory_info().rss - self._at_start
+        if taken + _MOST_A_BYTE * len(data) <= min(self._allowed, self._available):
+            return
+        needed = taken + _most_memory(data)
         if needed > self._allowed:
             raise OverLimit(f"its capture decodes to {self._excess()}")
         if needed > self._available:
             raise MemoryError
+
+    def admit_folded(self, folded: FoldedNode) -> None:
+        """Called before it is unfolded: a few bytes can stand for many large records."""
+        for batch in folded.batches:
+            self._unfolded += len(batch.places) * len(msgspec.json.encode(batch.first))
+        if self._unfolded > self._allowed:
+            raise OverLimit(f"its nodes unfold to {self._excess()}")
 
     def _excess(self) -> str:
         return f"over {self._allowed >> 20} MiB, the limit for a file of its size"
@@ -78,17 +92,20 @@ def check_work(capture: Capture) -> None:
         raise OverLimit(f"its logs are over {MAX_LOG_TEXT >> 20} MiB")
     sets: set[str | None] = set()
     worlds: dict[str | None, int] = {}
-    for node in capture.nodes:
+    outlines = outlines_of(capture)
+    for outline in outlines:
+        node = outline.node
         sets.update(communicator.members for communicator in node.communicators)
         sets.update(gap.ranks for gap in node.gaps)
         stated = (environment.get("WORLD_SIZE", "") for environment in node.environments)
         least = max((int(n) for n in stated if n.isdecimal() and len(n) < 8), default=0)
-        for p in node.processes:
-            size = max(least, p.rank or 0, p.world_size or 0, p.library_size or 0)
-            worlds[p.world] = max(size, worlds.get(p.world, 0))
-            sets.add(p.affinity)
+        for twins in outline.twins:
+            model, last_rank = twins.model, max(filter(None, twins.ranks), default=0)
+            size = max(least, last_rank, model.world_size or 0, model.library_size or 0)
+            worlds[model.world] = max(size, worlds.get(model.world, 0))
+            sets.update(twins.affinities)
     named = sum(len(run) for folded in sets for run in runs_of(folded or ""))
-    processes = sum(len(node.processes) for node in capture.nodes)
+    processes = sum(outline.process_count for outline in outlines)
     launched = sum(worlds.values())
     unseen = min(FREE_RANKS + UNSEEN_A_PROCESS * processes, MAX_UNSEEN_RANKS)
     if launched > unseen + 4 * processes or named > 2 * unseen + SETS_A_PROCESS * processes:

@@ -5,12 +5,21 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Sized
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from hangscope.bundle.format import CAPTURE, FORMAT, MANIFEST, NODES, Versioned
+from hangscope.bundle.consistency import check_batches, check_folded_references, check_references
+from hangscope.bundle.format import (
+    CAPTURE,
+    FOLDED_NODES,
+    FORMAT,
+    MANIFEST,
+    NODES,
+    PLAIN_FORMAT,
+    Versioned,
+)
 from hangscope.bundle.limits import (
     MAX_MANIFEST_BYTES,
     MAX_NODES,
@@ -22,7 +31,11 @@ from hangscope.bundle.limits import (
 )
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Node
+from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
+from hangscope.model.folding.outlines import FoldedNodes
 
+MAX_PLAIN_BYTES = 24 << 20  # of nodes that are kept as they are, and not folded as they are read
+_DECODER = msgspec.json.Decoder(Node)
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -71,13 +84,20 @@ def _read(path: Path) -> Capture:
     with zipfile.ZipFile(path) as bundle:
         size = path.stat().st_size
         manifest = _member(bundle, MANIFEST, MAX_MANIFEST_BYTES, Budget(size))
-        _check_format(path, msgspec.json.decode(manifest, type=Versioned).format)
+        found = msgspec.json.decode(manifest, type=Versioned).format
+        _check_format(path, found)
+        nodes = bundle.getinfo(FOLDED_NODES if found > PLAIN_FORMAT else NODES)
         # Other members are never read, so they earn no allowance.
-        packed = sum(bundle.getinfo(name).compress_size for name in (CAPTURE, NODES))
-        budget = Budget(min(packed, size))
+        budget = Budget(min(bundle.getinfo(CAPTURE).compress_size + nodes.compress_size, size))
         header = _member(bundle, CAPTURE, MAX_RECORD_BYTES, budget)
         capture = msgspec.json.decode(header, type=Capture)
-        capture.nodes = list(_nodes(bundle, budget))
+        lines = _lines(bundle, nodes, budget)
+        if found > PLAIN_FORMAT:
+            capture.nodes = _folded_nodes(lines, budget)
+        elif nodes.file_size > MAX_PLAIN_BYTES:
+            capture.nodes = FoldedNodes(_checked(fold_node(_DECODER.decode(n))) for n in lines)
+        else:
+            capture.nodes = list(map(_plain_node, lines))
     check_work(capture)
     return capture
 
@@ -102,11 +122,10 @@ def _member(bundle: zipfile.ZipFile, name: str, limit: int, budget: Budget) -> b
     return data
 
 
-def _nodes(bundle: zipfile.ZipFile, budget: Budget) -> Iterator[Node]:
-    budget.admit_member(bundle.getinfo(NODES))
-    decoder = msgspec.json.Decoder(Node)
+def _lines(bundle: zipfile.ZipFile, nodes: zipfile.ZipInfo, budget: Budget) -> Iterator[bytes]:
+    budget.admit_member(nodes)
     # zipfile's own readline works in steps of 512 bytes.
-    with io.BufferedReader(bundle.open(NODES), 1 << 20) as member:  # type: ignore[type-var]
+    with io.BufferedReader(bundle.open(nodes), 1 << 20) as member:  # type: ignore[type-var]
         for count, line in enumerate(iter(lambda: member.readline(MAX_RECORD_BYTES + 1), b"")):
             if count >= MAX_NODES:
                 raise OverLimit(f"it has over {MAX_NODES} nodes")
@@ -114,36 +133,25 @@ def _nodes(bundle: zipfile.ZipFile, budget: Budget) -> Iterator[Node]:
                 raise OverLimit(f"one node is over {MAX_RECORD_BYTES >> 20} MiB")
             budget.admit_record(line)
             check_numbers(line)
-            node = decoder.decode(line)
-            _check_references(node)
-            yield node
+            yield line
 
 
-def _check_references(node: Node) -> None:
-    """Raises IndexError, so that analysis never has to."""
-    for state in node.mpi_states:
-        lists = (state.arrived, state.collective_messages, state.posted, state.unstarted)
-        for records in (*lists, state.collective_counts, state.windows):
-            _check_indices(node.communicators, *(record.communicator for record in records or ()))
-    for process in node.processes:
-        _check_indices(node.mpi_states, process.mpi_state)
-        _check_indices(node.environments, process.environment)
-        _check_indices(node.limits, process.limits)
-        _check_indices(node.stacks, process.python.error_stack if process.python else None)
-        for group in process.torch.groups if process.torch else ():
-            _check_indices(node.communicators, group.communicator)
-            _check_indices(node.stacks, *(issued.stack for issued in group.calls))
-        for thread in process.threads:
-            stacks = (thread.stack, thread.python_stack, thread.earlier_python_stack)
-            _check_indices(node.stacks, *stacks, *thread.other_stacks)
-            held = (*thread.variables, *thread.earlier_variables)
-            _check_indices(node.scopes, *(variables.scope for variables in held))
-            for call in filter(None, (thread.call, thread.torch_call)):
-                used = (operation.communicator for operation in call.operations or ())
-                _check_indices(node.communicators, call.communicator, *used)
+def _plain_node(line: bytes) -> Node:
+    node = _DECODER.decode(line)
+    check_references(node, (*node.processes, *node.mpi_states))
+    return node
 
 
-def _check_indices(table: Sized, *indices: int | None) -> None:
-    for index in indices:
-        if index is not None and index >= len(table):
-            raise IndexError("a process refers to a record that is not there")
+def _folded_nodes(lines: Iterable[bytes], budget: Budget) -> FoldedNodes:
+    nodes = FoldedNodes()
+    for line in lines:
+        folded = decode_folded(line)
+        budget.admit_folded(folded)
+        check_batches(folded)
+        nodes.add(_checked(folded), line.rstrip())
+    return nodes
+
+
+def _checked(folded: FoldedNode) -> FoldedNode:
+    check_folded_references(folded)
+    return folded

@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -12,9 +12,18 @@ import msgspec
 from msgspec.structs import replace
 
 from hangscope.bundle.files import write_new
-from hangscope.bundle.format import CAPTURE, FORMAT, MANIFEST, NODES, Manifest
+from hangscope.bundle.format import (
+    CAPTURE,
+    FOLDED_NODES,
+    FORMAT,
+    MANIFEST,
+    NODES,
+    PLAIN_FORMAT,
+    Manifest,
+)
 from hangscope.errors import HangscopeError
-from hangscope.model.capture import Capture
+from hangscope.model.capture import Capture, Node
+from hangscope.model.folding.outlines import FoldedNodes
 from hangscope.model.verbose import Attempt
 from hangscope.version import VERSION
 
@@ -42,14 +51,17 @@ def write_bundle(
     capture: Capture, renderings: Renderings, path: Path, public: bool = False
 ) -> Path:
     """A rendering that fails is left out, and named in the manifest."""
+    is_folded = isinstance(capture.nodes, FoldedNodes)
 
     def write(file: IO[bytes]) -> None:
-        manifest = Manifest(FORMAT, f"hangscope {VERSION}", public)
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
+        manifest = Manifest(FORMAT if is_folded else PLAIN_FORMAT, f"hangscope {VERSION}", public)
+        # The usual level takes three times as long, to save a fifth.
+        level = 1 if is_folded else None
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as bundle:
             bundle.writestr(CAPTURE, msgspec.json.encode(replace(capture, nodes=[])))
-            with bundle.open(NODES, "w", force_zip64=True) as nodes:
-                for node in capture.nodes:
-                    nodes.write(msgspec.json.encode(node) + b"\n")
+            with bundle.open(FOLDED_NODES if is_folded else NODES, "w", force_zip64=True) as nodes:
+                for line in _lines_of(capture.nodes):
+                    nodes.write(line + b"\n")
             for name, render in renderings.items():
                 try:
                     text = render()
@@ -63,3 +75,9 @@ def write_bundle(
                 member.external_attr = 0o100600 << 16
 
     return write_new(path, write)
+
+
+def _lines_of(nodes: Sequence[Node]) -> Iterator[bytes]:
+    if isinstance(nodes, FoldedNodes):
+        return (outline.line() for outline in nodes.outlines)
+    return map(msgspec.json.encode, nodes)

@@ -1,5 +1,6 @@
 """The evidence about a job. Bundles store these records, so fields may be added but not changed."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -425,7 +426,7 @@ class Capture(Record):
     job: Job
     taken: str = ""  # ISO 8601
     window: float = 0.0  # as asked for
-    nodes: list[Node] = []
+    nodes: Sequence[Node] = []  # a list, or for a large job folding.outlines.FoldedNodes
     silent_hosts: list[str] = []  # did not answer at all, as opposed to refusing us
     logs: list[Log] = []
     gaps: list[Gap] = []

@@ -10,13 +10,18 @@ FOLDED = re.compile(r"([0-9]{1,7}(-[0-9]{1,7})?(,|\Z))*+")
 
 
 def fold(ranks: Iterable[int]) -> str:
-    runs: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    distinct = ranks if isinstance(ranks, set | frozenset) else set(ranks)
+    if len(distinct) < 2:
+        return str(next(iter(distinct), ""))
+    ordered = sorted(distinct)
+    if ordered[-1] - ordered[0] == len(ordered) - 1:
+        return f"{ordered[0]}-{ordered[-1]}"
+    runs, first = [], ordered[0]
+    for rank, following in zip(ordered, [*ordered[1:], None], strict=True):
+        if following != rank + 1:
+            runs.append(str(rank) if rank == first else f"{first}-{rank}")
+            first = following or 0
+    return ",".join(runs)
 
 
 def runs_of(folded: str) -> list[range]:
@@ -35,7 +40,7 @@ def runs_of(folded: str) -> list[range]:
 
 @lru_cache(maxsize=64)
 def unfold(folded: str) -> frozenset[int]:
-    return frozenset(rank for run in runs_of(folded) for rank in run)
+    return frozenset().union(*runs_of(folded))
 
 
 def shortened(folded: str, count: int, limit: int) -> str:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -140,7 +140,7 @@ def _nodes(target: Target) -> Iterator[Check]:
     yield from _watchpoints(collected)
 
 
-def processor_checks(nodes: list[Node], own: str) -> Iterator[Check]:
+def processor_checks(nodes: Sequence[Node], own: str) -> Iterator[Check]:
     """What the install needs on nodes whose CPU is Arm, or is not `own`."""
     hosts: dict[str, list[str]] = defaultdict(list)
     for node in nodes:

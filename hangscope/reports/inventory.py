@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hangscope.analysis.job.wording import library_text
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Node
+from hangscope.model.folding.outlines import Outline, outlined_nodes, outlines_of
 from hangscope.reports.text import first_of, one_line
 
 MAX_VALUES = 6  # of one fact; the rest are counted
@@ -15,19 +16,21 @@ Facts = dict[str, list[tuple[str, str]]]  # each value, and its hosts unless all
 
 
 def system_facts(capture: Capture) -> Facts:
-    return _gathered(capture, [_system(node) for node in capture.nodes])
+    return _gathered(capture, [_system(outline) for outline in outlines_of(capture)])
 
 
 def settings(capture: Capture) -> Facts:
     """Those of the ranks, or while there are none, of the launchers."""
-    return dict(sorted(_gathered(capture, [_settings(node) for node in capture.nodes]).items()))
+    return dict(
+        sorted(_gathered(capture, [_settings(node) for node in outlined_nodes(capture)]).items())
+    )
 
 
 def launch_commands(capture: Capture) -> list[str]:
     """The outermost launcher's, and then the programs'. Daemons on other nodes add nothing."""
     launchers: dict[tuple[str, ...], bool] = {}
     programs: dict[tuple[str, ...], None] = {}
-    for node in capture.nodes:
+    for node in outlined_nodes(capture):
         parents = {process.pid for process in node.processes if process.role == "launcher"}
         for process in node.processes:
             if process.role == "rank":
@@ -43,7 +46,7 @@ def launch_commands(capture: Capture) -> list[str]:
 
 def _gathered(capture: Capture, by_node: list[Iterator[tuple[str, str]]]) -> Facts:
     hosts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for node, facts in zip(capture.nodes, by_node, strict=True):
+    for node, facts in zip(outlined_nodes(capture), by_node, strict=True):
         for name, value in dict.fromkeys(facts):
             if value:
                 hosts[name][value].append(node.host)
@@ -59,7 +62,8 @@ def _gathered(capture: Capture, by_node: list[Iterator[tuple[str, str]]]) -> Fac
     return gathered
 
 
-def _system(node: Node) -> Iterator[tuple[str, str]]:
+def _system(outline: Outline) -> Iterator[tuple[str, str]]:
+    node = outline.node
     for library in dict.fromkeys(p.library for p in node.processes if p.role == "rank"):
         if library:
             yield "Library", f"{library_text(library)} ({library.path})"
@@ -67,7 +71,7 @@ def _system(node: Node) -> Iterator[tuple[str, str]]:
     for process in node.processes:
         if process.role == "launcher" and process.library:
             yield "Launcher", library_text(process.library)
-    yield "Ranks a node", str(sum(process.role == "rank" for process in node.processes))
+    yield "Ranks a node", str(sum(len(t.places) for t in outline.twins if t.model.role == "rank"))
     if machine := node.machine:
         yield "OS", machine.os
         yield "Kernel", f"{machine.kernel} {machine.architecture}".strip()

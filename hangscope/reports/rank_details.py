@@ -1,13 +1,17 @@
 """What the page knows about each rank. Whatever ranks have in common is stored once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
-from functools import lru_cache
-from itertools import chain, islice
+from collections.abc import Hashable
+from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
+import msgspec
+from msgspec import Raw
+
 from hangscope.analysis.diagnosis import CallSummary, Diagnosis, RankSummary, RequestSummary
-from hangscope.model.capture import Capture, File, Node, Process, Syscall, Thread
+from hangscope.model.capture import Capture, File, Node, Process, RankOrAny, Syscall, Thread
+from hangscope.model.folding.outlines import Outline, outlines_of
 from hangscope.model.loglines import lines_of
 from hangscope.model.ranksets import shortened
 from hangscope.reports.groups import communicator_label, count_of
@@ -22,6 +26,8 @@ MAX_FRAMES = 100
 MAX_REQUESTS = 8
 MAX_VARIABLES = 64
 MAX_SET_LENGTH = 200
+MAX_IN_ROW = 24  # characters of a set of ranks
+PEER_MARK = "own rank + "
 RANK_LOG_LINES = 20
 LOG_END_LINES = 40
 
@@ -35,47 +41,103 @@ class _Table(dict[Hashable, int]):
 
 
 def rank_details(capture: Capture, diagnosis: Diagnosis) -> dict[str, Any]:
-    """A rank is a row of numbers, most of them indices into `shared`. report.js names them."""
-    shared, rows = _Table(), []
-    in_full = set(islice(_most_telling(diagnosis), MAX_IN_FULL))
-    logs = {log.path: at for at, log in enumerate(capture.logs)}
-    by_host: dict[str, dict[int | str, RankSummary]] = defaultdict(dict)
-    for summary in diagnosis.ranks:
-        by_host[summary.host][summary.pid or f"rank {summary.rank}"] = summary
-    for node in capture.nodes:
-        stacks = _Stacks(node, shared)
-        for process in node.processes:
-            key = process.pid if process.pid > 0 else f"rank {process.rank}"
-            if not (rank := by_host[node.host].pop(key, None)):
-                continue
-            whole = rank.rank in in_full
-            outputs = (logs.get(file.target) for file in process.files[:3] if file.fd in (1, 2))
-            rows.append(
-                (
-                    rank.rank,
-                    shared[one_line(node.host, 80)],
-                    process.pid,
-                    rank.group,
-                    shared[_call(rank.call)],
-                    shared[_awaited(rank.waits_for)],
-                    shared[_threads(process, stacks, whole), len(process.threads)],
-                    shared[_files(process, whole), max(process.file_count, len(process.files))],
-                    next((at for at in outputs if at is not None), 0),
-                    shared[_line(rank)],
-                    shared[_variables(node, process) if whole else None],
-                )
-            )
+    """A rank is a short row, most of it indices into `shared`. report.js names them."""
+    shared = _Table()
+    rows = _Rows(capture, diagnosis, shared)
+    outlines = outlines_of(capture)
+    by_node = [Raw(msgspec.json.encode(rows.of_node(outline))) for outline in outlines]
     own_lines = defaultdict(list)
     for line in lines_of(capture.logs):
         if line.rank is not None:
             own_lines[line.rank].append(line.text)
     return {
         "shared": list(shared),
-        "ranks": sorted(rows),
-        "hasVariables": any(node.scopes for node in capture.nodes),
+        "ranksByNode": by_node,
+        "hasVariables": any(outline.node.scopes for outline in outlines),
         "logs": [(one_line(log.path), log_end(log, LOG_END_LINES)) for log in capture.logs],
         "lines": {rank: _last_lines(own) for rank, own in own_lines.items()},
     }
+
+
+class _Rows:
+    def __init__(self, capture: Capture, diagnosis: Diagnosis, shared: _Table) -> None:
+        self._shared = shared
+        self._in_full = _most_telling(diagnosis)
+        self._logs = {log.path: at for at, log in enumerate(capture.logs)}
+        self._calls: dict[Hashable, int] = {}
+        self._by_host: dict[str, list[RankSummary]] = defaultdict(list)
+        for summary in diagnosis.ranks:
+            self._by_host[summary.host].append(summary)
+
+    def of_node(self, outline: Outline) -> list[Hashable]:
+        node, shared = outline.node, self._shared
+        summaries = {s.pid or f"rank {s.rank}": s for s in self._by_host.pop(node.host, ())}
+        stacks, host, rows = _Stacks(node, shared), shared[one_line(node.host, 80)], []
+        whole = cache(outline.whole)
+        for twins in outline.twins:
+            in_brief = None
+            is_shared = not self._has_own_evidence(twins.model)
+            for place, pid, number in zip(twins.places, twins.pids, twins.ranks, strict=True):
+                if not (rank := summaries.pop(pid if pid > 0 else f"rank {number}", None)):
+                    continue
+                if is_shared and rank.rank not in self._in_full:
+                    evidence = in_brief = in_brief or self._evidence(
+                        rank, node, twins.model, stacks
+                    )
+                else:
+                    evidence = self._evidence(rank, node, whole().processes[place], stacks)
+                awaited = rank.waits_for or ""
+                waits_for = shared[_awaited(awaited)] if len(awaited) > MAX_IN_ROW else awaited
+                rows.append(
+                    (rank.rank, host, pid, rank.group, self._call(rank), waits_for, evidence)
+                )
+        return list(rows)
+
+    def _has_own_evidence(self, model: Process) -> bool:
+        """Whether even a brief entry names files, in whose names twins may differ."""
+        awaits_files = bool(
+            model.threads and model.threads[0].syscall and model.threads[0].syscall.fds
+        )
+        writes_a_log = any(file.fd in (1, 2) and file.kind == "file" for file in model.files[:3])
+        return awaits_files or (writes_a_log and len(self._logs) > 1)
+
+    def _evidence(self, rank: RankSummary, node: Node, process: Process, stacks: "_Stacks") -> int:
+        shared, whole = self._shared, rank.rank in self._in_full
+        outputs = (self._logs.get(file.target) for file in process.files[:3] if file.fd in (1, 2))
+        return shared[
+            shared[_threads(process, stacks, whole), len(process.threads)],
+            shared[_files(process, whole), max(process.file_count, len(process.files))],
+            next((at for at in outputs if at is not None), 0),
+            shared[_line(rank)],
+            shared[_variables(node, process) if whole else None],
+        ]
+
+    def _call(self, rank: RankSummary) -> int:
+        """With peers counted from the rank, most calls of a job read the same."""
+        call, number = rank.call, rank.rank
+        if not call:
+            return self._shared[""]
+        requests = [
+            (r.kind, _offset(r.peer, number), r.tag, r.root, r.size, r.members)
+            for r in call.requests or ()
+        ]
+        arguments = _offset(call.peer, number), call.tag, call.root, call.size
+        key = (
+            call.name,
+            call.via,
+            arguments,
+            call.communicator,
+            call.members,
+            call.context,
+            *requests,
+        )
+        if key not in self._calls:
+            self._calls[key] = self._shared[_call(call, number)]
+        return self._calls[key]
+
+
+def _offset(peer: RankOrAny | None, rank: int) -> RankOrAny | None:
+    return peer - rank if isinstance(peer, int) else peer
 
 
 def _last_lines(lines: list[str]) -> list[str]:
@@ -118,24 +180,25 @@ class _Stacks(dict[int | None, int]):
         return self[index]
 
 
-def _most_telling(diagnosis: Diagnosis) -> Iterator[int]:
+def _most_telling(diagnosis: Diagnosis) -> set[int]:
     """One of each group, then the culprits, then the rest."""
-    firsts: dict[int, int] = {}
-    for rank in diagnosis.ranks:
-        firsts.setdefault(rank.group, rank.rank)
+    firsts = {rank.group: rank.rank for rank in reversed(diagnosis.ranks)}
     culprits = (rank.rank for rank in diagnosis.ranks if diagnosis.groups[rank.group].culprit)
     leaders = (firsts[group] for group in sorted(firsts))
-    return iter(dict.fromkeys(chain(leaders, culprits, (rank.rank for rank in diagnosis.ranks))))
+    chosen: set[int] = set()
+    for rank in chain(leaders, culprits, (rank.rank for rank in diagnosis.ranks)):
+        if len(chosen) == MAX_IN_FULL:
+            break
+        chosen.add(rank)
+    return chosen
 
 
-def _call(call: CallSummary | None) -> str:
-    if not call:
-        return ""
+def _call(call: CallSummary, rank: int) -> str:
     requests = call.requests or []
     lines = [f"{call.via}, waiting in"] if call.via else []
-    lines += [f"{call.name} {_arguments(call)}"]
+    lines += [f"{call.name} {_arguments(call, rank)}"]
     lines += [f"on {on}" for on in [communicator_label(call)] if on]
-    pending = Counter(f"pending {r.kind or 'request'} {_arguments(r)}" for r in requests)
+    pending = Counter(f"pending {r.kind or 'request'} {_arguments(r, rank)}" for r in requests)
     lines += first_of([_times(*entry) for entry in pending.items()], MAX_REQUESTS)
     return "\n".join(one_line(line, 200) for line in lines)
 
@@ -148,9 +211,11 @@ def _numbers(numbers: tuple[int, ...], limit: int) -> str:
     return ", ".join(first_of([*map(str, numbers)], limit))
 
 
-def _arguments(call: CallSummary | RequestSummary) -> str:
-    names = ("peer", "tag", "root", "size", *["members"] * isinstance(call, RequestSummary))
-    values = ((name, getattr(call, name, None)) for name in names)
+def _arguments(call: CallSummary | RequestSummary, rank: int) -> str:
+    """A peer is written as its distance from the rank, after a mark that report.js looks for."""
+    names = ("tag", "root", "size", *["members"] * isinstance(call, RequestSummary))
+    peer = f"{PEER_MARK}{call.peer - rank}" if isinstance(call.peer, int) else call.peer
+    values = (("peer", peer), *((name, getattr(call, name, None)) for name in names))
     return ", ".join(
         f"{name} {one_line(str(value), 60)}" for name, value in values if value is not None
     )

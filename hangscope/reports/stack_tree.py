@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hangscope.analysis.job.wording import short_set
 from hangscope.analysis.libraries.known import library_of
 from hangscope.model.capture import Capture, Frame, Node, Process, Stack, Thread
+from hangscope.model.folding.outlines import outlines_of
 from hangscope.model.frames.user_code import (
     is_installed,
     is_standard_script,
@@ -54,16 +55,18 @@ def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
     threads, down to the MPI call: below that, spinning ranks differ for no reason. It also folds
     the frames within CPython and within libraries, except where the ranks part."""
     paths: dict[tuple[str, Stack, Stack], set[int]] = defaultdict(set)
-    has_ranks = any(p.role == "rank" for node in capture.nodes for p in node.processes)
-    for node in capture.nodes:
+    outlines = outlines_of(capture)
+    has_ranks = any(p.role == "rank" for outline in outlines for p in outline.node.processes)
+    for outline in outlines:
+        node = outline.node
         on_node: dict[tuple[str, int | None, int | None], list[int]] = defaultdict(list)
-        for process in node.processes:
-            is_rank = process.role == "rank"
+        for twins in outline.twins:
+            process, is_rank = twins.model, twins.model.role == "rank"
+            its_ranks = [rank for rank in twins.ranks if rank is not None] if is_rank else []
             for thread in process.threads:
                 leads = (thread.tid == process.pid or thread.call) and (is_rank or not has_ranks)
                 if (every_thread or leads) and (thread.stack, thread.python_stack) != (None, None):
-                    ranks = on_node[_title(process, thread), thread.stack, thread.python_stack]
-                    ranks += [process.rank] if is_rank and process.rank is not None else []
+                    on_node[_title(process, thread), thread.stack, thread.python_stack] += its_ranks
         for (title, native, python), ranks in on_node.items():
             paths[title, _stack(node, native), _stack(node, python)].update(ranks)
 

@@ -4,7 +4,6 @@
 """
 
 import random
-import re
 
 from msgspec.structs import replace
 
@@ -27,29 +26,34 @@ from hangscope.model.capture import (
     Syscall,
     Thread,
 )
-from support.halo import nearer_to_bad_rank
 
 RANKS_A_NODE = 128
 LIBMPI = "/usr/lib/x86_64-linux-gnu/libmpi.so.40"
 LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
 LINES = {"MPI_Gather": 41, "MPI_Finalize": 58, "MPI_Recv": 30, "MPI_Init": 7}
 IN_READ, IN_MAIN = len(LINES), len(LINES) + 1  # the invented stacks that are in no call
-# Each shape of a large job, and the case of faults.c that it is multiplied from.
-SHAPES = {"gather": "root_stuck_in_gather", "ring": "send_cycle", "halo": "halo_with_a_bad_rank"}
 
 
 def simulate(model, size, rank_of, hosts=None):
     """`rank_of(rank)` gives the process that a rank copies, with pids and sockets of its own."""
-    hosts = hosts or [f"node{1 + at}" for at in range(-(-size // RANKS_A_NODE))]
-    share, rng, nodes = -(-size // len(hosts)), random.Random(0), []
+    hosts = hosts or hosts_for(size)
+    nodes = list(simulated_nodes(model, size, rank_of, hosts))
+    return replace(model, job=replace(model.job, hosts=list(hosts)), nodes=nodes)
+
+
+def hosts_for(size):
+    return [f"node{1 + at}" for at in range(-(-size // RANKS_A_NODE))]
+
+
+def simulated_nodes(model, size, rank_of, hosts):
+    share, rng = -(-size // len(hosts)), random.Random(0)
     world = [Communicator(f"0-{size - 1}", 0, "MPI_COMM_WORLD")]
     for at, host in enumerate(hosts):
         ranks = range(at * share, min(size, (at + 1) * share))
         processes = [
             _copy(rank_of(rank), rank, size, 1000 + 4 * (rank - ranks.start), rng) for rank in ranks
         ]
-        nodes.append(replace(model.nodes[0], host=host, processes=processes, communicators=world))
-    return replace(model, job=replace(model.job, hosts=list(hosts)), nodes=nodes)
+        yield replace(model.nodes[0], host=host, processes=processes, communicators=world)
 
 
 def _copy(model, rank, size, pid, rng):
@@ -57,7 +61,7 @@ def _copy(model, rank, size, pid, rng):
     threads[0].cpu_ms += rng.randrange(20) if threads[0].cpu_ms else 0
     inode = 70000 + 40 * rank
     files = [
-        replace(file, target=re.sub(r"\d+", str(inode + file.fd), file.target))
+        replace(file, target=f"{file.kind}:[{inode + file.fd}]")
         if file.kind in ("pipe", "socket")
         else file
         for file in model.files
@@ -66,37 +70,8 @@ def _copy(model, rank, size, pid, rng):
     return replace(model, pid=pid, rank=rank, threads=threads, files=files, **sizes)
 
 
-def _with_main_thread(process, **changes):
+def with_main_thread(process, **changes):
     return replace(process, threads=[replace(process.threads[0], **changes), *process.threads[1:]])
-
-
-def multiplied(real, shape, size, odd_rank=1):
-    """One rank copies itself in the real capture, and all the rest copy one of the others."""
-    (node,) = real.nodes
-    ranks = {process.rank: process for process in node.processes if process.role == "rank"}
-    ordinary = ranks[min(ranks.keys() - {odd_rank})]
-
-    def rank_of(rank):
-        model = ranks[odd_rank] if rank == odd_rank else ordinary
-        call = model.threads[0].call
-        if shape == "ring":
-            operations = (replace(call.operations[0], peer=(rank + 1) % size),)
-        elif shape == "halo" and rank != odd_rank:
-            operations = tuple(
-                Operation("recv", p, 1, None, 0) for p in nearer_to_bad_rank(rank, size)
-            )
-        else:
-            return model
-        return _with_main_thread(model, call=replace(call, operations=operations))
-
-    return simulate(real, size, rank_of)
-
-
-def expected(shape, size):
-    """The signature of a multiplied job, and its culprits."""
-    if shape == "ring":
-        return "send-cycle", list(range(size))
-    return "message-never-sent" if shape == "halo" else "root-stuck-in-gather", [1]
 
 
 def job_in_calls(calls, hosts=("node1",), user="alice", log="", **of_threads):
@@ -106,7 +81,7 @@ def job_in_calls(calls, hosts=("node1",), user="alice", log="", **of_threads):
     def rank_of(rank):
         call = calls[rank]
         stack = list(LINES).index(call.name) if call and call.name in LINES else IN_MAIN
-        return _with_main_thread(model.nodes[0].processes[0], call=call, stack=stack, **of_threads)
+        return with_main_thread(model.nodes[0].processes[0], call=call, stack=stack, **of_threads)
 
     capture = simulate(model, len(calls), rank_of, hosts)
     for at, node in enumerate(capture.nodes):

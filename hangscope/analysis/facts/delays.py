@@ -55,7 +55,7 @@ def waiting_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
 
 def moves_through_a_file(state: ProcessState) -> bool:
     """Whether it reads or writes so much that its work is evidently getting done."""
-    moved = sum(file.advanced for file in state.process.files if file.fd > 2)
+    moved = sum(file.advanced for file in state.model.files if file.fd > 2)
     return moved > STEADY_BYTES * state.node.window
 
 

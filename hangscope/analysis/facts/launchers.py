@@ -14,7 +14,7 @@ MAX_DESCRIBED = 3
 
 def launcher_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     launch, capture = analysis.launch, analysis.launch.capture
-    if any(node.newcomers for node in capture.nodes) or analysis.working or analysis.held:
+    if any(node.newcomers for node in launch.nodes) or analysis.working or analysis.held:
         return
     alive = [s for s in launch.launchers if s.status not in (Status.ENDED, Status.STOPPED)]
     if launch.ranks:

@@ -41,7 +41,7 @@ def _traces_of_death(launch: Launch, gone: frozenset[int]) -> list[str]:
     evidence += [f"{s.name} outlives rank {s.process.rank}" for s in leftovers[:2]]
     evidence += [
         f"the job's cgroup on {node.host} has had {node.machine.oom_kills} OOM kills"
-        for node in launch.capture.nodes
+        for node in launch.nodes
         if node.machine and node.machine.oom_kills
     ][:2]
     for pattern in (_OUT_OF_MEMORY, _DEATH):
@@ -79,12 +79,12 @@ def _runs_the_job(launch: Launch, state: ProcessState) -> bool:
 
 
 def _crashes(launch: Launch) -> Iterator[Fact]:
-    ranks = launch.ranks.values()
-    if dumping := [state for state in ranks if state.process.dumping_core]:
+    if dumping := launch.ranks_where(lambda state: state.model.dumping_core):
         evidence = [f"{state.name} is dumping core" for state in dumping[:MAX_LISTED]]
         values = {"state": "dumping-core", "interrupted": "an unknown place"}
         yield Fact("process", dumping, ranks_of(dumping), evidence, values)
-    held = [s for s in ranks if s.lead.site.interrupted and s.status in (*HELD, Status.SLEEPING)]
+    interrupted = launch.ranks_where(lambda state: state.lead.site.interrupted)
+    held = [s for s in interrupted if s.status in (*HELD, Status.SLEEPING)]
     if held:
         evidence = [
             f"{state.name} took a signal at {place(state.lead.site.interrupted)}; "

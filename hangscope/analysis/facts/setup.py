@@ -1,48 +1,66 @@
 """Things about a job's set-up that are worth knowing beside any cause."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, plural, size_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
-from hangscope.model.capture import Node, Thread
+from hangscope.model.capture import Node, Process, Thread
+from hangscope.model.effort import MANY_WAKEUPS
+from hangscope.model.folding.outlines import Outline
 from hangscope.model.ranksets import runs_of
 
 NEARLY = 0.98
 FULL_BYTES = 1 << 20
 SPARE_FDS = 2
-MAX_NAPS = 100
+MAX_NAMED = 64
 MAX_AFFINITY_LENGTH = 1000
+Twins = list[ProcessState]
 
 
 def setup_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     launch = analysis.launch
     crowded, exhausted = {}, {}
-    for host, states in launch.by_host.items():
-        on_node = [state for state in states if state.rank is not None]
-        if text := _crowding(on_node):
+    by_node: dict[Outline, list[Twins]] = {state.outline: [] for state in launch.others}
+    for twins in (*launch.twins, *([state] for state in launch.duplicates)):
+        by_node.setdefault(twins[0].outline, []).append(twins)
+    for outline, on_node in by_node.items():
+        host = outline.node.host
+        if text := _crowding(_affinities_of_spinners(on_node)):
             crowded[host] = text
-        if text := listed(_limits_reached(states[0].node, on_node), "; "):
+        if text := listed(_limits_reached(outline.node, on_node), "; "):
             exhausted[host] = text
     for problem, by_host in (("cpus", crowded), ("limit", exhausted)):
         if evidence := _by_hosts(by_host):
             values = {"problem": problem, "what": evidence[0]}
             yield Fact("setup", evidence=evidence, values=values, hosts=by_host)
 
-    ranks = [s for s in (*launch.ranks.values(), *launch.duplicates) if s.status != Status.ENDED]
+    live_count = (
+        len(launch.ranks) + len(launch.duplicates) - len(launch.ranks_that_are(Status.ENDED))
+    )
     # A rank of torch's may have started MPI only by importing it.
-    alone = [s for s in ranks if s.process.library_size == 1 and not s.process.torch]
-    if alone and len(ranks) > 1:
-        evidence = [f"{len(ranks)} processes were launched, and MPI_COMM_WORLD has size 1 in them"]
+    alone = _live_ranks_where(launch, lambda s: s.model.library_size == 1 and not s.model.torch)
+    if alone and live_count > 1:
+        evidence = [f"{live_count} processes were launched, and MPI_COMM_WORLD has size 1 in them"]
         yield Fact("setup", alone, evidence=evidence, values={"problem": "singletons"})
 
-    lost = {state: what for state in ranks if (what := _lost_stdin(state))}
+    lost = _live_ranks_where(launch, lambda state: _lost_stdin(state.model))
     if lost:
-        evidence = [f"fd 0 of {name_ranks(ranks_of(lost))} is {listed(lost.values(), ' or ')}"]
-        yield Fact("setup", list(lost), ranks_of(lost), evidence, {"problem": "stdin"})
+        what = listed((_lost_stdin(state.process) for state in lost[:MAX_NAMED]), " or ")
+        evidence = [f"fd 0 of {name_ranks(ranks_of(lost))} is {what}"]
+        yield Fact("setup", lost, ranks_of(lost), evidence, {"problem": "stdin"})
+
+
+def _live_ranks_where(
+    launch: Launch, holds: Callable[[ProcessState], object]
+) -> list[ProcessState]:
+    found = launch.processes_where(holds)
+    return [state for state in found if state.rank is not None and state.status != Status.ENDED]
 
 
 def _by_hosts(texts: dict[str, str]) -> list[str]:
@@ -60,11 +78,17 @@ def _by_hosts(texts: dict[str, str]) -> list[str]:
 
 def _spins(thread: Thread) -> bool:
     """On a busy node, a thread that naps is often seen waiting for a CPU as well."""
-    return thread.mostly_ran and thread.wakeups < MAX_NAPS
+    return thread.mostly_ran and thread.wakeups < MANY_WAKEUPS
 
 
-def _crowding(ranks: list[ProcessState]) -> str | None:
-    spinning = Counter(s.process.affinity or "" for s in ranks if _spins(s.lead.thread))
+def _affinities_of_spinners(ranks: list[Twins]) -> tuple[str, ...]:
+    spinners = (state for twins in ranks if _spins(twins[0].lead.thread) for state in twins)
+    return tuple(sorted([state.twins.affinities[state.at] or "" for state in spinners]))
+
+
+@lru_cache(maxsize=64)  # most nodes pin their ranks alike
+def _crowding(affinities: tuple[str, ...]) -> str | None:
+    spinning = Counter(affinities)
     cpus = {affinity: _cpus_in(affinity) for affinity in spinning}
     for affinity, allowed in cpus.items():
         count = sum(spinning[other] for other, its in cpus.items() if its and its <= allowed)
@@ -83,12 +107,13 @@ def _cpus_in(affinity: str) -> set[int]:
     return {cpu for run in runs for cpu in run}
 
 
-def _limits_reached(node: Node, ranks: list[ProcessState]) -> Iterator[str]:
-    for state in ranks:
-        process = state.process
+def _limits_reached(node: Node, ranks: list[Twins]) -> Iterator[str]:
+    for twins in ranks:
+        process = twins[0].model
         limit = None if process.limits is None else node.limits[process.limits].get("nofile")
         if limit and process.file_count >= limit - SPARE_FDS:
-            yield f"{state.name} has {process.file_count} of {limit} file descriptors open"
+            for state in twins:
+                yield f"{state.name} has {process.file_count} of {limit} file descriptors open"
     if not node.machine:
         return
     for mount in node.machine.mounts:
@@ -100,13 +125,13 @@ def _limits_reached(node: Node, ranks: list[ProcessState]) -> Iterator[str]:
         yield f"the job's cgroup uses {size_text(used)} of its {size_text(limit)}"
 
 
-def _lost_stdin(state: ProcessState) -> str | None:
+def _lost_stdin(process: Process) -> str:
     """A socket, pipe, terminal or input file is what a healthy rank has there."""
-    if not state.process.files:
-        return None
-    first = state.process.files[0]
+    if not process.files:
+        return ""
+    first = process.files[0]
     if first.fd != 0:
         return "closed"
     if first.kind in ("directory", "epoll", "other") or first.target.startswith("/dev/shm/"):
         return f"{first.target} ({first.kind})"
-    return None
+    return ""

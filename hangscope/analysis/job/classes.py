@@ -1,6 +1,7 @@
 """Classes of ranks in the same state. The waits, the graph and the groups take a class as one."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,28 +12,33 @@ RankClass = Sequence[ProcessState]  # never empty; what is true of the first is 
 
 
 class RankClasses:
-    """Filled one rank at a time, as the nodes stream past."""
-
-    def __init__(self) -> None:
-        self._shared: dict[Hashable, dict[ProcessState, None]] = {}
-        self._alone: dict[ProcessState, None] = {}
+    def __init__(self, states: Iterable[ProcessState]) -> None:
+        self._shared: dict[Hashable, list[ProcessState]] = defaultdict(list)
+        self._alone: list[ProcessState] = []
+        self._by_status: dict[Status, list[int]] = defaultdict(list)
+        self._sets: dict[tuple[Status, ...], frozenset[int]] = {}
+        known: dict[Hashable, list[ProcessState]] = {}  # twins share their lead
+        for state in states:
+            self._by_status[state.status].append(state.rank or 0)
+            call = state.lead.call
+            if call and call.operations:
+                self._alone.append(state)
+                continue
+            twin_key = state.lead, state.status, state.doubts
+            if (members := known.get(twin_key)) is None:
+                key = _state_key(state)
+                members = known[twin_key] = self._alone if key is None else self._shared[key]
+            members.append(state)
 
     def __iter__(self) -> Iterator[RankClass]:
-        yield from (list(states) for states in self._shared.values() if states)
-        yield from ((state,) for state in self._alone)
+        yield from self._shared.values()
+        yield from zip(self._alone)
 
-    def add(self, state: ProcessState) -> None:
-        self._place_of(state)[state] = None
-
-    def change_status(self, state: ProcessState, status: Status) -> None:
-        """Moves a rank to the class of its new status."""
-        del self._place_of(state)[state]
-        state.status = status
-        self.add(state)
-
-    def _place_of(self, state: ProcessState) -> dict[ProcessState, None]:
-        key = _state_key(state)
-        return self._alone if key is None else self._shared.setdefault(key, {})
+    def ranks_that_are(self, statuses: Iterable[Status]) -> frozenset[int]:
+        present = tuple(sorted(self._by_status.keys() & statuses))
+        if present not in self._sets:
+            self._sets[present] = frozenset().union(*(self._by_status[each] for each in present))
+        return self._sets[present]
 
 
 def _state_key(state: ProcessState) -> Hashable:
@@ -42,7 +48,7 @@ def _state_key(state: ProcessState) -> Hashable:
         has_other_callers = any(other.call for other in state.others)
         if not lead.meaning.is_collective or has_other_callers or state.status == Status.BLOCKED:
             return None
-    if lead.is_uninterruptible or (call and call.operations):
+    if lead.is_uninterruptible:
         return None
     return (
         state.status,

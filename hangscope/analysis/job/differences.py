@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from itertools import chain
 from typing import NamedTuple
 
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import library_text, listed, name_ranks
 from hangscope.model.capture import Machine
 
@@ -34,23 +35,25 @@ def differences(launch: Launch) -> list[Difference]:
     """What is not the same for all the ranks that it was read of."""
     # Ranks of one node that share their settings and library are compared as one.
     alike: dict[Hashable, list[ProcessState]] = defaultdict(list)
-    for state in launch.ranks.values():
-        alike[state.node.host, state.process.environment, state.process.library].append(state)
+    for twins in launch.twins:
+        alike[twins[0].node.host, twins[0].model.environment, twins[0].model.library] += twins
     groups = list(alike.values())
 
     def compare(
         what: str, read: Callable[[ProcessState], str | None], decisive: bool
     ) -> list[Difference]:
-        sides: dict[str, list[int]] = defaultdict(list)
+        sides: dict[str, list[list[ProcessState]]] = defaultdict(list)
         for group in groups:
             if (value := read(group[0])) is not None:
-                sides[value] += [state.rank or 0 for state in group]
-        frozen = {value: frozenset(ranks) for value, ranks in sides.items()}
-        return [Difference(what, frozen, decisive)] if len(sides) > 1 else []
+                sides[value].append(group)
+        if len(sides) < 2:
+            return []
+        ranks = {value: ranks_of(chain.from_iterable(side)) for value, side in sides.items()}
+        return [Difference(what, ranks, decisive)]
 
     def setting(name: str) -> Callable[[ProcessState], str | None]:
         def read(state: ProcessState) -> str | None:
-            is_read = state.process.environment is not None
+            is_read = state.model.environment is not None
             return state.environment().get(name, "unset") if is_read else None
 
         return read
@@ -72,15 +75,15 @@ def differences(launch: Launch) -> list[Difference]:
 
 
 def _vendor(state: ProcessState) -> str | None:
-    library = state.process.library
+    library = state.model.library
     return library.vendor if library and library.vendor != "MPI" else None
 
 
 def _version(state: ProcessState) -> str | None:
-    library = state.process.library
+    library = state.model.library
     return library_text(library) if library and library.version else None
 
 
 def _plug_ins(state: ProcessState) -> str | None:
-    library = state.process.library
+    library = state.model.library
     return " ".join(library.fabric) or "none" if library else None

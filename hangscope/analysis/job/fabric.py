@@ -25,11 +25,11 @@ def fabric_doubt(state: ProcessState) -> Doubt | None:
     """For a process in a communication call, from its own node alone."""
     node = state.node
     if node.fabric_packets > NOISE_PACKETS * node.window:
-        is_unconcerned = node.fabric_watched is not None and _has_no_fabric(state.process)
+        is_unconcerned = node.fabric_watched is not None and _has_no_fabric(state.model)
         if not is_unconcerned:
             return BUSY
     if node.fabric_watched is False:
-        devices = (file.target for file in state.process.files if file.kind == "device")
+        devices = (file.target for file in state.model.files if file.kind == "device")
         return UNWATCHED if any(map(_FABRIC_DEVICE.match, devices)) else None
     return None
 
@@ -57,7 +57,7 @@ def _has_sent_nothing_new(state: ProcessState) -> bool:
 
 
 def _has_little_open(state: ProcessState, size: int) -> bool:
-    node, call, index = state.node, state.lead.call, state.process.mpi_state
+    node, call, index = state.node, state.lead.call, state.twins.mpi_states[state.at]
     if not call or index is None or node.mpi_states[index].windows:
         return False
     sizes = [operation.size for operation in node.mpi_states[index].posted]

@@ -1,6 +1,7 @@
 """From the records of one node to the states of its processes."""
 
 import re
+from collections.abc import Sequence
 
 from hangscope.analysis.job.sites import Site, SiteReader
 from hangscope.analysis.job.states import (
@@ -14,11 +15,13 @@ from hangscope.analysis.job.states import (
 from hangscope.analysis.job.traffic import mark_shared_memory
 from hangscope.analysis.job.ways_out import add_doubts
 from hangscope.model.calls import meaning_of
-from hangscope.model.capture import Call, Node, Process, Syscall, Thread
+from hangscope.model.capture import Call, Communicator, Process, Syscall, Thread
+from hangscope.model.effort import Cpu, cpu_level
+from hangscope.model.folding.outlines import Outline
+from hangscope.model.folding.twins import Twins
 from hangscope.model.frames.openmp_names import is_openmp_library
 from hangscope.model.syscall_names import COPIES_BETWEEN_PROCESSES, EPOLLS, SLEEPS
 
-BUSY_SHARE = 0.1  # of one CPU
 FILLING_BYTES = 4 << 20  # of fresh memory in one window; a rank that waits touches none
 _SLEEP_FRAME = re.compile(r"^[^<]*sleep")
 # Where ptrace is denied, the kernel function in which a thread sleeps stands in for its syscall.
@@ -35,24 +38,63 @@ _WAIT_CHANNELS = (
 class NodeJudge:
     """Needs no other node, so nodes can be judged as they arrive."""
 
-    def __init__(self, node: Node, sites: SiteReader) -> None:
-        self._node, self._sites = node, sites
+    def __init__(self, outline: Outline, sites: SiteReader) -> None:
+        self._outline, self._node, self._sites = outline, outline.node, sites
         self._known_sites: dict[tuple[int | None, int | None], Site] = {}
 
     def processes(self, watched: bool, sole_rank: Process | None = None) -> list[ProcessState]:
         """`watched` says that the capture had a window, which this node may have missed."""
+        parents = set().union(*(twins.parents for twins in self._outline.twins))
         states = []
-        for process in self._node.processes:
-            rank = process.rank if process.role == "rank" else None
-            state = self.process(process, 0 if process is sole_rank else rank)
-            if watched and not self._node.window and state.status != Status.ENDED:
-                state.status = Status.UNKNOWN
-            states.append(state)
+        for twins in self._outline.twins:
+            states += self._states_of(twins, parents, sole_rank)
+        if watched and not self._node.window:
+            for state in states:
+                state.status = Status.ENDED if state.status == Status.ENDED else Status.UNKNOWN
         mark_shared_memory(self._node, states)
         add_doubts(states)
         return states
 
-    def process(self, process: Process, rank: int | None) -> ProcessState:
+    def _states_of(
+        self, twins: Twins, parents: set[int], sole_rank: Process | None
+    ) -> list[ProcessState]:
+        """Twins are judged once, unless their ids matter, as they do to a wait for a thread, a
+        file or a child."""
+        rank = twins.ranks[0] if twins.model.role == "rank" else None
+        first = self.process(twins, 0 if twins.model is sole_rank else rank)
+        if twins.is_exact:
+            return [first]
+        has_own_wait = first.status == Status.BLOCKED or first.lead.is_uninterruptible
+        if has_own_wait or first.others or not parents.isdisjoint(twins.pids):
+            records = self._outline.processes
+            singles = (Twins.of_one(records[place], place) for place in twins.places)
+            return [self.process(single, single.ranks[0]) for single in singles]
+        leads = self._leads_in(first.lead, twins.calls)
+        return [
+            ProcessState(self._outline, twins, at, rank, lead, (), first.status)
+            for at, (rank, lead) in enumerate(zip(twins.ranks, leads, strict=True))
+        ]
+
+    def _leads_in(self, model: ThreadState, calls: Sequence[Call | None]) -> list[ThreadState]:
+        """One for each call. They have the name of the model's, and arguments of their own."""
+        if not model.call:
+            return [model] * len(calls)
+        is_as_recorded = model.call == model.thread.call
+        leads, lead, previous = [], model, model.thread.call
+        for recorded in calls:
+            if recorded != previous:
+                call = recorded if is_as_recorded else self._sites.call_of(model.site, recorded)
+                group = self._group_of(call)
+                lead = ThreadState(
+                    model.thread, model.site, call, group, model.syscall, model.status
+                )
+                previous = recorded
+            leads.append(lead)
+        return leads
+
+    def process(self, twins: Twins, rank: int | None) -> ProcessState:
+        """The state of their model."""
+        process = twins.model
         main, *rest = process.threads or [Thread(process.pid, state=process.state)]
         lead = self._thread(main)
         is_blocked = lead.status == Status.BLOCKED
@@ -60,7 +102,7 @@ class NodeJudge:
         if substitute := self._substitute_lead(lead, others):
             others = [lead, *(other for other in others if other is not substitute)]
             lead = substitute
-        state = ProcessState(self._node, process, rank, lead, others or (), lead.status)
+        state = ProcessState(self._outline, twins, 0, rank, lead, others or (), lead.status)
         if self._works_despite_its_call(state):
             state.status = Status.COMPUTING
         return state
@@ -81,7 +123,7 @@ class NodeJudge:
         return next(iter(communicating or filter(_is_working_for_user, others)), None)
 
     def _works_despite_its_call(self, state: ProcessState) -> bool:
-        lead, process = state.lead, state.process
+        lead, process = state.lead, state.model
         does_io = process.io_bytes or (lead.thread.state == "D" and lead.thread.wakeups)
         if lead.meaning.file_io and does_io:
             return True
@@ -135,9 +177,11 @@ class NodeJudge:
             status = self._status_in_call(thread, site, call, syscall)
         else:
             status = self._status_outside_calls(thread, site, syscall)
+        return ThreadState(thread, site, call, self._group_of(call), syscall, status)
+
+    def _group_of(self, call: Call | None) -> Communicator:
         index = call.communicator if call else None
-        group = UNREAD_GROUP if index is None else self._node.communicators[index]
-        return ThreadState(thread, site, call, group, syscall, status)
+        return UNREAD_GROUP if index is None else self._node.communicators[index]
 
     def _status_in_call(
         self, thread: Thread, site: Site, call: Call, syscall: Syscall | None
@@ -180,8 +224,7 @@ class NodeJudge:
         return Status.COMPUTING if has_been_served else Status.BLOCKED
 
     def _is_busy(self, thread: Thread) -> bool:
-        window_ms = 1000 * self._node.window
-        return window_ms > 0 and thread.cpu_ms > BUSY_SHARE * window_ms
+        return cpu_level(thread.cpu_ms, self._node.window) == Cpu.BUSY
 
 
 def _holds_up_its_team(thread: ThreadState) -> bool:

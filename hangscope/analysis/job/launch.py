@@ -1,13 +1,15 @@
 """The ranks of one launch, and the processes around them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from hangscope.analysis.job.classes import RankClasses
 from hangscope.analysis.job.states import ProcessState, Status
-from hangscope.model.capture import Capture, Socket
+from hangscope.model.capture import Capture, Node, Socket
+from hangscope.model.folding.outlines import outlined_nodes
+from hangscope.model.folding.twins import Twins
 from hangscope.model.loglines import Line
 from hangscope.model.ranksets import unfold
 
@@ -20,16 +22,13 @@ class Launch:
     lines: list[Line]
     name: str = ""
     ranks: dict[int, ProcessState] = field(default_factory=dict)
-    classes: RankClasses = field(default_factory=RankClasses)
     duplicates: list[ProcessState] = field(default_factory=list)
     others: list[ProcessState] = field(default_factory=list)  # launchers, wrappers and children
     stated_size: int | None = None  # where a runtime knows better than the launcher
     departed: frozenset[int] = frozenset()  # left in good order; `ranks` has stand-ins for them
 
     def add_rank(self, rank: int, state: ProcessState) -> None:
-        if self.ranks.setdefault(rank, state) is state:
-            self.classes.add(state)
-        else:
+        if self.ranks.setdefault(rank, state) is not state:
             self.duplicates.append(state)
 
     def with_ranks(self, states: Iterable[ProcessState]) -> "Launch":
@@ -39,6 +38,46 @@ class Launch:
         for state in sorted(states, key=lambda state: state.rank or 0):
             copy.add_rank(state.rank or 0, state)
         return copy
+
+    @cached_property
+    def classes(self) -> RankClasses:
+        return RankClasses(self.ranks.values())
+
+    def forget_classes(self) -> None:
+        """After a change to the state of a rank."""
+        vars(self).pop("classes", None)
+
+    def change_status(self, state: ProcessState, status: Status) -> None:
+        state.status = status
+        self.forget_classes()
+
+    @cached_property
+    def twins(self) -> list[list[ProcessState]]:
+        """The ranks that have one model, and their leads one site. Most questions about every rank
+        need only be asked of the first of each."""
+        found: dict[Twins, list[ProcessState]] = defaultdict(list)
+        for state in self.ranks.values():
+            found[state.twins].append(state)
+        return list(found.values())
+
+    @cached_property
+    def representatives(self) -> list[ProcessState]:
+        """One rank for each set of twins."""
+        return [twins[0] for twins in self.twins]
+
+    def ranks_where(self, holds: Callable[[ProcessState], object]) -> list[ProcessState]:
+        """In order. `holds` must give the same for twins."""
+        found = [state for twins in self.twins if holds(twins[0]) for state in twins]
+        return sorted(found, key=lambda state: state.rank or 0)
+
+    def processes_where(self, holds: Callable[[ProcessState], object]) -> list[ProcessState]:
+        """Likewise, with the processes that are no ranks."""
+        return [*self.ranks_where(holds), *filter(holds, (*self.duplicates, *self.others))]
+
+    @cached_property
+    def nodes(self) -> Sequence[Node]:
+        """With models in place of their processes."""
+        return outlined_nodes(self.capture)
 
     @cached_property
     def processes(self) -> list[ProcessState]:
@@ -53,15 +92,16 @@ class Launch:
 
     @cached_property
     def size(self) -> int:
-        records = (state.process for state in self.ranks.values())
-        claims = Counter(process.world_size or process.library_size for process in records)
+        claims: Counter[int | None] = Counter()
+        for twins in self.twins:
+            claims[twins[0].model.world_size or twins[0].model.library_size] += len(twins)
         claimed = self.stated_size or next((size for size, _ in claims.most_common() if size), 0)
         return max(claimed, max(self.ranks, default=-1) + 1)
 
     @cached_property
     def everyone(self) -> frozenset[int]:
         """Saved stacks may be those of any few ranks, with no word of how many there were."""
-        records = (state.process for state in self.ranks.values())
+        records = (state.model for state in self.representatives)
         if self.capture.is_saved and not any(p.world_size or p.library_size for p in records):
             return frozenset(self.ranks)
         # The very set that a communicator of all ranks unfolds to, which saves a copy.
@@ -69,7 +109,7 @@ class Launch:
 
     @cached_property
     def unseen(self) -> frozenset[int]:
-        return self.everyone - self.ranks.keys()
+        return frozenset() if len(self.ranks) == self.size else self.everyone.difference(self.ranks)
 
     @cached_property
     def gone(self) -> frozenset[int]:
@@ -82,23 +122,22 @@ class Launch:
 
     @property
     def step(self) -> str | None:
-        steps = {s.process.step for rank, s in self.ranks.items() if rank not in self.departed}
+        steps = {s.model.step for s in self.representatives if s.rank not in self.departed}
         return steps.pop() if len(steps) == 1 else None
 
     def ranks_that_are(self, *statuses: Status) -> frozenset[int]:
-        classes = (alike for alike in self.classes if alike[0].status in statuses)
-        return frozenset(state.rank or 0 for alike in classes for state in alike)
+        return self.classes.ranks_that_are(statuses)
 
     def states_of(self, ranks: Iterable[int]) -> list[ProcessState]:
         """Of those that were seen, in order."""
-        return [self.ranks[rank] for rank in sorted(ranks) if rank in self.ranks]
+        return list(filter(None, map(self.ranks.get, sorted(ranks))))
 
     def process_with_pid(self, host: str, pid: int) -> ProcessState | None:
-        return next((state for state in self.by_host[host] if state.process.pid == pid), None)
+        return next((state for state in self.by_host[host] if state.pid == pid), None)
 
     def children(self, parent: ProcessState) -> list[ProcessState]:
         beside = self.by_host[parent.node.host]
-        return [state for state in beside if state.process.parent == parent.process.pid]
+        return [state for state in beside if state.parent == parent.pid]
 
     def peer_of(self, state: ProcessState, socket: Socket) -> ProcessState | None:
         """The process of the job at the other end of a connection."""
@@ -112,7 +151,7 @@ class Launch:
     @cached_property
     def hosts_by_address(self) -> dict[str, list[str]]:
         hosts = defaultdict(list)
-        for node in self.capture.nodes:
+        for node in self.nodes:
             for interface in node.machine.interfaces if node.machine else ():
                 for address in interface.addresses:
                     hosts[address.partition("/")[0]].append(node.host)
@@ -130,7 +169,7 @@ class Launch:
     def _looked_for_unseen(self) -> bool:
         """A rank can lie on a host, or under a parent, that we did not take for the job's."""
         job = self.capture.job
-        listed = {node.host for node in self.capture.nodes if node.complete and not node.newcomers}
+        listed = {node.host for node in self.nodes if node.complete and not node.newcomers}
         if not listed.issuperset(job.hosts):
             return False
         outlived = {state.process.rank for state in self.others if state.process.role == "wrapper"}
@@ -143,7 +182,7 @@ class Launch:
         if job.scheduler and self.name.startswith(_SLURM_STEPS):
             return True
         # All that a launcher starts is listed, so what it counts and we do not see is gone.
-        placed = {state.node.host: state.process.local_size or 0 for state in self.ranks.values()}
+        placed = {state.node.host: state.model.local_size or 0 for state in self.representatives}
         with_launcher = {launcher.node.host for launcher in self.launchers}
         if with_launcher.issuperset(placed) and sum(placed.values()) == self.size:
             return True

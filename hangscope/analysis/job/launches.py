@@ -5,6 +5,7 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.traffic import discount_foreign_traffic, mark_connections
 from hangscope.model.capture import Capture, Process
+from hangscope.model.folding.outlines import outlined_nodes, outlines_of
 from hangscope.model.loglines import lines_of
 from hangscope.model.roles import WRAPPERS
 
@@ -14,9 +15,9 @@ def launches_of(capture: Capture, sites: SiteReader) -> list[Launch]:
     lines, sole_rank = lines_of(capture.logs), _lone_program(capture)
     launches: dict[str | None, Launch] = {}
     others = []
-    for node in capture.nodes:
-        for state in NodeJudge(node, sites).processes(capture.window > 0, sole_rank):
-            name = state.process.world
+    for outline in outlines_of(capture):
+        for state in NodeJudge(outline, sites).processes(capture.window > 0, sole_rank):
+            name = state.twins.model.world
             if state.rank is None:
                 others.append(state)
                 continue
@@ -24,7 +25,7 @@ def launches_of(capture: Capture, sites: SiteReader) -> list[Launch]:
                 launches[name] = Launch(capture, lines, name or "")
             launches[name].add_rank(state.rank, state)
     for name, launch in launches.items():
-        launch.ranks = dict(sorted(launch.ranks.items()))
+        launch.ranks = {rank: launch.ranks[rank] for rank in sorted(launch.ranks)}
         launch.others = [state for state in others if state.process.world in (None, name)]
         mark_connections(launch)
         discount_foreign_traffic(launch)
@@ -35,7 +36,7 @@ def _lone_program(capture: Capture) -> Process | None:
     """One with no launcher is rank 0 of 1."""
     if capture.is_saved or len(capture.nodes) != 1 or len(capture.job.hosts) > 1:
         return None
-    processes = capture.nodes[0].processes
+    processes = outlined_nodes(capture)[0].processes
     if any(process.role != "other" for process in processes):
         return None
     programs = {process.pid: process for process in processes if process.library}

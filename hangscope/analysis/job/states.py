@@ -1,13 +1,17 @@
 """What each thread and each process did during the window."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from copy import copy
 from enum import StrEnum
+
+from msgspec import Struct
 
 from hangscope.analysis.graph.waits import Doubt
 from hangscope.analysis.job.sites import Site
 from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import Call, Communicator, File, Node, Process, Syscall, Thread
+from hangscope.model.folding.outlines import Outline
+from hangscope.model.folding.twins import Twins
 
 
 class Status(StrEnum):
@@ -28,9 +32,8 @@ HELD = (*IN_CALL, Status.BLOCKED)
 UNREAD_GROUP = Communicator()
 
 
-@dataclass(slots=True, eq=False)
-class ThreadState:
-    thread: Thread
+class ThreadState(Struct, eq=False, gc=False):
+    thread: Thread  # of a rank that has twins, their model's
     site: Site
     call: Call | None
     group: Communicator  # that the call is on, as far as it is known
@@ -60,18 +63,42 @@ class ThreadState:
         return self.thread.state == "D" and not self.thread.wakeups
 
 
-@dataclass(slots=True, eq=False)
-class ProcessState:
+class ProcessState(Struct, eq=False, gc=False):
     """Its lead is the thread that decides whether it goes on."""
 
-    node: Node
-    process: Process
+    outline: Outline
+    twins: Twins
+    at: int  # among the twins
     rank: int | None  # None for all but ranks
     lead: ThreadState
     others: Sequence[ThreadState]  # runtimes' own threads only where the lead may wait for them
     status: Status
     near_traffic: bool = False  # shared memory that it uses changed, but others account for that
     doubts: tuple[Doubt, ...] = ()  # that hold of its lead's wait, whatever that is for
+
+    @property
+    def node(self) -> Node:
+        return self.outline.node
+
+    @property
+    def model(self) -> Process:
+        """Its record, but for what twins do not share. Code that visits every rank asks this."""
+        return self.twins.model
+
+    @property
+    def process(self) -> Process:
+        """Its very record. In a large job this unfolds its whole node."""
+        if self.twins.is_exact:
+            return self.twins.model
+        return self.outline.processes[self.twins.places[self.at]]
+
+    @property
+    def pid(self) -> int:
+        return self.twins.pids[self.at]
+
+    @property
+    def parent(self) -> int:
+        return self.twins.parents[self.at]
 
     @property
     def name(self) -> str:
@@ -89,7 +116,12 @@ class ProcessState:
     @property
     def may_call_from_other_threads(self) -> bool:
         """A rank that is shutting its library down may make no more calls from any thread."""
-        return self.process.thread_multiple is not False and not self.lead.meaning.leaving
+        return self.model.thread_multiple is not False and not self.lead.meaning.leaving
+
+    def own_lead(self) -> ThreadState:
+        """Twins share their lead, so one that is to be changed is copied first."""
+        self.lead = copy(self.lead)
+        return self.lead
 
     def file(self, fd: int) -> File | None:
         return next((file for file in self.process.files if file.fd == fd), None)
@@ -101,7 +133,7 @@ class ProcessState:
         return [by_fd[fd] for file in direct for fd in file.watches or (file.fd,) if fd in by_fd]
 
     def environment(self) -> dict[str, str]:
-        index = self.process.environment
+        index = self.model.environment
         return {} if index is None else self.node.environments[index]
 
     def communicator(self, index: int | None) -> Communicator:

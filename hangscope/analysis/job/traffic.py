@@ -1,7 +1,6 @@
 """Ranks that look still, but whose messages move."""
 
 from hangscope.analysis.job import fabric
-from hangscope.analysis.job.classes import RankClasses
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status
 from hangscope.model.capture import Node, Socket
@@ -11,9 +10,11 @@ BULK_BYTES = 64 << 10  # more than a helper thread's heartbeats
 
 def mark_shared_memory(node: Node, processes: list[ProcessState]) -> None:
     """A changed page counts against all who use it, unless ranks that visibly work use it too."""
-    by_pid = {state.process.pid: state for state in processes if state.rank is not None}
+    if not node.shared_activity:
+        return
+    by_pid = {state.pid: state for state in processes if state.rank is not None}
     active = {pid for pid, state in by_pid.items() if state.status not in HELD}
-    for pids in node.shared_activity or ():
+    for pids in node.shared_activity:
         is_explained = not active.isdisjoint(pids)
         for state in filter(None, map(by_pid.get, pids)):
             state.near_traffic = True
@@ -23,7 +24,7 @@ def mark_shared_memory(node: Node, processes: list[ProcessState]) -> None:
 
 def mark_connections(launch: Launch) -> None:
     """A rank whose connections to other ranks carried data is communicating."""
-    for state in launch.ranks.values():
+    for state in launch.ranks_where(_has_traffic):
         moved = sum(
             file.tcp.moved
             for file in state.process.files
@@ -31,19 +32,23 @@ def mark_connections(launch: Launch) -> None:
         )
         least = 0 if state.lead.thread.was_awake else BULK_BYTES
         if moved > least and _traffic_is_progress(state):
-            launch.classes.change_status(state, Status.COMMUNICATING)
+            launch.change_status(state, Status.COMMUNICATING)
 
 
 def discount_foreign_traffic(launch: Launch) -> None:
     """Lifts the doubt of a busy fabric, where what keeps it busy cannot be the launch's data."""
-    live = [state for state in launch.ranks.values() if state.status != Status.ENDED]
-    if not any(fabric.BUSY in state.doubts for state in live) or launch.unseen != launch.gone:
+    ranks = launch.ranks.values()
+    if not any(fabric.BUSY in state.doubts for state in ranks) or launch.unseen != launch.gone:
         return
+    live = [state for state in ranks if state.status != Status.ENDED]
     if not launch.duplicates and fabric.traffic_is_foreign(live, launch.size):
-        launch.classes = RankClasses()
-        for state in launch.ranks.values():
+        for state in ranks:
             state.doubts = tuple(doubt for doubt in state.doubts if doubt != fabric.BUSY)
-            launch.classes.add(state)
+        launch.forget_classes()
+
+
+def _has_traffic(state: ProcessState) -> bool:
+    return any(file.tcp and file.tcp.moved for file in state.model.files)
 
 
 def _traffic_is_progress(state: ProcessState) -> bool:

@@ -4,7 +4,7 @@ These doubts know no runtime and no signature, so none of those can leave them o
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from hangscope.analysis.graph.waits import Doubt
 from hangscope.analysis.job.fabric import fabric_doubt
@@ -32,11 +32,20 @@ def add_doubts(processes: list[ProcessState]) -> None:
     """Fills in `doubts` for each process of one node that is held up."""
     children = defaultdict(list)
     for state in processes:
-        children[state.process.parent].append(state)
+        children[state.parent].append(state)
+    known: dict[Hashable, tuple[Doubt, ...]] = {}
     for state in processes:
-        if state.status in HELD:
-            signals = _signal_doubts(state, children.get(state.process.pid, ()))
-            state.doubts = (*signals, *(_call_doubts(state) if state.status in IN_CALL else ()))
+        key = state.twins, state.status, state.near_traffic
+        if key not in known:
+            known[key] = tuple(_doubts(state, children.get(state.pid, ())))
+        state.doubts = known[key]
+
+
+def _doubts(state: ProcessState, children: Iterable[ProcessState]) -> Iterator[Doubt]:
+    if state.status in HELD:
+        yield from _signal_doubts(state, children)
+    if state.status in IN_CALL:
+        yield from _call_doubts(state)
 
 
 def thread_doubts(state: ProcessState, waiting: ThreadState) -> tuple[Doubt, ...]:
@@ -58,7 +67,7 @@ def could_act(thread: ThreadState) -> bool:
 
 
 def _signal_doubts(state: ProcessState, children: Iterable[ProcessState]) -> Iterator[Doubt]:
-    process = state.process
+    process = state.model
     if state.node.checks_ways_out and process.caught_signals is None:
         yield _TIMERS_UNREAD
 
@@ -95,7 +104,7 @@ def _call_doubts(state: ProcessState) -> Iterator[Doubt]:
             yield _SHARED_MEMORY_UNREAD
     if doubt := fabric_doubt(state):
         yield doubt
-    if any(file.tcp and file.tcp.uncounted for file in state.process.files):
+    if any(file.tcp and file.tcp.uncounted for file in state.model.files):
         yield _UNCOUNTED
-    if any(f.tcp and f.tcp.unsent and f.tcp.retransmits for f in state.process.files):
+    if any(f.tcp and f.tcp.unsent and f.tcp.retransmits for f in state.model.files):
         yield _UNDELIVERED

@@ -77,6 +77,8 @@ def size_text(size: int) -> str:
 
 def file_work_text(state: ProcessState) -> str | None:
     """`writing field.txt at 2 MB/s`, for a process that moved through a file in the window."""
+    if not any(file.advanced for file in state.model.files):
+        return None
     data_files = (file for file in state.process.files if file.fd > 2)
     file = max(data_files, key=lambda file: file.advanced, default=None)
     if not file or not file.advanced or not state.node.window:

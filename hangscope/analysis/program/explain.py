@@ -37,7 +37,7 @@ def _settle_by_nan(fact: Fact, program: Program) -> None:
     involved = ranks_of(fact.subjects)
     for variable in program.tested:
         odd = variable.ranks_with("nan")
-        if odd & involved and involved - odd and involved <= variable.values.keys():
+        if odd & involved and involved - odd and variable.was_read_on(involved):
             where = f"{variable.name} becomes NaN on {name_ranks(odd)}"
             fact.advice.append(f"Find where {where}: every comparison with it but != is false.")
             _narrow(fact, odd & involved, f"{variable.name} is NaN there and nowhere else")
@@ -69,7 +69,7 @@ def _narrow(fact: Fact, odd: frozenset[int], reason: str) -> None:
 
 
 def _difference(variable: Variable, loop: PartedLoop) -> str:
-    ours, theirs = (variable.values[min(side)] for side in (loop.inside, loop.past))
+    ours, theirs = (variable.values_on(side).pop() for side in (loop.inside, loop.past))
     inside, past = name_ranks(loop.inside), name_ranks(loop.past)
     if ours == theirs:
         return f"the round with {variable.name} = {ours} is run by {inside}, and not by {past}"

@@ -10,8 +10,8 @@ from hangscope.analysis.job.states import WORKING, ProcessState, ranks_of
 from hangscope.analysis.job.wording import name_ranks
 from hangscope.analysis.program.parting import Path, shared_depth
 from hangscope.analysis.program.program import Program
-from hangscope.analysis.program.variables import Variable, innermost_scopes
-from hangscope.model.capture import Block, Frame, Variables
+from hangscope.analysis.program.variables import Held, Variable, innermost_scopes, readings_by_node
+from hangscope.model.capture import Block, Frame
 
 ALLREDUCE = "MPI_Allreduce"
 _Test = tuple[str, str]  # a variable, and the place of the loop whose exit test uses it
@@ -85,7 +85,7 @@ def odd_side(program: Program, loop: PartedLoop) -> tuple[frozenset[int], Variab
 def _count_on(variable: Variable, ranks: frozenset[int]) -> int | None:
     """The whole number that all these ranks have."""
     values = variable.values_on(ranks)
-    if len(values) != 1 or not ranks <= variable.values.keys():
+    if len(values) != 1 or not variable.was_read_on(ranks):
         return None
     (value,) = values
     return int(value) if value.isascii() and value.isdecimal() and len(value) < 20 else None
@@ -95,14 +95,13 @@ def nan_loop_facts(program: Program) -> Iterator[Fact]:
     """Ranks at work in a loop whose exit test was on a NaN before and after the window."""
     if not program.source or not program.launch.capture.window:
         return
-    classes = (alike for alike in program.launch.classes if alike[0].status in WORKING)
-    working = [state for alike in classes for state in alike]
+    working = program.launch.states_of(program.launch.ranks_that_are(*WORKING))
     lasting: dict[_Test, list[ProcessState]] = {}
-    for state in working:
-        thread = state.lead.thread
-        tests = _nan_tests(program, state, thread.variables)
-        if tests and (thread.changes or thread.earlier_variables):
-            before = _nan_tests(program, state, thread.earlier_variables)
+    readings = (reading for _, on_node in readings_by_node(working) for reading in on_node)
+    for state, held, earlier in readings:
+        tests = _nan_tests(program, state, held)
+        if tests and (state.lead.thread.changes or earlier):
+            before = _nan_tests(program, state, earlier)
             tests = [test for test in tests if test in before]
         if tests:
             lasting.setdefault(tests[0], []).append(state)
@@ -133,15 +132,15 @@ def _is_result(name: str, line: str) -> bool:
     return bool(re.search(second_argument, line, re.IGNORECASE))
 
 
-def _nan_tests(program: Program, state: ProcessState, held: tuple[Variables, ...]) -> list[_Test]:
+def _nan_tests(program: Program, state: ProcessState, held: Held) -> list[_Test]:
     """Each NaN in the test of a loop around its frame's line."""
     if not any("nan" in variables.values for variables in held):
         return []
     return [
         (name, _place_of(scope.frame, block))
-        for scope, values in innermost_scopes(state, held)
+        for depth, scope in innermost_scopes(state.node, held)
         for block in program.source.blocks(scope.frame) or ()
-        for name, value in zip(scope.names, values, strict=True)
+        for name, value in zip(scope.names, held[depth].values, strict=True)
         if block.kind == "loop" and value == "nan" and name in block.names
     ]
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+
+from hangscope.analysis.program.variables import Variable
 
 _RANK_NAME = re.compile(
     r"(\w*_|my|mpi|world|local|global|i|this)?(rank|image|taskid|procid)(_?(id|num))?"
@@ -13,24 +14,28 @@ _ROOT_NAME = re.compile(r"root|master|main|leader|rank|io_?(node|proc)", re.IGNO
 _SMALLEST_FOR_SHAPES = 4  # ranks; among fewer, any values would fit some shape
 
 
-def follows_rank(name: str, values: Mapping[int, str], size: int, is_tested: bool) -> bool:
-    """`values` are by rank. `is_tested` says that a condition around some rank's line uses it."""
-    distinct = set(values.values())
-    if _RANK_NAME.fullmatch(name) and all(value.isdecimal() for value in distinct):
-        return len(distinct) > 1 or len(values) == 1
+def follows_rank(variable: Variable, size: int, is_tested: bool) -> bool:
+    """`is_tested` says that a condition around some rank's line uses it."""
+    name, ranks, distinct = variable.name, variable.ranks, variable.counts
+    if _RANK_NAME.fullmatch(name) and all(map(str.isdecimal, distinct)):
+        return len(distinct) > 1 or len(ranks) == 1
     if len(distinct) < 2:
         return False
-    if _ROOT_NAME.search(name) and len({v for rank, v in values.items() if rank}) == 1:
+    if _ROOT_NAME.search(name) and len(set(variable.values_beside({0}))) == 1:
         return True
     try:
-        points = sorted((rank, float(value)) for rank, value in values.items())
+        values = list(map(float, variable.values))
     except ValueError:
         return False
-    if not all(math.isfinite(value) for _, value in points):
+    if not all(map(math.isfinite, values)):
         return False
-    if len(points) == 2:
-        return _fits_two(points, size, is_tested)
-    return _is_linear(points) or _is_neighbour(points, size) or _is_place_in_grid(points, size)
+    if len(ranks) == 2:
+        return _fits_two(sorted(zip(ranks, values, strict=True)), size, is_tested)
+    return (
+        _is_linear(ranks, values)
+        or _is_neighbour(values, size)
+        or _is_place_in_grid(ranks, values, size)
+    )
 
 
 def _fits_two(points: list[tuple[int, float]], size: int, is_tested: bool) -> bool:
@@ -44,23 +49,25 @@ def _fits_two(points: list[tuple[int, float]], size: int, is_tested: bool) -> bo
     return is_offset or is_next
 
 
-def _is_linear(points: list[tuple[int, float]]) -> bool:
-    (first, start), (second, after) = points[:2]
-    slope = (after - start) / (second - first)
-    expected = ((value, start + slope * (rank - first)) for rank, value in points)
-    return bool(slope) and all(math.isclose(a, b, abs_tol=1e-300) for a, b in expected)
+def _is_linear(ranks: list[int], values: list[float]) -> bool:
+    slope = (values[1] - values[0]) / (ranks[1] - ranks[0])
+    expected = (values[0] + slope * (rank - ranks[0]) for rank in ranks)
+    pairs = zip(values, expected, strict=True)
+    return bool(slope) and all(math.isclose(a, b, abs_tol=1e-300) for a, b in pairs)
 
 
-def _is_neighbour(points: list[tuple[int, float]], size: int) -> bool:
+def _is_neighbour(values: list[float], size: int) -> bool:
     """In a ring, in pairs, or in a line whose ends have MPI_PROC_NULL."""
-    ranks = [value for _, value in points if value >= 0]
-    are_ranks = all(value.is_integer() and value < size for value in ranks)
-    return are_ranks and len(set(ranks)) == len(ranks) >= max(2, len(points) - 1)
+    if not all(value < 0 or (value.is_integer() and value < size) for value in values):
+        return False
+    ranks = [value for value in values if value >= 0]
+    return len(set(ranks)) == len(ranks) >= max(2, len(values) - 1)
 
 
-def _is_place_in_grid(points: list[tuple[int, float]], size: int) -> bool:
-    count = int(max(value for _, value in points)) + 1
+def _is_place_in_grid(ranks: list[int], values: list[float], size: int) -> bool:
+    count = int(max(values)) + 1
     if size < _SMALLEST_FOR_SHAPES or count < 2 or size % count:
         return False
-    is_column = all(value == rank % count for rank, value in points)
-    return is_column or all(value == rank // (size // count) for rank, value in points)
+    is_column = all(value == rank % count for rank, value in zip(ranks, values, strict=True))
+    rows = (rank // (size // count) for rank in ranks)
+    return is_column or all(value == row for value, row in zip(values, rows, strict=True))

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from hangscope.analysis.program.parting import Path
 from hangscope.model.capture import Block, Capture, Excerpt, Frame
+from hangscope.model.folding.outlines import outlined_nodes
 
 
 class Source:
     def __init__(self, capture: Capture) -> None:
-        self._excerpts = {(e.file, e.line): e for node in capture.nodes for e in node.excerpts}
+        self._excerpts = {
+            (e.file, e.line): e for node in outlined_nodes(capture) for e in node.excerpts
+        }
 
     def __bool__(self) -> bool:
         return bool(self._excerpts)

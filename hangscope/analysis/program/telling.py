@@ -33,7 +33,7 @@ def variable_summaries(program: Program, culprits: frozenset[int]) -> list[Varia
     kept = (
         _summary(variable, reason, culprits)
         for variable, reason in judged
-        if not follows_rank(variable.name, variable.values, size, variable in program.tested)
+        if not follows_rank(variable, size, variable in program.tested)
     )
     return list(islice(kept, MAX_VARIABLES))
 
@@ -45,7 +45,7 @@ def _reason(program: Program, variable: Variable, culprits: frozenset[int]) -> R
     if "nan" in variable.counts or (is_infinite and (is_tested or not is_uniform)):
         return "not finite"
     # Ranks that go on together were sampled one after another.
-    may_differ = not is_uniform and program.communicating.isdisjoint(variable.values)
+    may_differ = not is_uniform and program.communicating.isdisjoint(variable.ranks)
     if may_differ and _divides(program, variable, culprits, is_tested or is_counter):
         return "differs"
     if is_tested:
@@ -61,7 +61,7 @@ def _divides(
     """Whether the ranks that only wait agree on it, or with none of those, each side does."""
     values = variable.counts
     is_data = any("." in value or "e-" in value or _is_vast(value) for value in values)
-    others = variable.values.keys() - culprits
+    others = variable.values_beside(culprits)
     # An error code tells only where the culprit has one. A call may use it for its own work.
     if (
         _ERROR_CODE.fullmatch(variable.name)
@@ -72,8 +72,9 @@ def _divides(
     if others and culprits:
         # Two ranks differ in nearly every float. It takes two that agree to make a third odd.
         is_enough = is_control or not is_data or len(others) > 1
-        return is_enough and len(variable.values_on(others)) == 1
-    sides = [variable.values_on(ranks) for ranks in program.paths.values()]
+        return is_enough and len(set(others)) == 1
+    by_rank = dict(zip(variable.ranks, variable.values, strict=True))
+    sides = [set(map(by_rank.get, ranks)) - {None} for ranks in program.paths.values()]
     is_enough = is_control or not is_data or len(variable.values) > len(values)
     return is_enough and (all(len(side) <= 1 for side in sides) or _has_one_odd_value(variable))
 
@@ -96,7 +97,7 @@ def _summary(
         MAX_VALUES, counts, key=lambda v: (v not in _NOT_FINITE, v not in of_culprits, counts[v])
     )
     ranks: dict[str, list[int]] = {value: [] for value in values}
-    for rank, value in variable.values.items():
+    for rank, value in zip(variable.ranks, variable.values, strict=True):
         if value in ranks:
             ranks[value].append(rank)
     shown = [RankValue(fold(its), value) for value, its in ranks.items()]

@@ -1,7 +1,7 @@
 """The variables of the ranks' lead threads, each with its values across the ranks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -9,30 +9,40 @@ from itertools import compress
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.program.source import Source
-from hangscope.model.capture import Frame, Scope, Thread, Variables
+from hangscope.model.capture import Frame, Node, Scope, Variables
 
 Key = tuple[str | None, str | None, str]  # the file, the function and the name
+Held = tuple[Variables, ...]  # by the frames of one thread, innermost first
 
 
 @dataclass(eq=False)
 class Variable:
     name: str
     function: str | None
-    values: dict[int, str] = field(default_factory=dict)  # by rank
+    ranks: list[int] = field(default_factory=list)  # on which it was read
+    values: list[str] = field(default_factory=list)  # one for each of those
     is_lost: bool = False  # on some rank, the optimiser did not keep it
 
     @cached_property
     def counts(self) -> Counter[str]:
         """How many ranks have each value."""
-        return Counter(self.values.values())
+        return Counter(self.values)
 
     def ranks_with(self, value: str) -> frozenset[int]:
         if value not in self.counts:
             return frozenset()
-        return frozenset(rank for rank, its in self.values.items() if its == value)
+        return frozenset(compress(self.ranks, map(value.__eq__, self.values)))
 
-    def values_on(self, ranks: Iterable[int]) -> set[str]:
-        return set(filter(None, map(self.values.get, ranks)))
+    def values_on(self, ranks: Set[int]) -> set[str]:
+        return set(compress(self.values, map(ranks.__contains__, self.ranks)))
+
+    def values_beside(self, ranks: Set[int]) -> list[str]:
+        """That of each other rank."""
+        pairs = zip(self.ranks, self.values, strict=True)
+        return [value for rank, value in pairs if rank not in ranks]
+
+    def was_read_on(self, ranks: frozenset[int]) -> bool:
+        return not ranks.difference(self.ranks)
 
 
 class JobVariables:
@@ -51,44 +61,74 @@ class JobVariables:
 
     @cached_property
     def _by_key(self) -> dict[Key, Variable]:
-        rows: dict[Scope, dict[int, tuple[str | None, ...]]] = defaultdict(dict)
-        for rank, state in self._launch.ranks.items():
-            if state.lead.thread.variables:
-                for scope, values in innermost_scopes(state, _reading_of(state.lead.thread)):
-                    rows[scope][rank] = values
         variables: dict[Key, Variable] = {}
-        for scope, by_rank in rows.items():
-            excerpt = self._source.excerpt(scope.frame)
-            unset = excerpt.unset if excerpt and not excerpt.is_newer else ()
-            columns = zip(*by_rank.values(), strict=True)
-            for name, column in zip(scope.names, columns, strict=True):
-                if name not in unset:
-                    key = scope.frame.file, scope.frame.function, name
-                    variable = variables.setdefault(key, Variable(name, scope.frame.function))
-                    read = compress(by_rank, column)
-                    variable.values.update(zip(read, filter(None, column), strict=True))
-                    variable.is_lost |= None in column
+        for node, readings in readings_by_node(self._launch.ranks.values()):
+            by_scopes: dict[Hashable, tuple[list[int], list[Held]]] = {}
+            for state, held, earlier in readings:
+                held = _more_telling(held, earlier) if earlier else held
+                shape = tuple([(variables.scope, len(variables.values)) for variables in held])
+                ranks, rows = by_scopes.get(shape) or by_scopes.setdefault(shape, ([], []))
+                ranks.append(state.rank or 0)
+                rows.append(held)
+            for ranks, rows in by_scopes.values():
+                for depth, scope in innermost_scopes(node, rows[0]):
+                    self._add(variables, scope, ranks, [held[depth].values for held in rows])
         return variables
 
+    def _add(
+        self,
+        variables: dict[Key, Variable],
+        scope: Scope,
+        ranks: list[int],
+        rows: list[tuple[str | None, ...]],
+    ) -> None:
+        excerpt = self._source.excerpt(scope.frame)
+        unset = excerpt.unset if excerpt and not excerpt.is_newer else ()
+        for name, column in zip(scope.names, zip(*rows, strict=True), strict=True):
+            if name not in unset:
+                key = scope.frame.file, scope.frame.function, name
+                variable = variables.setdefault(key, Variable(name, scope.frame.function))
+                variable.ranks += compress(ranks, column)
+                variable.values += filter(None, column)
+                variable.is_lost |= None in column
 
-def innermost_scopes(
-    state: ProcessState, held: Iterable[Variables]
-) -> Iterator[tuple[Scope, tuple[str | None, ...]]]:
-    """Of a function that has called itself, only the last call."""
+
+def readings_by_node(
+    states: Iterable[ProcessState],
+) -> Iterator[tuple[Node, list[tuple[ProcessState, Held, Held]]]]:
+    """The variables of each lead, and its earlier ones. Twins do not share them, so those of a
+    large job are unfolded for one node at a time."""
+    by_node = defaultdict(list)
+    for state in states:
+        by_node[state.outline].append(state)
+    for outline, on_node in by_node.items():
+        if not outline.node.scopes:
+            continue
+        folded = outline.main_variables() if outline.is_folded else {}
+        readings = []
+        for state in on_node:
+            if state.twins.is_exact:
+                thread = state.lead.thread
+                readings.append((state, thread.variables, thread.earlier_variables))
+            else:
+                readings.append((state, *folded[state.twins.places[state.at]]))
+        yield outline.node, readings
+
+
+def innermost_scopes(node: Node, held: Held) -> Iterator[tuple[int, Scope]]:
+    """Each with its place in `held`. Of a function that has called itself, only the last call."""
     seen = set()
-    for variables in held:
-        scope = state.node.scopes[variables.scope]
+    for depth, variables in enumerate(held):
+        scope = node.scopes[variables.scope]
         function = scope.frame.file, scope.frame.function
         if function not in seen and len(scope.names) == len(variables.values):
             seen.add(function)
-            yield scope, variables.values
+            yield depth, scope
 
 
-def _reading_of(thread: Thread) -> tuple[Variables, ...]:
+def _more_telling(last: Held, first: Held) -> Held:
     """The last, unless the first caught more NaNs: a call may just be writing over one."""
-    if not thread.earlier_variables:
-        return thread.variables
-    readings = thread.variables, thread.earlier_variables
+    readings = (last, first) if last else (last,)
     return max(readings, key=lambda held: sum(variables.values.count("nan") for variables in held))
 
 

@@ -1,7 +1,7 @@
 """Testing a signature's conditions against a fact."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -85,7 +85,7 @@ def _match_processes(
     """Those that meet the conditions, if there are as many as they ask for."""
     asks_of_processes = bool(conditions.patterns() or conditions.version)
     if asks_of_processes:
-        states = [state for state in states if _holds(conditions, state)]
+        states = _meeting(conditions, states)
     # A fact need not have any process.
     has_too_few = len(states) < conditions.at_least and (
         asks_of_processes or conditions.at_least > 1
@@ -94,19 +94,38 @@ def _match_processes(
     return None if has_too_few or has_too_many else states
 
 
-def _holds(conditions: ProcessConditions, state: ProcessState) -> bool:
-    library, environment, files = state.process.library, state.environment(), state.process.files
+def _meeting(conditions: ProcessConditions, states: Sequence[ProcessState]) -> list[ProcessState]:
+    known: dict[Hashable, bool] = {}
+    found = []
+    for state in states:
+        key = state.twins, state.status, state.lead.doing
+        if key not in known:
+            known[key] = _holds_for_twins(conditions, state)
+        if known[key] and _has_files(conditions, state):
+            found.append(state)
+    return found
+
+
+def _holds_for_twins(conditions: ProcessConditions, state: ProcessState) -> bool:
+    library, environment = state.model.library, state.environment()
     return (
         _found(conditions.call, state.lead.doing)
         and _found(conditions.status, state.status)
-        and _found(conditions.role, state.process.role)
+        and _found(conditions.role, state.model.role)
         and _found(conditions.stack, state.lead.site.names)
         and _found(conditions.library, library.vendor if library else "")
         and (not conditions.version or _within(conditions.version, library and library.version))
-        and _found_in_any(conditions.fd, (file.target for file in files))
-        and _found_in_any(conditions.connection, (file.tcp.remote for file in files if file.tcp))
         and all(_found(p, environment.get(name, "")) for name, p in conditions.environment.items())
     )
+
+
+def _has_files(conditions: ProcessConditions, state: ProcessState) -> bool:
+    if not conditions.fd and not conditions.connection:
+        return True
+    files = state.process.files
+    remotes = (file.tcp.remote for file in files if file.tcp)
+    has_file = _found_in_any(conditions.fd, (file.target for file in files))
+    return has_file and _found_in_any(conditions.connection, remotes)
 
 
 def _found_in_any(pattern: str | None, texts: Iterable[str]) -> bool:

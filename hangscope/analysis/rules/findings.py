@@ -140,7 +140,7 @@ class _Text:
             "call": first.lead.doing if first else "its call",
             "location": (first and place(first.lead.site.location)) or "that place",
             "hosts": self.hosts or "its node",
-            "library": (first and library_text(first.process.library)) or "the library",
+            "library": (first and library_text(first.model.library)) or "the library",
             "line": hit.match.lines[-1].text.strip() if hit.match.lines else "",
         } | {name: value for name, value in hit.fact.values.items() if value}
 
@@ -162,7 +162,7 @@ def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[i
 def _culprits_text(culprits: frozenset[int], first: ProcessState | None, is_guess: bool) -> str:
     if culprits:
         return f"perhaps {name_ranks(culprits)}" if is_guess else name_ranks(culprits)
-    return f"process {first.name}" if first and first.process.rank is None else "a rank"
+    return f"process {first.name}" if first and first.model.rank is None else "a rank"
 
 
 def _victims(analysis: WaitAnalysis, hit: Hit) -> frozenset[int]:
@@ -201,7 +201,7 @@ def _advice(analysis: WaitAnalysis, hit: Hit, log: LogIndex, text: _Text) -> lis
 
 
 def _rerun_advice(state: ProcessState) -> list[str]:
-    library = state.process.library
+    library = state.model.library
     settings = _DEBUG_SETTINGS.get(library.vendor if library else "", "")
     if not settings or state.environment().get(settings.partition("=")[0], "0") != "0":
         return []

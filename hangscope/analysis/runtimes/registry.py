@@ -70,5 +70,5 @@ def _mark_possible_senders(analysis: WaitAnalysis) -> bool:
         and state.lead.meaning.kind != "startup"
     ]
     for state in senders:
-        launch.classes.change_status(state, Status.COMMUNICATING)
+        launch.change_status(state, Status.COMMUNICATING)
     return bool(senders)

@@ -9,6 +9,7 @@ from hangscope.analysis.job.wording import listed, name_ranks, short_set
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Gap
+from hangscope.model.folding.outlines import outlined_nodes
 from hangscope.model.ranksets import unfold
 
 
@@ -16,7 +17,7 @@ def node_gaps(capture: Capture) -> Iterator[Gap]:
     """The same gap on many nodes is one gap."""
     hosts: dict[tuple[str, str], list[str]] = defaultdict(list)
     ranks: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for node in capture.nodes:
+    for node in outlined_nodes(capture):
         for gap in node.gaps:
             hosts[gap.what, gap.remedy].append(node.host)
             ranks[gap.what, gap.remedy] |= unfold(gap.ranks)
@@ -73,7 +74,7 @@ def unread_gaps(analysis: WaitAnalysis) -> Iterator[Gap]:
 
 
 def other_launch_gap(launch: Launch, verdict: Verdict) -> Gap:
-    job, program = launch.capture.job, next(iter(launch.ranks.values())).process.name
+    job, program = launch.capture.job, next(iter(launch.ranks.values())).model.name
     is_step = launch.step and job.scheduler
     how = f"{job.id.partition('.')[0]}.{launch.step}" if is_step else "--pid LAUNCHER"
     what = f"another launch, {launch.size} ranks of {program}, is {verdict} and not shown"

@@ -30,7 +30,7 @@ def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[R
             if rank not in launch.departed:
                 waits_for, group = grouping.waits_for(rank), grouping.index[rank]
                 host, status = state.node.host, state.status.value
-                pid = state.process.pid if state.process.pid > 0 else None
+                pid = state.pid if state.pid > 0 else None
                 summaries.append(
                     RankSummary(
                         rank,

@@ -42,7 +42,7 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
 
     states = list(launch.ranks.values()) or launch.others
     statuses = {state.status for state in states}
-    has_newcomers = any(node.newcomers for node in launch.capture.nodes)
+    has_newcomers = any(node.newcomers for node in launch.nodes)
     if statuses == {Status.ENDED} and not has_newcomers:
         return _of_ended_job(launch, states)
     if has_newcomers or any(map(_is_at_work, states)):

@@ -6,6 +6,7 @@ const ROW_LENGTH = 256;
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
+data.ranks = data.ranksByNode.flat().sort((a, b) => a[0] - b[0]);
 const groups = data.groups.map(([ranks, state, waitingFor, colour, victim]) => ({ ranks, state, waitingFor, colour, victim }));
 const captured = new Map(data.ranks.map((row) => [row[0], row]));
 const groupOf = new Map(data.ranks.map((row) => [row[0], row[3]]));
@@ -177,13 +178,13 @@ function threadDetails(rank, pid, [offsets, about, python, native], isOpen) {
 }
 
 function variablesOf(frames) {
-  if (frames === null) return data.hasVariables ? [make("p", { className: "dim" }, "Its variables are in the bundle's nodes.jsonl.")] : [];
+  if (frames === null) return data.hasVariables ? [make("p", { className: "dim" }, "Its variables are in the bundle.")] : [];
   const frame = ([label, values], at) =>
     make("details", { open: at === 0 }, make("summary", {}, make("code", {}, label)), make("pre", {}, values));
   return frames.length ? [make("h3", {}, "Variables"), ...frames.map(frame)] : [];
 }
 
-function evidence([rank, , pid, , , , threadList, fileList, log, , variables]) {
+function evidence(rank, pid, [threadList, fileList, log, , variables]) {
   const [threads, threadCount] = data.shared[threadList];
   const [files, fileCount] = data.shared[fileList];
   const shownThreads = threads.reduce((sum, [offsets]) => sum + offsets.length, 0);
@@ -216,7 +217,9 @@ function showRank(rank) {
   const row = captured.get(rank);
   const facts = [["State", [group.state]], ["Its group waits for", linked(group.waitingFor)]];
   if (row) {
-    const [host, call, waitsFor, line] = [row[1], row[4], row[5], row[9]].map((index) => data.shared[index]);
+    const [host, line] = [data.shared[row[1]], data.shared[data.shared[row[6]][3]]];
+    const call = data.shared[row[4]].replace(/(?<=peer )own rank \+ (-?\d+)/g, (_, distance) => rank + Number(distance));
+    const waitsFor = typeof row[5] === "string" ? row[5] : data.shared[row[5]];
     facts.push(["Waits for ranks", linkedSet(waitsFor)], ["Call", linked(call)], ["Source", [line]], ["Process", [`${row[2]} on ${host}`]]);
   }
   const terms = facts.filter(([, parts]) => parts.some(Boolean))
@@ -225,7 +228,7 @@ function showRank(rank) {
   panel.replaceChildren(
     make("header", {}, make("h2", {}, `Rank ${rank} `, part), make("button", { onclick: closeRank }, "Close (Esc)")),
     make("dl", {}, ...terms),
-    ...(row ? evidence(row) : [make("p", {}, "No process of this rank was found.")]),
+    ...(row ? evidence(rank, row[2], data.shared[row[6]]) : [make("p", {}, "No process of this rank was found.")]),
   );
   panel.hidden = false;
   panel.scrollTop = 0;

@@ -114,7 +114,7 @@ def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
         node = peer.node if peer.stage not in (None, "started") else None
         if node:
             _move_logs(node, logs)
-            capture.nodes.append(node)
+            capture.nodes = [*capture.nodes, node]
         elif peer.silent and not peer.collector_failure:
             capture.silent_hosts.append(peer.host)
     capture.logs = list(logs.values())

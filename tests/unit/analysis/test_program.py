@@ -5,6 +5,7 @@ import pytest
 from hangscope.analysis.job.own_calls import native_path, native_via, script_via
 from hangscope.analysis.libraries.known import is_named, known_libraries
 from hangscope.analysis.program.rank_patterns import follows_rank
+from hangscope.analysis.program.variables import Variable
 from hangscope.model.capture import Frame
 
 
@@ -27,7 +28,12 @@ from hangscope.model.capture import Frame
 )
 def test_what_only_follows_the_rank(name, values, follows):
     by_rank = dict(enumerate(values.split()))
-    assert follows_rank(name, by_rank, len(by_rank), is_tested=False) == follows
+    assert (
+        follows_rank(
+            Variable(name, "main", [*by_rank], [*by_rank.values()]), len(by_rank), is_tested=False
+        )
+        == follows
+    )
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def communicators(count):
 
 
 REFUSED = {
-    "newer": (lambda: {"manifest": b'{"format":2,"members":{}}'}, "Upgrade hangscope"),
+    "newer": (lambda: {"manifest": b'{"format":99,"members":{}}'}, "Upgrade hangscope"),
     "no format": (lambda: {"manifest": b"{}"}, "damaged"),
     "huge manifest": (lambda: {"manifest": b" " * 2 * MEGABYTE}, "too large"),
     "nested": (lambda: {"nodes": [node(b'"x":' + b"[" * 200_000 + b"]" * 200_000)]}, "damaged"),

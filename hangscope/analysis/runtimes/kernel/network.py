@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
@@ -10,7 +10,7 @@ from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.job.wording import MAX_LISTED, listed
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
-from hangscope.model.capture import Socket
+from hangscope.model.capture import Process, Socket
 
 MAX_ENDS = 64  # whose far hosts are looked up
 Ends = list[tuple[ProcessState, Socket]]
@@ -21,18 +21,10 @@ def network_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     launch = analysis.launch
     if launch.ranks and not analysis.held:
         return
-    still: Ends = [
-        (state, file.tcp)
-        for state in launch.processes
-        for file in state.process.files
-        if file.tcp and not file.tcp.moved and (file.tcp.lasting or not analysis.watched)
-    ]
-    connecting = [(state, tcp) for state, tcp in still if tcp.state == "SYN_SENT"]
-    unanswered = [
-        (state, tcp)
-        for state, tcp in still
-        if tcp.state == "ESTABLISHED" and tcp.unsent and tcp.retransmits
-    ]
+    connecting = _still_ends(analysis, lambda tcp: tcp.state == "SYN_SENT")
+    unanswered = _still_ends(
+        analysis, lambda tcp: tcp.state == "ESTABLISHED" and tcp.unsent and tcp.retransmits
+    )
     if ends := _that_matter(analysis, connecting):
         yield _fact(launch, "connecting", ends, "has been connecting (SYN-SENT) to")
     if ends := _that_matter(analysis, unanswered):
@@ -40,7 +32,18 @@ def network_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     elif launch.capture.silent_hosts and not analysis.cores and launch.unseen & analysis.awaited:
         yield _silent_hosts_fact(launch.capture.silent_hosts)
     if not analysis.working:
-        yield from _duplicate_addresses(analysis, still)
+        yield from _duplicate_addresses(analysis, connecting)
+
+
+def _still_ends(analysis: WaitAnalysis, is_wanted: Callable[[Socket], object]) -> Ends:
+    """`is_wanted` must not depend on the addresses, in which twins differ."""
+
+    def sockets_of(process: Process) -> list[Socket]:
+        sockets = (file.tcp for file in process.files if file.tcp and not file.tcp.moved)
+        return [tcp for tcp in sockets if (tcp.lasting or not analysis.watched) and is_wanted(tcp)]
+
+    owners = analysis.launch.processes_where(lambda state: sockets_of(state.model))
+    return [(state, tcp) for state in owners for tcp in sockets_of(state.process)]
 
 
 def _that_matter(analysis: WaitAnalysis, ends: Ends) -> Ends:
@@ -71,7 +74,7 @@ def _silent_hosts_fact(hosts: list[str]) -> Fact:
     return Fact("network", evidence=evidence, values=values, hosts=hosts, confidence="medium")
 
 
-def _duplicate_addresses(analysis: WaitAnalysis, still: Ends) -> Iterator[Fact]:
+def _duplicate_addresses(analysis: WaitAnalysis, connecting: Ends) -> Iterator[Fact]:
     """Most clusters with Docker have one, harmlessly. `use` says what shows that ranks use it."""
     launch = analysis.launch
     shared = {
@@ -81,16 +84,22 @@ def _duplicate_addresses(analysis: WaitAnalysis, still: Ends) -> Iterator[Fact]:
     }
     if not shared:
         return
-    users = [(s, tcp) for s, tcp in still if s.rank is not None and _address(tcp.remote) in shared]
+
+    def using_one(ends: Ends) -> Ends:
+        return [
+            (s, tcp) for s, tcp in ends if s.rank is not None and _address(tcp.remote) in shared
+        ]
+
     # A deadlock that the calls explain needs no network to explain it.
-    if analysis.cores and not any(tcp.state == "SYN_SENT" for _, tcp in users):
+    if analysis.cores and not using_one(connecting):
         return
+    users = using_one(_still_ends(analysis, lambda _: True))
     refused = (_FAILED_CONNECT.search(line.text) for line in launch.lines)
     logged = [found[1] for found in refused if found and found[1] in shared]
     address = _address(users[0][1].remote) if users else min(logged or shared)
     interfaces = listed(
         interface.name
-        for node in launch.capture.nodes
+        for node in launch.nodes
         for interface in (node.machine.interfaces if node.machine else ())
         if any(own.partition("/")[0] == address for own in interface.addresses)
     )

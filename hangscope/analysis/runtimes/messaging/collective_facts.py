@@ -253,7 +253,7 @@ def _placement(launch: Launch) -> list[str]:
         return [f"ranks are placed unevenly: {listed(f'{n} on {h}' for h, n in counts.items())}"]
     partial = [
         f"{counts[node.host]} of {node.machine.cpus} CPUs on {node.host}"
-        for node in launch.capture.nodes
+        for node in launch.nodes
         if node.machine and 0 < counts[node.host] < node.machine.cpus
     ]
     if partial and launch.capture.job.exclusive is False:

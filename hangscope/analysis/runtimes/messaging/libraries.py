@@ -24,7 +24,7 @@ class Message(NamedTuple):
 
 def library_of(state: ProcessState | None) -> MpiState:
     """One in which nothing is known, where it was not read."""
-    index = state.process.mpi_state if state else None
+    index = state.twins.mpi_states[state.at] if state else None
     return _NOT_READ if state is None or index is None else state.node.mpi_states[index]
 
 

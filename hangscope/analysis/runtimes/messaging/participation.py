@@ -206,7 +206,7 @@ class Participation:
         return first.isdisjoint(self.suspects)
 
     def _is_open_mpi(self) -> bool:
-        library = self._analysis.launch.ranks[min(self._calls)].process.library
+        library = self._analysis.launch.ranks[min(self._calls)].model.library
         return library is not None and library.vendor == "Open MPI"
 
     def _add_what_they_did(self, fact: Fact) -> None:

@@ -1,14 +1,16 @@
 """Ranks that have left, and what is found in their place."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from hangscope.analysis.job.judging import NodeJudge
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status
 from hangscope.model.calls import FINALIZE
-from hangscope.model.capture import Call, Frame, Node, Process, Thread
+from hangscope.model.capture import Call, Frame, Node, Process, Stack, Thread
+from hangscope.model.folding.outlines import Outline
 
 _DEATH = re.compile(r"srun: error|slurmstepd.*error|oom[-_]kill|Traceback \(most|Signal:")
 
@@ -19,16 +21,10 @@ def without_successors(launch: Launch) -> Launch:
     Nobody leaves MPI_Init before every rank has entered it. So once others are past it, a process
     that has no MPI library cannot be a rank that is still to start one.
     """
-    started = [
-        alike[0]
-        for alike in launch.classes
-        if alike[0].status in IN_CALL and alike[0].lead.thread.call
-        if alike[0].lead.meaning.kind != "startup"
-    ]
-    if not started:
+    if not any(map(_is_past_startup, launch.ranks.values())):
         return launch
-    programs = {s.process.executable for s in launch.ranks.values() if s.process.library}
-    successors = [state for state in launch.ranks.values() if _lacks_mpi(state, programs)]
+    programs = {s.model.executable for s in launch.representatives if s.model.library}
+    successors = launch.ranks_where(lambda state: _lacks_mpi(state, programs))
     if not successors:
         return launch
     reviewed = launch.with_ranks(set(launch.ranks.values()).difference(successors))
@@ -50,17 +46,25 @@ def with_departed_ranks(launch: Launch) -> Launch:
         return launch
     stand_ins = []
     if all(state.status == Status.WAITING for state in launch.ranks.values()):
-        node = Node("", launch.capture.window, stacks=[(Frame("(exited)", module="exited"),)])
         process = Process(0, role="rank", threads=[Thread(0, stack=0, call=Call(FINALIZE))])
-        judge = NodeJudge(node, SiteReader(()))
-        stand_ins = [judge.process(process, rank) for rank in launch.gone]
+        stacks: list[Stack] = [(Frame("(exited)", module="exited"),)]
+        outline = Outline.of_plain(
+            Node("", launch.capture.window, processes=[process], stacks=stacks)
+        )
+        stand_in = NodeJudge(outline, SiteReader(())).process(outline.twins[0], 0)
+        stand_ins = [replace(stand_in, rank=rank) for rank in launch.gone]
     reviewed = launch.with_ranks([*launch.ranks.values(), *stand_ins])
     reviewed.departed = launch.gone
     return reviewed
 
 
+def _is_past_startup(state: ProcessState) -> bool:
+    is_in_call = state.status in IN_CALL and state.lead.thread.call is not None
+    return is_in_call and state.lead.meaning.kind != "startup"
+
+
 def _lacks_mpi(state: ProcessState, programs: set[str | None]) -> bool:
-    process = state.process
+    process = state.model
     if process.library or process.library_size or state.lead.call or state.lead.site.in_library:
         return False
     was_read = process.executable is not None and state.lead.thread.stack is not None

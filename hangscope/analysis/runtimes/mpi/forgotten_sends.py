@@ -17,8 +17,9 @@ from hangscope.model.capture import Operation
 
 def recover_sends(launch: Launch) -> None:
     """Fills in a rank's unread sends, where exactly as many of its messages lie unreceived."""
-    alone = (alike[0] for alike in launch.classes)
-    senders = [state for state in alone if any(map(_is_forgotten, _operations(state)))]
+    senders = [
+        state for state in launch.ranks.values() if any(map(_is_forgotten, _operations(state)))
+    ]
     if not senders or launch.unseen:
         return
     if any(library_of(state).arrived is None for state in launch.ranks.values()):
@@ -34,7 +35,7 @@ def recover_sends(launch: Launch) -> None:
             filled = [
                 _filled(state, op, messages) if _is_forgotten(op) else op for op in operations
             ]
-            state.lead.call = replace(state.lead.call, operations=tuple(filled))
+            state.own_lead().call = replace(state.lead.call, operations=tuple(filled))
 
 
 def _filled(state: ProcessState, send: Operation, messages: list[Message]) -> Operation:

@@ -86,7 +86,7 @@ def _held_lock(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) 
     candidates = [state for state in states if not state.lead.meaning.needs_lock]
     known = (ranks for waiter, ranks in windows.holders.items() if waiter.vertex in core)
     holders = frozenset().union(*known) & ranks_of(states)
-    holders = holders or ranks_of(state for state in candidates if state.process.holds_window_lock)
+    holders = holders or ranks_of(state for state in candidates if state.model.holds_window_lock)
     if not lockers or not (candidates or holders):
         return None
     suspects = holders or ranks_of(candidates if len(candidates) == 1 else [])

@@ -11,7 +11,7 @@ from hangscope.analysis.runtimes.kernel.children import child_facts
 from hangscope.analysis.runtimes.python.facts import exit_facts, producer_facts
 from hangscope.analysis.runtimes.python.frames import WANTS_GIL, PythonFrames
 from hangscope.analysis.runtimes.python.waits import PythonWaits, call_of, pool_workers
-from hangscope.analysis.runtimes.python.workers import descendants, set_status
+from hangscope.analysis.runtimes.python.workers import descendants
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
@@ -25,14 +25,14 @@ class Python(Runtime):
     @staticmethod
     def reviewed(launch: Launch) -> Launch:
         """A process that waits for busy workers of its own is at work."""
-        for state in launch.processes:
-            call = call_of(state.lead) if state.lead.site.wait_name else None
+        for state in launch.processes_where(lambda state: state.lead.site.wait_name):
+            call = call_of(state.lead)
             if not call or state.status != Status.BLOCKED:
                 continue
             workers = pool_workers(launch, state, call)
             children = descendants(launch, state) if call.name in _FOR_CHILDREN else []
             if (workers and workers.working) or any(c.status in WORKING for c in children):
-                set_status(launch, state, Status.COMPUTING)
+                launch.change_status(state, Status.COMPUTING)
         return launch
 
     def __init__(self, launch: Launch, waiters: Waiters) -> None:

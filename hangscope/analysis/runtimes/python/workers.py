@@ -47,15 +47,7 @@ def descendants(launch: Launch, parent: ProcessState) -> list[ProcessState]:
 
 
 def main_thread(state: ProcessState) -> ThreadState:
-    return next((t for t in state.threads if t.thread.tid == state.process.pid), state.lead)
-
-
-def set_status(launch: Launch, state: ProcessState, status: Status) -> None:
-    """Of a rank or of any other process."""
-    if state.rank is not None and launch.ranks.get(state.rank) is state:
-        launch.classes.change_status(state, status)
-    else:
-        state.status = status
+    return next((t for t in state.threads if t.thread.tid == state.model.pid), state.lead)
 
 
 def _gets_on(state: ProcessState) -> bool:

@@ -52,7 +52,7 @@ def _needs_the_recorder(state: ProcessState) -> bool:
 
 
 def _review_status(state: ProcessState) -> None:
-    lead, torch = state.lead, state.process.torch
+    lead, torch = state.lead, state.model.torch
     open_calls = [call for history in histories_of(state) for call in unfinished(history)]
     if lead.status == Status.BLOCKED and "ivalue::Future::wait" in lead.site.names:
         _follow_future(state, bool(open_calls))
@@ -64,7 +64,7 @@ def _review_status(state: ProcessState) -> None:
         state.status = Status.COMMUNICATING
     elif state.status == Status.COMMUNICATING and _has_only_heartbeats(state):
         state.status = Status.WAITING
-    is_served = open_calls or any(t.name.startswith("TP_") for t in state.process.threads)
+    is_served = open_calls or any(t.name.startswith("TP_") for t in state.model.threads)
     if lead.site.wait_name and state.status == Status.BLOCKED and is_served:
         state.doubts += (_CALLBACK,)
     elif torch and lead.call and any(t.call and t.site.python for t in state.others):
@@ -85,10 +85,10 @@ def _follow_future(state: ProcessState, has_open_calls: bool) -> None:
 
 def _has_only_heartbeats(state: ProcessState) -> bool:
     """NCCL's RAS threads and the watchdog's keep their connections alive in a hung job too."""
-    torch = state.process.torch
+    torch = state.model.torch
     if state.lead.status != Status.WAITING or state.near_traffic or (torch and torch.advanced):
         return False
-    moved = sum(file.tcp.moved for file in state.process.files if file.tcp)
+    moved = sum(file.tcp.moved for file in state.model.files if file.tcp)
     return moved < BULK_BYTES and waits_for_device(state)
 
 

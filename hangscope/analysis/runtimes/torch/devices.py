@@ -39,7 +39,7 @@ def device_facts(analysis: WaitAnalysis, waiting: list[ProcessState]) -> Iterato
 
 
 def ras_evidence(launch: Launch) -> list[str]:
-    report = next(filter(None, (node.nccl_report for node in launch.capture.nodes)), "")
+    report = next(filter(None, (node.nccl_report for node in launch.nodes)), "")
     lines = (line.strip() for line in report.splitlines() if _RAS_FINDING.search(line))
     return [f"NCCL's RAS report: {line}" for line in dict.fromkeys(lines)][:MAX_LISTED]
 
@@ -71,5 +71,5 @@ def _may_be_in_collective(state: ProcessState) -> bool:
     histories = histories_of(state)
     if histories:
         return any(h.issued is None and "ccl" in (h.backend or "ccl") for h in histories)
-    library = state.process.library
+    library = state.model.library
     return bool(library and "nccl" in library.fabric) or "ccl" in state.lead.site.names

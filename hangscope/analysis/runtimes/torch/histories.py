@@ -46,7 +46,7 @@ class Attendance(NamedTuple):
 
 def histories_of(state: ProcessState) -> tuple[GroupHistory, ...]:
     """None of a rank that torch numbers otherwise than the job does."""
-    torch = state.process.torch
+    torch = state.model.torch
     return torch.groups if torch and torch.rank == state.rank else ()
 
 
@@ -98,7 +98,7 @@ class Histories:
         """Each member's collective of that number. A batch is known by its first."""
         for rank, history in self.of(group).items():
             call = next((c for c in history.calls if c.sequence == sequence), None)
-            torch = self._launch.ranks[rank].process.torch
+            torch = self._launch.ranks[rank].model.torch
             # A recorder that is being written to may have been copied torn.
             if call and torch and not torch.advanced:
                 yield rank, call

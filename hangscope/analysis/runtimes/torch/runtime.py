@@ -38,9 +38,11 @@ class Torch(Runtime):
     @staticmethod
     def reviewed(launch: Launch) -> Launch:
         """Torch's own size counts, whatever the launcher started. Its calls get their groups."""
-        for state in launch.processes:
+        users = launch.ranks_where(_uses_torch)
+        for state in users:
+            state.own_lead()
+        for state in launch.processes_where(lambda state: state.lead.site.wait_name == LOADING):
             review_loading(launch, state)
-        users = [state for state in launch.ranks.values() if _uses_torch(state)]
         if not users:
             return launch
         launch = replace(launch, stated_size=_world_size(users))
@@ -119,7 +121,7 @@ def _waits_for_device_alone(waiter: Waiter) -> bool:
 
 def _world_size(users: list[ProcessState]) -> int | None:
     for state in users:
-        torch = state.process.torch
+        torch = state.model.torch
         if torch and torch.rank == state.rank and torch.world_size:
             return torch.world_size
     stated = users[0].environment().get("WORLD_SIZE", "")
@@ -127,14 +129,14 @@ def _world_size(users: list[ProcessState]) -> int | None:
 
 
 def _uses_torch(state: ProcessState) -> bool:
-    library = state.process.library
+    library = state.model.library
     is_torch = library is not None and library.vendor == "PyTorch"
     is_torch |= state.lead.site.wait_name == LOADING
-    return is_torch or state.process.torch is not None or is_device_call(state.lead.doing)
+    return is_torch or state.model.torch is not None or is_device_call(state.lead.doing)
 
 
 def _has_one_group(state: ProcessState) -> bool:
-    names = [thread.name for thread in state.process.threads]
+    names = [thread.name for thread in state.model.threads]
     return sum(names.count(name) / each for name, each in _THREADS_A_GROUP.items()) == 1
 
 

@@ -1,0 +1,58 @@
+"""A node with its processes in batches, as large jobs send it and store it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from hangscope.model.capture import MpiState, Node, Process, Record
+from hangscope.model.folding.batches import Batch, batches_of, fields_along, records_of
+
+
+class FoldedNode(Record):
+    node: Node  # without the next two
+    processes: list[Batch[Process]] = []
+    mpi_states: list[Batch[MpiState]] = []
+
+    @property
+    def batches(self) -> list[Batch[Any]]:
+        return [*self.processes, *self.mpi_states]
+
+    def unfolded(self) -> Node:
+        processes, mpi_states = records_of(self.processes), records_of(self.mpi_states)
+        return replace(self.node, processes=processes, mpi_states=mpi_states)
+
+
+_DECODER = msgspec.json.Decoder(FoldedNode)
+
+
+def fold_node(node: Node) -> FoldedNode:
+    return FoldedNode(
+        replace(node, processes=[], mpi_states=[]),
+        batches_of(node.processes, _shape_of_process),
+        batches_of(node.mpi_states, _shape_of_mpi_state),
+    )
+
+
+def decode_folded(line: bytes) -> FoldedNode:
+    """Like any field that a later release adds, a column of one is left out."""
+    folded = _DECODER.decode(line)
+    for batch in folded.batches:
+        record_type: type = type(batch.first)
+        batch.columns = {p: raw for p, raw in batch.columns.items() if fields_along(record_type, p)}
+    return folded
+
+
+def _shape_of_process(process: Process) -> Hashable:
+    """Beyond the lengths of its lists, what keeps whole calls and frames out of the columns."""
+    shape = process.role, len(process.threads), len(process.files)
+    if not process.threads:
+        return shape
+    main = process.threads[0]
+    call = main.call and (main.call.name, len(main.call.operations or ()))
+    return shape, call, len(main.variables), len(main.earlier_variables)
+
+
+def _shape_of_mpi_state(state: MpiState) -> Hashable:
+    return len(state.posted), len(state.called), len(state.never_called)
