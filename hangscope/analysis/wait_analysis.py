@@ -22,6 +22,7 @@ class WaitAnalysis:
         self.watched = launch.capture.window > 0
         self.held = launch.ranks_that_are(*HELD)
         self.working = launch.ranks_that_are(*WORKING)
+        self._states_of_cores: dict[int, list[ProcessState]] = {}  # which most facts ask for
         for wait in waits:
             self._add_ways_out(wait)
         self.graph = WaitGraph([*waiters.waits, *waits, *self._waits_of_absent_ranks()])
@@ -30,13 +31,15 @@ class WaitAnalysis:
     def cores(self) -> list[set[Vertex]]:
         """Of each deadlock, proved or not, the part that all the rest of it waits for."""
         cores = self.graph.cores(self.graph.deadlocked)
-        return sorted(cores, key=lambda core: min(ranks_in(core), default=0))[:MAX_CORES]
+        if len(cores) > 1:
+            cores = sorted(cores, key=lambda core: min(ranks_in(core), default=0))[:MAX_CORES]
+        self._states_of_cores = {id(core): self.states_in(core) for core in cores}
+        return cores
 
     @cached_property
     def awaited(self) -> set[Vertex]:
         """All that some rank waits for, directly or not."""
-        graph = self.graph
-        return graph.reach(t for rank in graph.delegates(self.held) for t in graph.targets(rank))
+        return self.graph.beyond(self.held)
 
     @cached_property
     def unplaced(self) -> frozenset[int]:
@@ -49,6 +52,8 @@ class WaitAnalysis:
 
     def states_in(self, vertices: Iterable[Vertex]) -> list[ProcessState]:
         """Of the ranks among them, in order."""
+        if id(vertices) in self._states_of_cores:
+            return self._states_of_cores[id(vertices)]
         return self.launch.states_of(ranks_in(vertices))
 
     def _add_ways_out(self, wait: Wait) -> None:
@@ -58,16 +63,15 @@ class WaitAnalysis:
         state = waiter.state
         wait.idle = waiter.is_idle
         wait.doubts += state.doubts
-        if not wait.lock:
+        if state.others and not wait.lock:
             wait.doubts += thread_doubts(state, waiter.thread)
         # Even a library's own thread may be the one that serves for a launcher or a helper.
-        if state.model.role == "launcher" and len(state.model.threads) > 1:
+        if state.rank is None and state.model.role == "launcher" and len(state.model.threads) > 1:
             wait.may_end = True
 
     def _waits_of_absent_ranks(self) -> list[Wait]:
         launch = self.launch
-        held = (alike[0] for alike in launch.classes if alike[0].status in HELD)
-        is_shutdown = all(state.lead.meaning.leaving for state in held)
+        is_shutdown = all(s.lead.meaning.leaving for s in launch.ranks.values() if s.status in HELD)
         waits = [Wait(launch.gone, endless=True, doubts=(_SHUTDOWN,) if is_shutdown else ())]
         # They may go on, as with no wait at all, but with one the graph holds them as one vertex.
         waits.append(Wait(frozenset() if launch.gone else launch.unseen))

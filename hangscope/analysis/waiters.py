@@ -1,26 +1,26 @@
 """The threads whose waits enter the graph: the ranks', and those of all that they depend on."""
 
 from collections import deque
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
 
 from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint
 from hangscope.analysis.job.classes import RankClass
 from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, ThreadState, ranks_of
 
 
-@dataclass(slots=True, eq=False)
-class Waiter:
+class Waiter(Struct, eq=False, gc=False):
     """One thread, or the leading threads of a whole class of ranks."""
 
-    vertices: Collection[Vertex]
+    vertices: Sequence[Vertex]
     states: RankClass
     thread: ThreadState
     is_idle: bool = False  # it stands by for messages, beside a lead that has a call of its own
 
     @property
     def vertex(self) -> Vertex:
-        return next(iter(self.vertices))
+        return self.vertices[0]
 
     @property
     def state(self) -> ProcessState:
@@ -43,11 +43,10 @@ class Waiters:
             yield self._pending.popleft()
 
     def add_ranks(self, alike: RankClass) -> None:
-        first, ranks = alike[0], tuple(state.rank for state in alike)
-        callers = [
-            t for t in first.others if t.thread.call and t.communicates and t.status in IN_CALL
-        ]
-        if first.status in IN_CALL and callers and first.may_call_from_other_threads:
+        first = alike[0]
+        ranks = (first.rank,) if len(alike) == 1 else [state.rank for state in alike]
+        callers = list(filter(_is_calling, first.others)) if first.others else None
+        if callers and first.status in IN_CALL and first.may_call_from_other_threads:
             self._add_callers(first, callers)
         elif first.status in HELD:
             self._add(Waiter(ranks, alike, first.lead))
@@ -66,7 +65,7 @@ class Waiters:
 
     def _add_callers(self, state: ProcessState, callers: list[ThreadState]) -> None:
         """The rank goes on as soon as one of its threads' calls ends."""
-        vertices = []
+        vertices: list[Vertex] = []
         for thread in (state.lead, *callers):
             tid = thread.thread.tid
             vertices.append(Waitpoint("caller", (state.rank, tid), f"thread {tid} of {state.name}"))
@@ -77,6 +76,10 @@ class Waiters:
     def _add(self, waiter: Waiter) -> None:
         self.known[waiter.vertex] = waiter
         self._pending.append(waiter)
+
+
+def _is_calling(thread: ThreadState) -> bool:
+    return bool(thread.thread.call) and thread.communicates and thread.status in IN_CALL
 
 
 def vertex_for(state: ProcessState, thread: ThreadState) -> Vertex:

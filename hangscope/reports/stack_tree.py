@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from hangscope.analysis.job.wording import short_set
@@ -32,10 +33,10 @@ class _Step(NamedTuple):
     inside: str = ""  # the library, for a frame that lies below the call into it
 
 
-@dataclass
+@dataclass(eq=False)
 class Branch:
     label: str
-    ranks: set[int] = field(default_factory=set)
+    ranks: frozenset[int] = frozenset()
     children: dict[str, "Branch"] = field(default_factory=dict)
     inside: str = ""
 
@@ -54,7 +55,7 @@ def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
     """One child for each kind of process. Without `every_thread` it shows the ranks' main and MPI
     threads, down to the MPI call: below that, spinning ranks differ for no reason. It also folds
     the frames within CPython and within libraries, except where the ranks part."""
-    paths: dict[tuple[str, Stack, Stack], set[int]] = defaultdict(set)
+    paths: dict[tuple[str, Stack, Stack], list[int]] = defaultdict(list)
     outlines = outlines_of(capture)
     has_ranks = any(p.role == "rank" for outline in outlines for p in outline.node.processes)
     for outline in outlines:
@@ -68,14 +69,20 @@ def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
                 if (every_thread or leads) and (thread.stack, thread.python_stack) != (None, None):
                     on_node[_title(process, thread), thread.stack, thread.python_stack] += its_ranks
         for (title, native, python), ranks in on_node.items():
-            paths[title, _stack(node, native), _stack(node, python)].update(ranks)
+            paths[title, _stack(node, native), _stack(node, python)] += ranks
 
     root = Branch("")
-    for (title, native_frames, python_frames), members in paths.items():
+    passing: dict[Branch, list[int]] = defaultdict(list)  # the numbers of the paths through each
+    for at, (title, native_frames, python_frames) in enumerate(paths):
         branch = root
         for label, inside in (_Step(title), *_steps(native_frames, python_frames, every_thread)):
             branch = branch.children.setdefault(label, Branch(label, inside=inside))
-            branch.ranks |= members
+            passing[branch].append(at)
+    # The frames between two forks have the same ranks, and share one set of them.
+    members = list(paths.values())
+    ranks_on = cache(lambda numbers: frozenset().union(*(members[at] for at in numbers)))
+    for branch, numbers in passing.items():
+        branch.ranks = ranks_on(tuple(numbers))
     _fold(root)
     return root
 
@@ -89,7 +96,9 @@ def tree_lines(root: Branch) -> Iterator[str]:
         marker = "" if not depth else "+- " if forks else "   "
         yield f"{'   ' * min(max(depth - 1, 0), MAX_INDENT)}{marker}{ranks}{branch.label}"
         children = _in_order(branch)
-        parts = len(children) > 1 or any(child.ranks != branch.ranks for child in children)
+        parts = len(children) > 1 or any(
+            len(child.ranks) != len(branch.ranks) for child in children
+        )
         pending += [(child, max(1, depth + parts), parts) for child in reversed(children)]
 
 
@@ -98,6 +107,8 @@ def stacks_text(capture: Capture, every_thread: bool = False) -> str:
 
 
 def _in_order(branch: Branch) -> list[Branch]:
+    if len(branch.children) < 2:
+        return list(branch.children.values())
     return sorted(branch.children.values(), key=lambda b: (not b.ranks, min(b.ranks, default=0)))
 
 
@@ -173,4 +184,6 @@ def _fold(root: Branch) -> None:
 
 def _only_child(branch: Branch) -> Branch | None:
     children = list(branch.children.values())
-    return children[0] if len(children) == 1 and children[0].ranks == branch.ranks else None
+    return (
+        children[0] if len(children) == 1 and len(children[0].ranks) == len(branch.ranks) else None
+    )

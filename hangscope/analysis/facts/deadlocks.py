@@ -1,11 +1,10 @@
 """What every deadlock has: sides, of which the smaller is to blame."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Vertex, is_point
-from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.graph.waits import Vertex
+from hangscope.analysis.job.states import ProcessState, grouped, ranks_of, where
 from hangscope.analysis.job.wording import whereabouts
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
@@ -16,9 +15,7 @@ def deadlock_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     """For signatures that know a deadlock by the frames in it."""
     for core in analysis.cores:
         states = ranks_around(analysis, core)
-        by_call = defaultdict(list)
-        for state in states:
-            by_call[state.lead.doing].append(state)
+        by_call = grouped(states, lambda state: state.lead.doing)
         if len(by_call) > 1:
             sides = [ranks_of(side) for side in by_call.values()]
             yield fact_of_sides(analysis, "deadlock", core, sides, whereabouts(states), {})
@@ -26,9 +23,9 @@ def deadlock_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
 
 def ranks_around(analysis: WaitAnalysis, core: set[Vertex]) -> list[ProcessState]:
     """Those in a collective count as its side, even where nobody in the core waits for them."""
-    collectives = [vertex for vertex in core if is_point(vertex, "collective")]
+    collectives = [v for v in analysis.graph.points if v.kind == "collective" and v in core]
     beside = analysis.states_in(analysis.graph.direct_waiters(collectives) - core)
-    return analysis.states_in(core) + [state for state in beside if not state.lead.meaning.leaving]
+    return analysis.states_in(core) + where(beside, lambda state: not state.lead.meaning.leaving)
 
 
 def fact_of_sides(
@@ -62,6 +59,8 @@ def is_lone_side(ranks: frozenset[int], states: Sequence[ProcessState]) -> bool:
 
     It is then part of the deadlock and on its smaller side, whatever the calls' arguments are.
     """
+    if len(ranks) != 1:
+        return False
     own = {state.lead.doing for state in states if state.rank in ranks}
-    others = {state.lead.doing for state in states if state.rank not in ranks}
-    return len(ranks) == 1 and len(others) == 1 and own != others
+    others = grouped([s for s in states if s.rank not in ranks], lambda state: state.lead.doing)
+    return len(others) == 1 and own != others.keys()

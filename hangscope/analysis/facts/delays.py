@@ -1,7 +1,6 @@
 """Nothing is logically wrong, and still the job waits."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from hangscope.analysis.facts.deadlocks import blame_minority
 from hangscope.analysis.facts.fact import Fact
@@ -11,6 +10,7 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import (
     MAX_LISTED,
+    by_place,
     file_work_text,
     listed,
     name_ranks,
@@ -25,8 +25,8 @@ STEADY_BYTES = 64_000  # a second; an endless loop that keeps a diary writes les
 def delay_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     yield from _late_ranks(analysis)
     waiting = analysis.launch.ranks_that_are(*IN_CALL)
-    states = analysis.states_in(waiting)
-    is_starting = any(state.lead.meaning.kind == "startup" for state in states)
+    starting = analysis.launch.ranks_where(lambda state: state.lead.meaning.kind == "startup")
+    is_starting = any(state.status in IN_CALL for state in starting)
     # Nothing outside the calls is awaited, and no deadlock explains it.
     is_unexplained = (
         waiting
@@ -35,6 +35,7 @@ def delay_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
         and ranks_in(analysis.awaited) <= waiting
     )
     if is_starting or is_unexplained:
+        states = analysis.states_in(waiting)
         yield from _unlike_ranks(analysis.launch, states, is_starting)
     if is_unexplained and not is_starting:
         yield from _all_matched(analysis, states)
@@ -42,11 +43,9 @@ def delay_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
 
 def waiting_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     """For a site's own signatures: each group of ranks that stayed in one place."""
-    groups: dict[Hashable, list[ProcessState]] = defaultdict(list)
-    for alike in analysis.launch.classes:
-        if alike[0].status in (*HELD, Status.SLEEPING):
-            groups[alike[0].lead.doing, alike[0].lead.site.location] += alike
-    for states in groups.values():
+    still = (*HELD, Status.SLEEPING)
+    ranks_at_rest = [state for state in analysis.launch.ranks.values() if state.status in still]
+    for states in by_place(ranks_at_rest).values():
         ranks = ranks_of(states)
         yield Fact(
             "waiting", states, ranks, whereabouts(states), waiters=ranks, blame_is_certain=True
@@ -134,7 +133,7 @@ def _all_matched(analysis: WaitAnalysis, waiting: list[ProcessState]) -> Iterato
     graph = analysis.graph
     ends = [state for state in waiting if _has_its_partners(analysis, state.rank)]
     involved = graph.reach(ranks_of(ends))
-    if not ends or any(graph.wait_of(vertex).unread for vertex in graph.delegates(involved)):
+    if not ends or any(wait.unread for wait in graph.waits_of(involved)):
         return
     if not all(state.lead.meaning.kind not in ("local", "other", "team") for state in ends):
         return

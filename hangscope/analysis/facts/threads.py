@@ -13,7 +13,7 @@ _PLAIN_LOCKS = ("mutex", "join", "signal")
 
 def thread_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     graph, known = analysis.graph, analysis.waiters.known
-    for cycle in graph.cycles(vertex for vertex in known if graph.wait_of(vertex).lock):
+    for cycle in graph.cycles(graph.waiters_for_locks()):
         inside = sorted((known[vertex] for vertex in cycle), key=_tid)
         is_closed = all(cycle.issuperset(graph.targets(vertex)) for vertex in cycle)
         # A child's deadlock is told as part of its rank's wait for it.

@@ -12,12 +12,13 @@ def interchangeable_vertices(waits: Sequence[Wait]) -> list[set[Vertex]]:
     Such vertices share their fate and their cycles, so folding them changes no result.
     """
     blocks = [set(wait.waiters) for wait in waits if len(wait.waiters) > 1]
-    block_of = {vertex: index for index, block in enumerate(blocks) for vertex in block}
-    for wait in waits:
+    block_of: dict[Vertex, int] = {}
+    for index, block in enumerate(blocks):
+        block_of |= dict.fromkeys(block, index)
+    for wait in waits if blocks else ():
         awaited: dict[int, set[Vertex]] = defaultdict(set)
-        for target in wait.targets:
-            if target in block_of:
-                awaited[block_of[target]].add(target)
+        for target in filter(block_of.__contains__, wait.targets):
+            awaited[block_of[target]].add(target)
         for index, part in awaited.items():
             if len(part) < len(blocks[index]):
                 blocks[index] -= part

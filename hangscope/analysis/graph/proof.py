@@ -22,12 +22,14 @@ def prove_hung(graph: WaitGraph, waiters: Collection[Vertex]) -> Proof:
     wait that has a doubt ends, and each vertex that is free does all that others want of it.
     """
     is_hung = not graph.stuck().isdisjoint(waiters)
-    involved = set(waiters) | (graph.reach(waiters) & graph.deadlocked)
+    involved = graph.beyond(waiters)
+    involved &= graph.deadlocked
+    involved.update(waiters)
     doubts: dict[Doubt, set[Vertex]] = defaultdict(set)
     unread: dict[str, None] = {}
     has_inferred_wait = False
-    waits = {id(wait): wait for wait in map(graph.wait_of, graph.delegates(involved))}
-    for wait in waits.values():
+    notable = {id(w): w for w in graph.waits_of(involved) if w.doubts or w.inferred or w.unread}
+    for wait in notable.values():
         for doubt in () if is_hung else wait.doubts:
             doubts[doubt].update(involved.intersection(wait.waiters))
         if not wait.idle:

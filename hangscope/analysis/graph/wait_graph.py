@@ -1,46 +1,60 @@
 """Who waits for whom, and what can never go on."""
 
-from collections.abc import Collection, Iterable, Iterator, KeysView, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import chain, filterfalse
 
-import networkx as nx
-
+from hangscope.analysis.graph.components import Neighbours, cyclic_components, reached_from
 from hangscope.analysis.graph.folding import interchangeable_vertices
-from hangscope.analysis.graph.waits import Vertex, Wait
+from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint
 
 _NO_WAIT = Wait(())
 
 
 class WaitGraph:
     """Takes and gives plain vertices. Inside, one delegate stands for each interchangeable set, so
-    a million ranks in one collective cost networkx one node."""
+    a million ranks in one collective are one vertex."""
 
     def __init__(self, waits: Sequence[Wait]) -> None:
         self._folded = {next(iter(block)): block for block in interchangeable_vertices(waits)}
-        self._delegate = {v: delegate for delegate, block in self._folded.items() for v in block}
+        self._delegate: dict[Vertex, Vertex] = {}
+        for delegate, block in self._folded.items():
+            self._delegate |= dict.fromkeys(block, delegate)
         self._waits: dict[Vertex, Wait] = {}
-        self._graph: nx.DiGraph[Any] = nx.DiGraph()
+        self._successors: dict[Vertex, Collection[Vertex]] = {}
         for wait in waits:
             targets = self.delegates(wait.targets)
             for waiter in self.delegates(wait.waiters):
-                self._waits[waiter] = wait
-                self._graph.add_node(waiter)
-                self._graph.add_edges_from((waiter, target) for target in targets)
+                self._waits[waiter], self._successors[waiter] = wait, targets
 
-    def vertices(self) -> Iterator[Vertex]:
-        """In the order of the waits, with one for each interchangeable set."""
-        return iter(self._graph)
+    def vertices(self) -> Iterable[Vertex]:
+        """One for each interchangeable set. Those that are awaited come first."""
+        return chain(self._predecessors, filterfalse(self._predecessors.__contains__, self._waits))
 
-    def delegates(self, vertices: Iterable[Vertex]) -> KeysView[Vertex]:
+    @cached_property
+    def points(self) -> list[Waitpoint]:
+        """The vertices that are no ranks."""
+        return [vertex for vertex in self.vertices() if isinstance(vertex, Waitpoint)]
+
+    def delegates(self, vertices: Collection[Vertex]) -> Collection[Vertex]:
         """One of each interchangeable set among them. What is true of it is true of its set."""
-        return dict.fromkeys(self._delegate.get(vertex, vertex) for vertex in vertices).keys()
+        if not self._delegate:
+            return vertices
+        return tuple(dict.fromkeys(map(self._delegate.get, vertices, vertices)))
 
     def wait_of(self, vertex: Vertex) -> Wait:
         return self._waits.get(self._delegate.get(vertex, vertex), _NO_WAIT)
 
+    def waits_of(self, vertices: Collection[Vertex]) -> Iterator[Wait]:
+        """Of those that have one. A wait comes once for each of its delegates."""
+        return filter(None, map(self._waits.get, self.delegates(vertices)))
+
     def targets(self, vertex: Vertex) -> Collection[Vertex]:
-        return self.wait_of(vertex).targets
+        return self._waits.get(self._delegate.get(vertex, vertex), _NO_WAIT).targets
+
+    def waiters_for_locks(self) -> list[Vertex]:
+        return [vertex for vertex, wait in self._waits.items() if wait.lock]
 
     def stuck(self) -> set[Vertex]:
         """What can never go on, even if every doubtful wait ends."""
@@ -55,40 +69,42 @@ class WaitGraph:
 
     def cores(self, stuck: set[Vertex]) -> list[set[Vertex]]:
         """The sink components of the stuck vertices. All the others are their victims."""
-        within = {vertex for vertex in self.delegates(stuck) if not self.wait_of(vertex).idle}
-        return [
-            self._unfolded(component)
-            for component in self._components(within)
-            if all(
-                target in component or target not in within
-                for vertex in component
-                for target in self._graph.successors(vertex)
-            )
-        ]
+        idle = [vertex for vertex, wait in self._waits.items() if wait.idle]
+        within = self._as_set(stuck).difference(idle) if idle else self._as_set(stuck)
+        cycles = cyclic_components(within, self._successors, self._predecessors)
+        closed = [cycle for cycle in cycles if not self._leads_out(cycle, within)]
+        ends = (v for v in within.difference(*cycles) if not self._leads_out({v}, within))
+        return [self._unfolded(component) for component in (*closed, *({end} for end in ends))]
 
-    def cycles(self, within: Iterable[Vertex]) -> list[set[Vertex]]:
+    def cycles(self, within: Collection[Vertex]) -> list[set[Vertex]]:
         """The sets among these vertices in which each waits, at last, for itself."""
-        return [
-            self._unfolded(component)
-            for component in self._components(set(self.delegates(within)))
-            if len(component) > 1 or any(self._graph.has_edge(v, v) for v in component)
-        ]
+        if not within:
+            return []
+        found = cyclic_components(self._as_set(within), self._successors, self._predecessors)
+        return list(map(self._unfolded, found))
 
-    def reach(self, sources: Iterable[Vertex], backwards: bool = False) -> set[Vertex]:
+    def reach(self, sources: Collection[Vertex], backwards: bool = False) -> set[Vertex]:
         """The sources, and all that they wait for, or all that waits for them."""
-        step = self._graph.predecessors if backwards else self._graph.successors
-        found = set(sources)
-        pending = [vertex for vertex in self.delegates(found) if vertex in self._graph]
-        reached: set[Vertex] = set()
-        while pending:
-            fresh = set(step(pending.pop())) - reached
-            reached |= fresh
-            pending += fresh
-        return found | self._unfolded(reached)
+        reached = self.beyond(sources, backwards)
+        reached.update(sources)
+        return reached
 
-    def direct_waiters(self, targets: Iterable[Vertex]) -> set[Vertex]:
-        known = (vertex for vertex in self.delegates(targets) if vertex in self._graph)
-        return self._unfolded({w for vertex in known for w in self._graph.predecessors(vertex)})
+    def beyond(self, sources: Collection[Vertex], backwards: bool = False) -> set[Vertex]:
+        """Likewise, but with a source only if a wait leads to it."""
+        step = self._predecessors if backwards else self._successors
+        return self._unfolded(reached_from(self.delegates(sources), step))
+
+    def direct_waiters(self, targets: Collection[Vertex]) -> set[Vertex]:
+        waiters = (self._predecessors.get(target, ()) for target in self.delegates(targets))
+        return self._unfolded(set(chain.from_iterable(waiters)))
+
+    @cached_property
+    def _predecessors(self) -> Neighbours:
+        found = defaultdict(list)
+        for waiter, targets in self._successors.items():
+            for target in targets:
+                found[target].append(waiter)
+        return found
 
     @cached_property
     def _stuck(self) -> set[Vertex]:
@@ -96,34 +112,38 @@ class WaitGraph:
 
     def _left_after_reduction(self, doubts_end_waits: bool) -> set[Vertex]:
         """Removes what can go on, then what that frees, and so on."""
+        free = list(self._predecessors.keys() - self._waits.keys())
         needs = {}
-        for vertex, degree in self._graph.out_degree:
-            wait = self.wait_of(vertex)
-            if wait.may_end or (wait.doubts and doubts_end_waits):
-                needs[vertex] = 0
-            elif wait.endless:
-                needs[vertex] = degree + 1
+        for (vertex, wait), targets in zip(
+            self._waits.items(), self._successors.values(), strict=True
+        ):
+            if wait.may_end or (wait.doubts and doubts_end_waits) or not (targets or wait.endless):
+                free.append(vertex)
             else:
-                needs[vertex] = min(degree, 1) if wait.any_of else degree
-        free = [vertex for vertex, count in needs.items() if not count]
-        left = needs.keys() - free
-        while free:
-            for waiter in self._graph.predecessors(free.pop()):
-                needs[waiter] -= 1
-                if needs[waiter] == 0 and waiter in left:
-                    left.remove(waiter)
-                    free.append(waiter)
-        return self._unfolded(left)
+                needs[vertex] = (
+                    len(targets) + 1 if wait.endless else 1 if wait.any_of else len(targets)
+                )
+        for vertex in free:
+            for waiter in self._predecessors.get(vertex, ()):
+                if waiter in needs:
+                    needs[waiter] -= 1
+                    if not needs[waiter]:
+                        del needs[waiter]
+                        free.append(waiter)
+        return self._unfolded(set(needs))
 
-    def _components(self, within: set[Vertex]) -> list[set[Vertex]]:
-        within = {vertex for vertex in within if vertex in self._graph}
-        # A filtered view is several times slower to search, so search it only where it differs.
-        is_closed = all(t in within for vertex in within for t in self._graph.successors(vertex))
-        use_whole = is_closed and 2 * len(within) > len(self._graph)
-        found = nx.strongly_connected_components(
-            self._graph if use_whole else self._graph.subgraph(within)
-        )
-        return [component for component in found if component <= within]
+    def _leads_out(self, component: set[Vertex], within: set[Vertex]) -> bool:
+        if len(component) == len(within):
+            return False
+        targets = chain.from_iterable(self._successors.get(vertex, ()) for vertex in component)
+        return any(target in within and target not in component for target in targets)
+
+    def _as_set(self, vertices: Collection[Vertex]) -> set[Vertex]:
+        """Of their delegates. It may be the very set that was given."""
+        delegates = self.delegates(vertices)
+        return delegates if isinstance(delegates, set) else set(delegates)
 
     def _unfolded(self, delegates: set[Vertex]) -> set[Vertex]:
-        return delegates.union(*(self._folded[v] for v in delegates if v in self._folded))
+        """In place."""
+        delegates.update(*(self._folded[vertex] for vertex in delegates & self._folded.keys()))
+        return delegates

@@ -1,8 +1,9 @@
 """What a runtime hands to the graph."""
 
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 Vertex = Hashable  # a rank's number, or a Waitpoint
 
@@ -22,8 +23,7 @@ class Doubt(NamedTuple):
     grave: bool = False
 
 
-@dataclass(slots=True)
-class Wait:
+class Wait(Struct, gc=False):
     """Each of the waiters needs all the targets to go on, or with `any_of`, one of them.
 
     A vertex has at most one wait. With no wait, or no targets, it can go on.
@@ -43,7 +43,7 @@ class Wait:
 
 
 def ranks_in(vertices: Iterable[Vertex]) -> frozenset[int]:
-    return frozenset(vertex for vertex in vertices if isinstance(vertex, int))
+    return frozenset([vertex for vertex in vertices if isinstance(vertex, int)])
 
 
 def is_point(vertex: Vertex, *kinds: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from hangscope.analysis.job.classes import RankClasses
+from hangscope.analysis.job.sites import Site
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.model.capture import Capture, Node, Socket
 from hangscope.model.folding.outlines import outlined_nodes
@@ -64,6 +65,11 @@ class Launch:
     def representatives(self) -> list[ProcessState]:
         """One rank for each set of twins."""
         return [twins[0] for twins in self.twins]
+
+    @property
+    def sites(self) -> set[Site]:
+        """Of the ranks' leads."""
+        return {state.lead.site for state in self.representatives}
 
     def ranks_where(self, holds: Callable[[ProcessState], object]) -> list[ProcessState]:
         """In order. `holds` must give the same for twins."""

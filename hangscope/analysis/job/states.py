@@ -1,8 +1,9 @@
 """What each thread and each process did during the window."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from enum import StrEnum
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import Call, Communicator, File, Node, Process, Syscall, Thread
 from hangscope.model.folding.outlines import Outline
 from hangscope.model.folding.twins import Twins
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 class Status(StrEnum):
@@ -143,5 +146,26 @@ class ProcessState(Struct, eq=False, gc=False):
 
 def ranks_of(processes: Iterable[ProcessState]) -> frozenset[int]:
     """A child or wrapper stands for its rank."""
-    ranks = (p.rank if p.rank is not None else p.process.rank for p in processes)
-    return frozenset(rank for rank in ranks if rank is not None)
+    ranks = [p.twins.ranks[p.at] if p.rank is None else p.rank for p in processes]
+    found: frozenset[Any] = frozenset(ranks)
+    return found - {None} if None in found else found
+
+
+def grouped(
+    states: Iterable[ProcessState], key: Callable[[ProcessState], Key]
+) -> dict[Key, list[ProcessState]]:
+    """`key` is asked of one twin only. Twins share their site, and the name of what they do."""
+    groups: dict[Key, list[ProcessState]] = {}
+    of_twins: dict[Twins, list[ProcessState]] = {}
+    for state in states:
+        if state.twins not in of_twins:
+            of_twins[state.twins] = groups.setdefault(key(state), [])
+        of_twins[state.twins].append(state)
+    return groups
+
+
+def where(
+    states: Iterable[ProcessState], holds: Callable[[ProcessState], object]
+) -> list[ProcessState]:
+    """Those of which it holds. It too is asked of one twin only."""
+    return grouped(states, lambda state: bool(holds(state))).get(True, [])

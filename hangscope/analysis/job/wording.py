@@ -2,12 +2,11 @@
 
 import math
 import os
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import ProcessState, Status, ThreadState
+from hangscope.analysis.job.states import ProcessState, Status, ThreadState, grouped
 from hangscope.model.capture import File, Gap, Library, Operation, Syscall
 from hangscope.model.ranksets import fold, shortened
 
@@ -55,12 +54,14 @@ def doing_at(thread: ThreadState) -> str:
     return f"in {thread.doing}{at(thread)}"
 
 
+def by_place(states: Iterable[ProcessState]) -> dict[Hashable, list[ProcessState]]:
+    """By what they do, and where."""
+    return grouped(states, lambda state: (state.lead.doing, state.lead.site.location))
+
+
 def whereabouts(states: Iterable[ProcessState]) -> list[str]:
     """One line for each place, the smallest group first."""
-    places = defaultdict(list)
-    for state in states:
-        if state.rank is not None:
-            places[state.lead.doing, state.lead.site.location].append(state)
+    places = by_place([state for state in states if state.rank is not None])
     groups = sorted(places.values(), key=len)[: 2 * MAX_LISTED]
     return [
         Whereabouts(f"{ranks_are([m.rank or 0 for m in group])} {doing_at(group[0].lead)}")

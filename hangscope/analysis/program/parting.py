@@ -34,10 +34,8 @@ def ranks_by_path(states: Iterable[ProcessState]) -> dict[Path, list[int]]:
 def at_parting_frames(launch: Launch) -> Launch:
     """Where a program has no source of the user's, each rank's location becomes the frame at which
     it left the other ranks. The innermost frame of an application says little to its user."""
-    if not any(
-        alike[0].status in HELD and not _has_own_line(alike[0].lead.site)
-        for alike in launch.classes
-    ):
+    without_line = launch.ranks_where(lambda state: not _has_own_line(state.lead.site))
+    if not any(state.status in HELD for state in without_line):
         return launch
     sites = Counter(state.lead.site for state in launch.ranks.values())
     paths: Counter[Path] = Counter()

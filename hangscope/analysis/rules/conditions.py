@@ -1,8 +1,8 @@
 """Testing a signature's conditions against a fact."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.job.states import ProcessState, Status, ranks_of, where
 from hangscope.analysis.rules.patterns import search
 from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
 from hangscope.model.loglines import Line
@@ -95,14 +95,12 @@ def _match_processes(
 
 
 def _meeting(conditions: ProcessConditions, states: Sequence[ProcessState]) -> list[ProcessState]:
-    known: dict[Hashable, bool] = {}
-    found = []
-    for state in states:
-        key = state.twins, state.status, state.lead.doing
-        if key not in known:
-            known[key] = _holds_for_twins(conditions, state)
-        if known[key] and _has_files(conditions, state):
-            found.append(state)
+    found = where(states, partial(_holds_for_twins, conditions))
+    if conditions.status is not None:
+        statuses = [status for status in Status if _found(conditions.status, status)]
+        found = [state for state in found if state.status in statuses]
+    if conditions.fd or conditions.connection:
+        found = [state for state in found if _has_files(conditions, state)]
     return found
 
 
@@ -110,7 +108,6 @@ def _holds_for_twins(conditions: ProcessConditions, state: ProcessState) -> bool
     library, environment = state.model.library, state.environment()
     return (
         _found(conditions.call, state.lead.doing)
-        and _found(conditions.status, state.status)
         and _found(conditions.role, state.model.role)
         and _found(conditions.stack, state.lead.site.names)
         and _found(conditions.library, library.vendor if library else "")
@@ -120,8 +117,6 @@ def _holds_for_twins(conditions: ProcessConditions, state: ProcessState) -> bool
 
 
 def _has_files(conditions: ProcessConditions, state: ProcessState) -> bool:
-    if not conditions.fd and not conditions.connection:
-        return True
     files = state.process.files
     remotes = (file.tcp.remote for file in files if file.tcp)
     has_file = _found_in_any(conditions.fd, (file.target for file in files))

@@ -68,7 +68,7 @@ def saved_gaps(launch: Launch) -> Iterator[Gap]:
 def unread_gaps(analysis: WaitAnalysis) -> Iterator[Gap]:
     """For a stall with no finding, which would otherwise say what was not read."""
     graph = analysis.graph
-    waits = map(graph.wait_of, graph.delegates(graph.reach(analysis.held)))
+    waits = graph.waits_of(graph.reach(analysis.held))
     if unread := sorted({wait.unread for wait in waits if wait.unread}):
         yield Gap("", f"not read: {listed(unread)}", "Compare these in the source; -v tells why.")
 

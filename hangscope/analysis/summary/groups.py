@@ -1,16 +1,18 @@
 """The wait graph at a size that fits a screen: ranks in the same state are one group."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cache
+from itertools import repeat
 
 from msgspec.structs import astuple, replace
 
 from hangscope.analysis.diagnosis import Edge, Group
-from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
+from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint, is_point, ranks_in
+from hangscope.analysis.job.classes import RankClass
 from hangscope.analysis.job.sites import Site, place
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
-from hangscope.analysis.job.wording import file_work_text, listed, name_ranks
+from hangscope.analysis.job.wording import by_place, file_work_text, listed, name_ranks
 from hangscope.analysis.runtimes.registry import AnalysedLaunch
 from hangscope.model.ranksets import fold
 
@@ -31,32 +33,44 @@ class Grouping:
         self._ends_behind = cache(self._ends_of)
         self.groups: list[Group] = []
         self.index: dict[Vertex, int] = {}  # each vertex's group
+        self._members: dict[int, list[Vertex]] = defaultdict(list)
         self._add_ranks()
         self._add_unseen()
         self._add_helpers()
 
-    def waits_for(self, rank: int) -> str | None:
-        """The nearest ranks that it waits for, folded. None where that is not known."""
-        if self._launch.ranks[rank].status == Status.UNKNOWN:
-            return None
-        targets = list(self._graph.targets(rank))
-        if len(targets) == 1 and isinstance(targets[0], Waitpoint):
-            ranks, folded = self._awaited_ranks(targets[0])
-            # A wildcard's candidates include the waiter; removing it for each of many is quadratic.
-            is_few = len(ranks) < MAX_LISTED_CANDIDATES
-            return fold(ranks - {rank}) if rank in ranks and is_few else folded
-        return fold(self._ranks_behind(targets))
+    def waits_for(self, alike: RankClass) -> Iterable[str | None]:
+        """For each rank of a class, the nearest ranks that it waits for, folded. None where that
+        is not known."""
+        if alike[0].status == Status.UNKNOWN:
+            return repeat(None, len(alike))
+        targets = self._graph.targets(alike[0].rank)
+        if len(targets) != 1 or not isinstance(point := next(iter(targets)), Waitpoint):
+            return repeat(fold(self._ranks_behind(targets)), len(alike))
+        ranks, folded = self._awaited_ranks(point)
+        # A wildcard's candidates include the waiter; removing it for each of many is quadratic.
+        if len(ranks) >= MAX_LISTED_CANDIDATES:
+            return repeat(folded, len(alike))
+        return [fold(ranks - {s.rank}) if s.rank in ranks else folded for s in alike]
 
     def edges(self) -> list[Edge]:
         edges: set[tuple[int, int, bool, bool]] = set()
-        for vertex, group in self.index.items():
-            edges.update((group, *end) for end in self._ends_of(vertex))
+        for group, vertices in self._members.items():
+            between_groups: set[Vertex] = set()
+            for wait in self._graph.waits_of(vertices):
+                if wait.any_of or wait.inferred:
+                    edges.update((group, *end) for end in self._ends_of(next(iter(wait.waiters))))
+                else:
+                    between_groups.update(wait.targets)
+            edges.update((group, *end) for end in self._ends(Wait((), between_groups), False))
         return [Edge(*edge) for edge in sorted(edges)]
 
     def _ends_of(self, vertex: Vertex) -> set[End]:
         wait = self._graph.wait_of(vertex)
         # A collective needs all its absent members; only the proof makes do with one.
         is_choice = wait.any_of and len(wait.targets) > 1 and not is_point(vertex, "collective")
+        return self._ends(wait, is_choice)
+
+    def _ends(self, wait: Wait, is_choice: bool) -> set[End]:
         ends = set()
         for target in wait.targets:
             is_inferred = target in wait.inferred
@@ -67,28 +81,35 @@ class Grouping:
                     ends.add((group, inferred or is_inferred, choice or is_choice))
         return ends
 
-    def _add(self, group: Group, vertices: Iterable[Vertex]) -> None:
+    def _add(self, group: Group, vertices: Collection[Vertex]) -> None:
+        self._members[len(self.groups)] += vertices
         self.index.update(dict.fromkeys(vertices, len(self.groups)))
         self.groups.append(group)
 
     def _add_ranks(self) -> None:
         by_key: dict[Hashable, list[ProcessState]] = defaultdict(list)
-        for alike in self._launch.classes:
-            first = alike[0]
-            targets = self._graph.targets(first.rank)
-            collective = next((t for t in targets if is_point(t, "collective")), None)
-            shared = first.status, first.lead.doing, first.lead.site.location, collective
-            for state in alike:
-                by_key[shared, self._part_in_fault(state)].append(state)
+        in_collective = self._collectives_by_waiter()
+        places = by_place(self._launch.ranks.values())
+        for at, states in enumerate(places.values()):
+            for state in states:
+                part = self._part_in_fault(state)
+                by_key[at, state.status, in_collective.get(state.rank), part].append(state)
         # Two calls on one line, or two instructions of it, would give rows that read the same.
         rows: dict[Hashable, tuple[Group, set[int]]] = {}
         for states in by_key.values():
-            states.sort(key=lambda state: state.rank or 0)
             row = self._row_of(states)
             key = astuple(row), states[0].lead.group
             rows.setdefault(key, (row, set()))[1].update(ranks_of(states))
         for row, ranks in sorted(rows.values(), key=lambda r: (not r[0].culprit, min(r[1]))):
             self._add(replace(row, ranks=fold(ranks), count=len(ranks)), ranks)
+
+    def _collectives_by_waiter(self) -> dict[Vertex, int]:
+        """A number for the collective that each waits for."""
+        found: dict[Vertex, int] = {}
+        for at, point in enumerate(self._graph.points):
+            if point.kind == "collective":
+                found |= dict.fromkeys(self._graph.direct_waiters([point]), at)
+        return found
 
     def _row_of(self, states: list[ProcessState]) -> Group:
         """All but its ranks."""
@@ -122,11 +143,12 @@ class Grouping:
         """Locks, pipes, threads and other processes, those with one label as one."""
         room = len(self.groups) + MAX_HELPERS
         by_label: dict[str, int] = {}
-        for vertex in self._graph.vertices():
-            if not isinstance(vertex, Waitpoint) or vertex.kind in _NOT_SHOWN:
+        for vertex in self._graph.points:
+            if vertex.kind in _NOT_SHOWN:
                 continue
             if vertex.label in by_label:
                 self.index[vertex] = by_label[vertex.label]
+                self._members[by_label[vertex.label]].append(vertex)
             elif len(self.groups) < room:
                 waiter = self._analysis.waiters.known.get(vertex)
                 where = waiter and f"{waiter.thread.doing} {place(waiter.thread.site.location)}"

@@ -1,7 +1,8 @@
 """Each rank's entry in the diagnosis."""
 
 import os
-from functools import lru_cache
+from functools import cache
+from operator import attrgetter
 
 from hangscope.analysis.diagnosis import (
     ArrivedMessage,
@@ -22,32 +23,29 @@ from hangscope.model.ranksets import fold
 def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[RankSummary]:
     """In order. The ranks of a class share one record of their call and place."""
     summaries = []
+    location_of = cache(lambda site: _location(site.location, source.line(site.location)))
     for alike in launch.classes:
-        frame = alike[0].lead.site.location
-        location, call = _location(frame, source.line(frame)), _call(alike[0])
-        for state in alike:
-            rank = state.rank or 0
+        first = alike[0]
+        location, call, status = location_of(first.lead.site), _call(first), first.status.value
+        for state, waits_for in zip(alike, grouping.waits_for(alike), strict=True):
+            rank, pid = state.rank or 0, state.pid
             if rank not in launch.departed:
-                waits_for, group = grouping.waits_for(rank), grouping.index[rank]
-                host, status = state.node.host, state.status.value
-                pid = state.pid if state.pid > 0 else None
                 summaries.append(
                     RankSummary(
                         rank,
-                        host,
-                        pid,
+                        state.outline.node.host,
+                        pid if pid > 0 else None,
                         waits_for,
                         location,
                         call,
                         status,
-                        group,
-                        arrived=_arrived(state),
+                        grouping.index[rank],
+                        _arrived(state),
                     )
                 )
-    return sorted(summaries, key=lambda summary: summary.rank)
+    return sorted(summaries, key=attrgetter("rank"))
 
 
-@lru_cache(maxsize=1024)
 def _location(frame: Frame | None, text: str | None) -> Location | None:
     if frame is None:
         return None

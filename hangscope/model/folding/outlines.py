@@ -1,6 +1,6 @@
 """What stays in memory of each node, and the way back to all the rest."""
 
-import zlib
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, overload
@@ -12,6 +12,11 @@ from hangscope.model.capture import Capture, Node, Process, Variables
 from hangscope.model.folding.batches import records_of
 from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
 from hangscope.model.folding.twins import Twins, twins_in
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 T = TypeVar("T", bound=Hashable)
 MAX_PLAIN_PROCESSES = 8192  # in a capture whose nodes are kept as they are
@@ -62,7 +67,7 @@ class Outline:
     def line(self) -> bytes:
         """The JSON of the folded node."""
         assert self._packed is not None
-        return zlib.decompress(self._packed)
+        return zstd.decompress(self._packed)
 
 
 class FoldedNodes(Sequence[Node]):
@@ -108,7 +113,7 @@ class FoldedNodes(Sequence[Node]):
             communicators=self._shared(node.communicators),
             environments=[self._known.setdefault(tuple(e.items()), e) for e in node.environments],
         )
-        return Outline(outlined, twins, zlib.compress(line or msgspec.json.encode(folded), level=1))
+        return Outline(outlined, twins, zstd.compress(line or msgspec.json.encode(folded), level=1))
 
     def _shared(self, table: list[T]) -> list[T]:
         return list(map(self._known.setdefault, table, table))

@@ -202,7 +202,7 @@ def _is_cycle_of_groups(collectives: Iterable[Collective]) -> bool:
 
 
 def _ranks_within(waiters: Iterable[Waiter], core: set[Vertex]) -> frozenset[int]:
-    return ranks_of(state for waiter in waiters for state in waiter.states if state.rank in core)
+    return frozenset().union(*(waiter.ranks for waiter in waiters)) & core
 
 
 def _difference(collectives: Iterable[Collective]) -> str | None:
@@ -246,7 +246,9 @@ def _lone_roots(
 
 def _placement(launch: Launch) -> list[str]:
     """An uneven or partial placement of ranks has been known to decide such a hang."""
-    counts = Counter(state.node.host for state in launch.ranks.values())
+    counts: Counter[str] = Counter()
+    for twins in launch.twins:
+        counts[twins[0].node.host] += len(twins)
     if launch.departed:
         return []
     if len(set(counts.values())) > 1:

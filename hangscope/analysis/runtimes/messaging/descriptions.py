@@ -60,14 +60,23 @@ def _started_text(analysis: WaitAnalysis, messages: MessageWaits, point: Vertex)
 
 
 def _text_of_many(waiters: list[Waiter], size: int) -> str:
-    awaited = [(w.state.rank or 0, op) for w in waiters for op in operations_of(w)]
-    if not awaited:
-        return "nobody: their requests are complete"
-    awaited = [(rank, op) for rank, op in awaited if op.peer is not None] or awaited[:1]
-    kinds = {op.kind for _, op in awaited}
-    tags = {op.tag for _, op in awaited}
-    first = awaited[0][1]
-    peers = _peers_text(awaited, size) if any(op.peer != first.peer for _, op in awaited) else None
+    kinds, tags, named, steps = set(), set(), set(), set()
+    first = None
+    for waiter in waiters:
+        for operation in operations_of(waiter):
+            peer = operation.peer
+            if peer is not None:
+                kinds.add(operation.kind)
+                tags.add(operation.tag)
+                named.add(peer)
+                steps.add(0 if peer == "any" else (peer - (waiter.states[0].rank or 0)) % size)
+                first = first or operation
+    if first is None:
+        unread = next((op for waiter in waiters for op in operations_of(waiter)), None)
+        if unread is None:
+            return "nobody: their requests are complete"
+        return operation_text(Operation(unread.kind, None, unread.tag))
+    peers = _peers_text(ranks_in(named), steps, size) if len(named) > 1 else None
     if len(kinds) > 1:
         return f"messages to and from {peers or f'rank {first.peer}'}"
     return operation_text(
@@ -75,10 +84,9 @@ def _text_of_many(waiters: list[Waiter], size: int) -> str:
     )
 
 
-def _peers_text(awaited: list[tuple[int, Operation]], size: int) -> str:
+def _peers_text(peers: frozenset[int], steps: set[int], size: int) -> str:
     """A ring reads better by its step than by its members."""
-    steps = {(op.peer - rank) % size if isinstance(op.peer, int) else 0 for rank, op in awaited}
-    step = steps.pop()
-    if steps or not step:
-        return name_ranks(ranks_in(op.peer for _, op in awaited))
+    step = min(steps)
+    if len(steps) > 1 or not step:
+        return name_ranks(peers)
     return f"each one's rank+{step}" if 2 * step <= size else f"each one's rank-{size - step}"

@@ -17,7 +17,11 @@ from hangscope.analysis.job.wording import (
     whereabouts,
 )
 from hangscope.analysis.runtimes.messaging.envelopes import Envelopes, NearMatch
-from hangscope.analysis.runtimes.messaging.libraries import library_of, never_starts_requests
+from hangscope.analysis.runtimes.messaging.libraries import (
+    Libraries,
+    library_of,
+    never_starts_requests,
+)
 from hangscope.analysis.runtimes.messaging.message_waits import (
     MessageWaits,
     communicators_differ,
@@ -42,9 +46,15 @@ _PLAIN_CALLS = {
 
 
 def unstarted_fact(
-    analysis: WaitAnalysis, messages: MessageWaits, waiters: list[Waiter], core: set[Vertex]
+    analysis: WaitAnalysis,
+    messages: MessageWaits,
+    libraries: Libraries,
+    waiters: list[Waiter],
+    core: set[Vertex],
 ) -> Fact | None:
     """A waiter's partner holds the other half of its message in a request that is not active."""
+    if not waiters or not libraries.have_made_persistent_requests():
+        return None
     holders = {state.rank: state for state in analysis.states_in(core) if _has_made_any(state)}
     found = [
         (waiter, owner, partner)

@@ -6,6 +6,7 @@ A pair that differs in just one of its tag, communicator, destination and source
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from hangscope.analysis.job.states import ProcessState
@@ -74,7 +75,7 @@ class Envelopes:
     def near_matches(self, waiters: list[Waiter]) -> list[NearMatch]:
         """The likeliest kind of those that involve what the waiters of one deadlock wait for."""
         found: dict[Difference, list[NearMatch]] = defaultdict(list)
-        for receive in list(self._receives_of(waiters))[:MAX_RECEIVES]:
+        for receive in islice(self._receives_of(waiters), MAX_RECEIVES):
             for match in self._matches_of(receive):
                 # A rank that can go on may yet receive the one message, or send the other.
                 ranks = {match.message.sender, match.message.receiver, receive.operation.peer}
@@ -102,9 +103,10 @@ class Envelopes:
                     yield Receive(waiter.state, operation)
                 elif operation.kind == "send" and isinstance(operation.peer, int):
                     peers.add(operation.peer)
-        inside = {waiter.state.rank for waiter in waiters}
-        for rank, others in self._messages.by_rank.items():
-            for other in others if rank not in inside and peers else ():
+        may_await_a_send = peers and self._messages.has_any("recv")
+        inside = {waiter.state.rank for waiter in waiters} if may_await_a_send else set()
+        for rank, others in self._messages.by_rank.items() if may_await_a_send else ():
+            for other in others if rank not in inside else ():
                 # It may be waiting for a send of the deadlock that went elsewhere.
                 unmatched = self._messages.unmatched(other)
                 yield from (
@@ -114,9 +116,10 @@ class Envelopes:
                     if op.peer in inside and self._faces_a_send(op)
                 )
         for state in self._launch.states_of(peers):
-            posted = (op for op in library_of(state).posted if op.kind == "recv")
             awaited = (state.lead.call and state.lead.call.operations) or ()
-            yield from (Receive(state, op) for op in posted if op not in awaited)
+            for operation in library_of(state).posted:
+                if operation.kind == "recv" and operation not in awaited:
+                    yield Receive(state, operation)
 
     def _faces_a_send(self, receive: Operation) -> bool:
         sends = self._by_sender.get(receive.peer, ()) if isinstance(receive.peer, int) else ()
@@ -189,7 +192,7 @@ class Envelopes:
     def _being_sent(self) -> dict[Message, int | None]:
         """Without their sizes, which the values hold."""
         sends = {}
-        for waiter in self._messages.waiters.values():
+        for waiter in self._messages.waiters.values() if self._messages.has_any("send") else ():
             for op in self._messages.unmatched(waiter):
                 if op.kind == "send" and isinstance(op.peer, int) and isinstance(op.tag, int):
                     group = waiter.state.communicator(op.communicator)

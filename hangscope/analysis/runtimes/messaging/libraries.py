@@ -1,7 +1,7 @@
 """What the ranks' libraries hold besides their calls, with each communicator looked up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,7 +43,8 @@ class Libraries:
     @cached_property
     def arrived(self) -> list[Message]:
         """The program's messages, each rank's in the order in which they came."""
-        return [m for s in self._launch.ranks.values() for m in _messages(s, library_of(s).arrived)]
+        lists = ((state, library_of(state).arrived) for state in self._launch.ranks.values())
+        return [m for state, arrived in lists if arrived for m in _messages(state, arrived)]
 
     def collective_messages(self, group: Communicator) -> list[Message]:
         """Those that belong to some collective on a communicator."""
@@ -56,10 +57,27 @@ class Libraries:
 
     def that_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         """Those of the ranks that are known to have called a function at some time."""
-        return frozenset(rank for rank in ranks if name in self.of(rank).called)
+        return self._that_list(name, ranks, lambda library: library.called)
 
     def that_never_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
-        return frozenset(rank for rank in ranks if name in self.of(rank).never_called)
+        return self._that_list(name, ranks, lambda library: library.never_called)
+
+    def have_made_persistent_requests(self) -> bool:
+        """Whether any rank may have."""
+        made = any(name.endswith("_init") for names in self._function_lists for name in names)
+        return made or any(s.unstarted for node in self._launch.nodes for s in node.mpi_states)
+
+    def _that_list(
+        self, name: str, ranks: Iterable[int], names_of: Callable[[MpiState], tuple[str, ...]]
+    ) -> frozenset[int]:
+        if not any(name in names for names in self._function_lists):
+            return frozenset()
+        return frozenset(rank for rank in ranks if name in names_of(self.of(rank)))
+
+    @cached_property
+    def _function_lists(self) -> set[tuple[str, ...]]:
+        libraries = [state for node in self._launch.nodes for state in node.mpi_states]
+        return {state.called for state in libraries} | {state.never_called for state in libraries}
 
     def of(self, rank: int) -> MpiState:
         return library_of(self._launch.ranks.get(rank))

@@ -5,9 +5,9 @@ from itertools import islice
 
 from hangscope.analysis.facts.deadlocks import blame_minority, is_lone_side
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Vertex, is_point, ranks_in
+from hangscope.analysis.graph.waits import Vertex, ranks_in
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import Status, ranks_of
+from hangscope.analysis.job.states import Status, ranks_of, where
 from hangscope.analysis.job.wording import (
     MAX_LISTED,
     Whereabouts,
@@ -28,17 +28,22 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 
 
-def message_facts(analysis: WaitAnalysis, messages: MessageWaits, core: set[Vertex]) -> list[Fact]:
-    """For a deadlock in which some ranks wait for messages."""
-    waiters = messages.within(core)
+def message_facts(
+    analysis: WaitAnalysis,
+    messages: MessageWaits,
+    core: set[Vertex],
+    waiters: list[Waiter],
+    two_sided: list[Waiter],
+) -> list[Fact]:
+    """For a deadlock in which some ranks wait for messages, by one-sided calls or by others."""
+    if not waiters:
+        return []
     deadlock = _Deadlock(analysis, messages, core)
-    two_sided = [
-        waiter
-        for waiter in waiters
-        if waiter.thread.meaning.kind != "window" and not pending_collective(waiter.state)
-    ]
+    if deadlock.in_started_collective:
+        waiters = [waiter for waiter in waiters if not pending_collective(waiter.state)]
+        two_sided = [waiter for waiter in two_sided if not pending_collective(waiter.state)]
     return [
-        *deadlock.polling([w for w in waiters if not pending_collective(w.state)]),
+        *deadlock.polling(waiters),
         *deadlock.cycles(two_sided),
         *deadlock.unanswered(two_sided),
     ]
@@ -48,6 +53,8 @@ class _Deadlock:
     def __init__(self, analysis: WaitAnalysis, messages: MessageWaits, core: set[Vertex]) -> None:
         self._analysis, self._graph = analysis, analysis.graph
         self._messages, self._core = messages, core
+        self.in_started_collective = ranks_of(filter(pending_collective, analysis.states_in(core)))
+        self._wildcards = {v for v in self._graph.points if v.kind == "anyone" and v in core}
 
     def polling(self, waiters: list[Waiter]) -> Iterator[Fact]:
         pollers = [waiter for waiter in waiters if waiter.thread.status == Status.POLLING]
@@ -60,15 +67,15 @@ class _Deadlock:
         yield fact
 
     def cycles(self, waiters: list[Waiter]) -> Iterator[Fact]:
-        within = {vertex for waiter in waiters for vertex in (waiter.vertex, waiter.state.rank)}
-        within |= {vertex for vertex in self._core if is_point(vertex, "anyone")}
+        within = {waiter.vertices[0] for waiter in waiters} | self._wildcards
+        within.update([waiter.states[0].rank for waiter in waiters])
         for cycle in [self._core] if within >= self._core else self._graph.cycles(within):
             # A wildcard that a rank outside could have answered is that rank's fault, and no cycle.
-            wildcards = [vertex for vertex in cycle if is_point(vertex, "anyone")]
+            wildcards = self._wildcards & cycle
             if not all(within.issuperset(self._graph.targets(point)) for point in wildcards):
                 continue
-            inside = [waiter for waiter in waiters if waiter.vertex in cycle]
-            kinds = set(map(self._awaited_kind, inside))
+            inside = [waiter for waiter in waiters if waiter.vertices[0] in cycle]
+            kinds = self._awaited_kinds(inside)
             sends = (op for waiter in inside for op in operations_of(waiter) if op.kind == "send")
             smallest = min((op.size for op in sends if op.size is not None), default=None)
             fact = self._fact(
@@ -86,18 +93,16 @@ class _Deadlock:
     def unanswered(self, waiters: list[Waiter]) -> Iterator[Fact]:
         """Ranks wait for messages from, or to, ranks that are in a collective."""
         states = self._analysis.states_in(self._core)
-        collecting = ranks_of(
-            state
-            for state in states
-            if state.lead.meaning.is_collective or pending_collective(state)
-        )
+        collecting = ranks_of(where(states, lambda state: state.lead.meaning.is_collective))
+        collecting |= self.in_started_collective
         left: list[Waiter] = []
         named: set[int] = set()
         wildcards: set[Vertex] = set()
-        for waiter in waiters if collecting else ():
+        candidates = self._graph.direct_waiters(collecting | self._wildcards) if collecting else ()
+        for waiter in (waiter for waiter in waiters if waiter.vertices[0] in candidates):
             targets = self._graph.targets(waiter.vertex)
             its_peers = collecting & ranks_in(targets)
-            its_wildcards = {target for target in targets if is_point(target, "anyone")}
+            its_wildcards = self._wildcards.intersection(targets)
             if its_peers or its_wildcards:
                 left.append(waiter)
                 named |= its_peers
@@ -141,11 +146,17 @@ class _Deadlock:
             lines.append(f"and {len(waiters) - MAX_LISTED} more ranks")
         return [Whereabouts(line) for line in lines]
 
-    def _awaited_kind(self, waiter: Waiter) -> str:
+    def _awaited_kinds(self, waiters: list[Waiter]) -> set[str]:
         """`send` or `recv` for a call that is one of those, and `wait` for anything else."""
-        kinds = {operation.kind for operation in self._messages.unmatched(waiter)}
-        is_plain = len(kinds) == 1 and waiter.thread.meaning.kind != "requests"
-        return (kinds.pop() if is_plain else None) or "wait"
+        found: set[str] = set()
+        for waiter in waiters:
+            operations = self._messages.unmatched(waiter)
+            kind = operations[0].kind if operations else None
+            is_plain = len(operations) == 1 or all(op.kind == kind for op in operations)
+            found.add(
+                kind if kind and is_plain and waiter.thread.meaning.kind != "requests" else "wait"
+            )
+        return found
 
     def _crossed(self, waiters: list[Waiter]) -> Iterator[str]:
         for waiter in waiters[:MAX_LISTED]:

@@ -1,7 +1,7 @@
 """The waits of ranks that send, receive or complete requests."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, Waitpoint, is_point
@@ -10,6 +10,7 @@ from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.runtimes.messaging.started_waits import StartedWaits
 from hangscope.analysis.waiters import Waiter
+from hangscope.model.calls import Meaning
 from hangscope.model.capture import Operation
 from hangscope.model.ranksets import unfold
 
@@ -22,7 +23,7 @@ Request = tuple[ProcessState, Operation]
 
 def operations_of(waiter: Waiter) -> tuple[Operation, ...]:
     """Where they were not read, one of which only the call's name tells anything."""
-    call, kind = waiter.thread.call, waiter.thread.meaning.kind
+    call = waiter.thread.call
     read = call.operations if call else None
     if waiter.thread.status == Status.POLLING:
         # A loop can poll several things, of which a sample catches one or none.
@@ -33,6 +34,7 @@ def operations_of(waiter: Waiter) -> tuple[Operation, ...]:
         read = (*own, *others) or read
     if read is not None:
         return read
+    kind = waiter.thread.meaning.kind
     return (Operation("send" if kind == "send" else "recv" if kind == "recv" else None),)
 
 
@@ -40,13 +42,17 @@ class MessageWaits:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self.waiters: dict[Vertex, Waiter] = {}
-        self.by_rank: dict[int | None, list[Waiter]] = defaultdict(list)
+        self.by_rank: dict[int | None, tuple[Waiter, ...]] = {}
+        self._kinds: set[str | None] = set()  # of all their operations
         self.started = StartedWaits(launch)
         self._wildcards: dict[Waitpoint, Wait] = {}
 
     def add(self, waiter: Waiter) -> None:
-        self.waiters[waiter.vertex] = waiter
-        self.by_rank[waiter.state.rank].append(waiter)
+        rank = waiter.states[0].rank
+        self.waiters[waiter.vertices[0]] = waiter
+        self.by_rank[rank] = (*self.by_rank.get(rank, ()), waiter)
+        for operation in operations_of(waiter):
+            self._kinds.add(operation.kind)
 
     def waits(self) -> Iterator[Wait]:
         yield from map(self._wait_of, self.waiters.values())
@@ -55,12 +61,19 @@ class MessageWaits:
 
     def within(self, core: set[Vertex]) -> list[Waiter]:
         """In the order of their ranks."""
-        waiters = [self.waiters[vertex] for vertex in core if vertex in self.waiters]
-        return sorted(waiters, key=lambda waiter: waiter.state.rank or 0)
+        waiters = filter(None, map(self.waiters.get, core)) if self.waiters else ()
+        return sorted(waiters, key=lambda waiter: waiter.states[0].rank or 0)
 
-    def unmatched(self, waiter: Waiter) -> list[Operation]:
+    def unmatched(self, waiter: Waiter) -> Sequence[Operation]:
         """Those that nothing faces. A send and a receive that match can complete."""
-        return [op for op in _outstanding(waiter) if not any(self._partners(waiter, op))]
+        outstanding = _outstanding(waiter)
+        if len(self._kinds) == 1:
+            return outstanding
+        return [op for op in outstanding if not any(self._partners(waiter, op))]
+
+    def has_any(self, kind: str) -> bool:
+        """Whether some rank waits for a `send`, or for a `recv`."""
+        return kind in self._kinds
 
     def facing(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
         """The peer's operations of the opposite kind that are addressed to this rank."""
@@ -82,10 +95,6 @@ class MessageWaits:
                     sends[operation.peer].append((waiter, operation))
         return sends
 
-    @cached_property
-    def _kinds(self) -> set[str | None]:
-        return {op.kind for waiter in self.waiters.values() for op in operations_of(waiter)}
-
     def _partners(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
         """The operations that match this one, or would if what was not read agrees."""
         for other, theirs in self.facing(waiter, operation):
@@ -97,10 +106,20 @@ class MessageWaits:
         meaning, unmatched = waiter.thread.meaning, self.unmatched(waiter)
         # Either half of an exchange may be complete, so only one of them is sure to be awaited.
         wait = Wait(waiter.vertices, any_of=meaning.any_request or meaning.kind == "exchange")
-        if _can_complete(waiter, unmatched):
+        if _can_complete(waiter, meaning, unmatched):
             if not all(_is_fully_read(waiter, op) for op in _outstanding(waiter)):
                 wait.unread = f"a peer, tag or communicator of {waiter.thread.doing}"
             return wait
+        wait.may_end = meaning.kind in ("local", "other")  # as for a device, a file or a client
+        peers = [op.peer for op in unmatched if isinstance(op.peer, int) and op.tag is not None]
+        if len(peers) == len(unmatched):
+            wait.targets = tuple(dict.fromkeys(peers))
+        else:
+            self._add_partly_read(wait, waiter, unmatched)
+        return wait
+
+    def _add_partly_read(self, wait: Wait, waiter: Waiter, unmatched: Sequence[Operation]) -> None:
+        """The targets of wildcards and collectives, and of what was not read in full."""
         known = [op for op in unmatched if self._has_known_partner(waiter, op)]
         awaited = known if known and not wait.any_of else unmatched
         targets = [self._target(waiter, op) for op in awaited]
@@ -111,12 +130,10 @@ class MessageWaits:
             for target, op in pairs
             if None in (op.peer, op.tag) and not is_point(target, "collective")
         )
-        wait.may_end = meaning.kind in ("local", "other")  # as for a device, a file or a client
         if any(op not in known for op in awaited):
             wait.unread = f"the peer of {waiter.thread.doing}"
             if not known and any(map(self._may_be_faced, unmatched)):
                 wait.doubts = (_MAY_BE_MATCHED,)
-        return wait
 
     def _has_known_partner(self, waiter: Waiter, operation: Operation) -> bool:
         return operation.peer is not None or bool(self.started.key_of(waiter.state, operation))
@@ -152,14 +169,15 @@ def communicators_differ(ours: Request, theirs: Request) -> bool:
     return len(contexts) == 2 and None not in contexts
 
 
-def _outstanding(waiter: Waiter) -> list[Operation]:
+def _outstanding(waiter: Waiter) -> Sequence[Operation]:
     """Without the small send of an exchange, which has left already."""
-    is_exchange = waiter.thread.meaning.kind == "exchange"
-    return [op for op in operations_of(waiter) if not (is_exchange and _is_eager_send(op))]
+    operations = operations_of(waiter)
+    if waiter.thread.meaning.kind == "exchange":
+        return [op for op in operations if not _is_eager_send(op)]
+    return operations
 
 
-def _can_complete(waiter: Waiter, unmatched: list[Operation]) -> bool:
-    meaning = waiter.thread.meaning
+def _can_complete(waiter: Waiter, meaning: Meaning, unmatched: Sequence[Operation]) -> bool:
     if meaning.any_request and len(unmatched) < len(operations_of(waiter)):
         return True
     if meaning.kind == "exchange":

@@ -45,10 +45,12 @@ class Messaging(Runtime):
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
         envelopes = Envelopes(analysis, self._messages, self._libraries)
         for core in analysis.cores:
-            if fact := self._named_fault(analysis, envelopes, core):
+            waiters = self._messages.within(core)
+            two_sided = [waiter for waiter in waiters if waiter.thread.meaning.kind != "window"]
+            if fact := self._named_fault(analysis, envelopes, core, two_sided):
                 yield fact
             else:
-                yield from message_facts(analysis, self._messages, core)
+                yield from message_facts(analysis, self._messages, core, waiters, two_sided)
                 yield from collective_facts(analysis, self._collectives, self._libraries, core)
         yield from size_facts(analysis, self._collectives)
 
@@ -58,15 +60,14 @@ class Messaging(Runtime):
         return messages_text(analysis, self._messages, states)
 
     def _named_fault(
-        self, analysis: WaitAnalysis, envelopes: Envelopes, core: set[Vertex]
+        self, analysis: WaitAnalysis, envelopes: Envelopes, core: set[Vertex], waiters: list[Waiter]
     ) -> Fact | None:
         """Where the libraries show the very fault, the shape of the deadlock adds nothing."""
         messages = self._messages
-        waiters = [w for w in messages.within(core) if w.thread.meaning.kind != "window"]
         return (
             form_fact(analysis, self._collectives, messages.started, self._libraries, core)
             or odd_member_fact(analysis, self._collectives, self._libraries, core)
-            or unstarted_fact(analysis, messages, waiters, core)
+            or unstarted_fact(analysis, messages, self._libraries, waiters, core)
             or started_fact(analysis, messages.started, self._libraries, core)
             or near_match_fact(analysis, envelopes, waiters, core)
         )

@@ -15,6 +15,8 @@ _COARRAY_CALL = re.compile(r"(?:_gfortran_caf_|for_rtl_ICAF_)(\w+)")
 
 
 def coarray_facts(analysis: WaitAnalysis, core: set[Vertex]) -> Iterator[Fact]:
+    if not any(_COARRAY_CALL.search(site.names) for site in analysis.launch.sites):
+        return
     by_place = defaultdict(list)
     states = ranks_around(analysis, core)
     for state in states:

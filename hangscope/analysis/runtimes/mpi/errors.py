@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
-from hangscope.analysis.job.states import ranks_of
+from hangscope.analysis.job.states import ranks_of, where
 from hangscope.analysis.job.wording import whereabouts
 from hangscope.analysis.runtimes.python.tracebacks import is_exiting, last_traceback
 from hangscope.analysis.wait_analysis import WaitAnalysis
@@ -23,18 +23,20 @@ _ERROR_FRAME = re.compile(
 
 
 def error_facts(analysis: WaitAnalysis, core: set[Vertex]) -> Iterator[Fact]:
+    if not any(state.lead.doing == FINALIZE for state in analysis.launch.representatives):
+        return
     states = analysis.states_in(core)
-    leaving = [state for state in states if state.lead.doing == FINALIZE]
+    leaving = where(states, lambda state: state.lead.doing == FINALIZE)
     if not leaving or len(leaving) == len(states):
         return
     lines = analysis.launch.lines
-    if any(map(is_exiting, leaving)):
+    if where(leaving, is_exiting):
         quoted = last_traceback(lines)
     elif 2 * len(leaving) <= len(states):
         quoted = [line for line in lines[-RECENT_LINES:] if _ERROR_LINE.match(line.text)][-1:]
     else:
         quoted = []  # an error that most ranks share would be the end of the job, not a rank's
-    by_frame = [state for state in leaving if _ERROR_FRAME.search(state.lead.site.names)]
+    by_frame = where(leaving, lambda state: _ERROR_FRAME.search(state.lead.site.names))
     if not quoted and not by_frame:
         return
     speakers = {line.rank for line in quoted}

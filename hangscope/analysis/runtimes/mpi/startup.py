@@ -17,8 +17,10 @@ _CPU_LIST = re.compile(r"/sys/devices/system/node/node\d+/cpulist")
 
 
 def startup_facts(launch: Launch) -> Iterator[Fact]:
-    waiting = launch.states_of(launch.ranks_that_are(Status.WAITING))
-    starting = [s for s in waiting if s.lead.thread.call and s.lead.meaning.kind == "startup"]
+    in_startup = launch.ranks_where(
+        lambda s: s.lead.thread.call and s.lead.meaning.kind == "startup"
+    )
+    starting = [state for state in in_startup if state.status == Status.WAITING]
     if not starting:
         return
     evidence = whereabouts(launch.ranks.values())

@@ -63,7 +63,8 @@ def exit_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     """A program may well leave its work to threads, so an exit alone is no fault."""
     launch = analysis.launch
     programs = [state for state in launch.others if state.process.role == "other"]
-    for state in launch.ranks.values() or programs:
+    in_python = launch.ranks_where(lambda s: any(thread.site.python for thread in s.threads))
+    for state in in_python if launch.ranks else programs:
         main = main_thread(state) if state.others else state.lead
         if not main.site.python or main.status != Status.BLOCKED or not is_exiting(main):
             continue

@@ -62,7 +62,7 @@ class Torch(Runtime):
         self._collectives = CollectiveWaits(launch)
         self._loaders = ResourceWaits(waiters)
         self._on_device: list[ProcessState] = []
-        self._is_exact = any(self._collectives.awaited_by(alike[0]) for alike in launch.classes)
+        self._is_exact = any(map(self._collectives.awaited_by, launch.ranks_where(_uses_torch)))
 
     def take(self, waiter: Waiter) -> bool:
         thread, state = waiter.thread, waiter.state
@@ -142,11 +142,12 @@ def _has_one_group(state: ProcessState) -> bool:
 
 def _rendezvous_facts(launch: Launch) -> Iterator[Fact]:
     # One that is still finding its way to the store is not absent.
-    claimants = (*launch.ranks.values(), *launch.duplicates)
-    meeting = [state for state in claimants if state.lead.doing == TORCH_RENDEZVOUS]
+    at_store = launch.processes_where(lambda state: state.lead.doing == TORCH_RENDEZVOUS)
+    meeting = [state for state in at_store if state.rank is not None]
     if not any(state.status == Status.WAITING for state in meeting):
         return
     # Nor is one whose place could not be read.
+    claimants = (*launch.ranks.values(), *launch.duplicates)
     unplaced = [state for state in claimants if state.lead.thread.python_stack is None]
     absent = launch.everyone - ranks_of(meeting) - ranks_of(unplaced)
     evidence = [f"{len(ranks_of(meeting))} of {launch.size} ranks wait on the store"]
