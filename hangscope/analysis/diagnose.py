@@ -12,6 +12,7 @@ from hangscope.analysis.program.gaps import debug_info_gaps
 from hangscope.analysis.program.listings import listings
 from hangscope.analysis.program.loops import nan_loop_facts
 from hangscope.analysis.program.program import Program
+from hangscope.analysis.program.source import Source
 from hangscope.analysis.program.telling import variable_summaries
 from hangscope.analysis.rules.matcher import find_causes
 from hangscope.analysis.rules.signatures import Signature
@@ -23,12 +24,12 @@ from hangscope.analysis.summary.gaps import (
     saved_gaps,
     unread_gaps,
 )
-from hangscope.analysis.summary.groups import Grouping
+from hangscope.analysis.summary.groups import Grouping, Places
 from hangscope.analysis.summary.ranks import rank_summaries
 from hangscope.analysis.summary.verdict import verdict_of
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture
-from hangscope.model.ranksets import unfold
+from hangscope.model.ranksets import unfold_all
 from hangscope.model.verbose import log
 
 SCHEMA = 1
@@ -50,13 +51,20 @@ class _Judged(NamedTuple):
 
 def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis:
     """Of several launches in one job, that of the one that is worst off."""
+    diagnosis, launch, places = _conclude(capture, signatures)
+    # Only now, so that in a large job they take the memory that the wait graph has given back.
+    diagnosis.ranks = rank_summaries(launch, places, Source(capture))
+    return diagnosis
+
+
+def _conclude(capture: Capture, signatures: list[Signature]) -> tuple[Diagnosis, Launch, Places]:
     judged = [_judge(analysed, signatures) for analysed in analysed_launches(capture)]
     judged.sort(key=lambda j: (_WORST_FIRST.index(j.verdict), not j.findings, -j.launch.size))
     worst, *others = judged
 
     launch, causes = worst.launch, [finding for finding in worst.findings if not finding.note]
-    culprits = frozenset().union(*(unfold(cause.culprits) for cause in causes))
-    victims = frozenset().union(*(unfold(cause.victims) for cause in causes)) - culprits
+    culprits = unfold_all(cause.culprits for cause in causes)
+    victims = unfold_all(cause.victims for cause in causes)
     grouping = Grouping(worst.analysed, culprits, victims)
     gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch)]
     if worst.verdict == "stalled" and not causes:
@@ -68,7 +76,7 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     gaps += debug_info_gaps(worst.program, variables) if culprits else ()
     gaps += saved_gaps(launch)
     gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]
-    return Diagnosis(
+    diagnosis = Diagnosis(
         schema=SCHEMA,
         verdict=worst.verdict,
         bundle=None,
@@ -79,10 +87,11 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
         edges=grouping.edges(),
         differences=[difference.text() for difference in differences(launch)],
         gaps=gaps,
-        ranks=rank_summaries(launch, grouping, worst.program.source),
+        ranks=[],
         variables=variables,
         source=listings(worst.program, odd) if is_explained else [],
     )
+    return diagnosis, launch, grouping.places()
 
 
 def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:
@@ -99,7 +108,7 @@ def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:
 
 
 def _nan_ranks(findings: list[Finding]) -> frozenset[int]:
-    return frozenset().union(*(unfold(f.culprits) for f in findings if f.signature == "nan-loop"))
+    return unfold_all(f.culprits for f in findings if f.signature == "nan-loop")
 
 
 def _job_summary(launch: Launch) -> JobSummary:

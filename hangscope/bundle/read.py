@@ -95,7 +95,7 @@ def _read(path: Path) -> Capture:
         if found > PLAIN_FORMAT:
             capture.nodes = _folded_nodes(lines, budget)
         elif nodes.file_size > MAX_PLAIN_BYTES:
-            capture.nodes = FoldedNodes(_checked(fold_node(_DECODER.decode(n))) for n in lines)
+            capture.nodes = _nodes_to_fold(lines)
         else:
             capture.nodes = list(map(_plain_node, lines))
     check_work(capture)
@@ -132,14 +132,22 @@ def _lines(bundle: zipfile.ZipFile, nodes: zipfile.ZipInfo, budget: Budget) -> I
             if len(line) > MAX_RECORD_BYTES:
                 raise OverLimit(f"one node is over {MAX_RECORD_BYTES >> 20} MiB")
             budget.admit_record(line)
-            check_numbers(line)
             yield line
 
 
 def _plain_node(line: bytes) -> Node:
+    check_numbers(line)
     node = _DECODER.decode(line)
     check_references(node, (*node.processes, *node.mpi_states))
     return node
+
+
+def _nodes_to_fold(lines: Iterable[bytes]) -> FoldedNodes:
+    nodes = FoldedNodes()
+    for line in lines:
+        folded = fold_node(_DECODER.decode(line))
+        _add(nodes, folded, msgspec.json.encode(folded))
+    return nodes
 
 
 def _folded_nodes(lines: Iterable[bytes], budget: Budget) -> FoldedNodes:
@@ -148,10 +156,11 @@ def _folded_nodes(lines: Iterable[bytes], budget: Budget) -> FoldedNodes:
         folded = decode_folded(line)
         budget.admit_folded(folded)
         check_batches(folded)
-        nodes.add(_checked(folded), line.rstrip())
+        _add(nodes, folded, line.rstrip())
     return nodes
 
 
-def _checked(folded: FoldedNode) -> FoldedNode:
+def _add(nodes: FoldedNodes, folded: FoldedNode, line: bytes) -> None:
+    check_numbers(line)
     check_folded_references(folded)
-    return folded
+    nodes.add(folded, line)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 from hangscope.model.capture import MAX_RANKS
 
@@ -40,7 +41,11 @@ def runs_of(folded: str) -> list[range]:
 
 @lru_cache(maxsize=64)
 def unfold(folded: str) -> frozenset[int]:
-    return frozenset().union(*runs_of(folded))
+    return unfold_all([folded])
+
+
+def unfold_all(sets: Iterable[str]) -> frozenset[int]:
+    return frozenset(chain.from_iterable(run for folded in sets for run in runs_of(folded)))
 
 
 def shortened(folded: str, count: int, limit: int) -> str:

@@ -6,6 +6,7 @@ docs/clusters.md gives the argument.
 import re
 
 from hangscope.analysis.graph.waits import Doubt
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.model.capture import Call, Process
 
@@ -57,10 +58,10 @@ def _has_sent_nothing_new(state: ProcessState) -> bool:
 
 
 def _has_little_open(state: ProcessState, size: int) -> bool:
-    node, call, index = state.node, state.lead.call, state.twins.mpi_states[state.at]
-    if not call or index is None or node.mpi_states[index].windows:
+    node, call, library = state.node, state.lead.call, library_of(state)
+    if not call or not library.is_read or library.windows:
         return False
-    sizes = [operation.size for operation in node.mpi_states[index].posted]
+    sizes = [operation.size for operation in library.posted]
     sizes += _sizes_of(call, state, size)
     return None not in sizes and sum(filter(None, sizes)) <= SLOWEST_BYTES * node.window
 

@@ -1,7 +1,7 @@
 """From the records of one node to the states of its processes."""
 
 import re
-from collections.abc import Sequence
+from functools import cached_property
 
 from hangscope.analysis.job.sites import Site, SiteReader
 from hangscope.analysis.job.states import (
@@ -69,19 +69,23 @@ class NodeJudge:
             records = self._outline.processes
             singles = (Twins.of_one(records[place], place) for place in twins.places)
             return [self.process(single, single.ranks[0]) for single in singles]
-        leads = self._leads_in(first.lead, twins.calls)
+        leads = self._leads_of(twins, first.lead)
         return [
             ProcessState(self._outline, twins, at, rank, lead, (), first.status)
             for at, (rank, lead) in enumerate(zip(twins.ranks, leads, strict=True))
         ]
 
-    def _leads_in(self, model: ThreadState, calls: Sequence[Call | None]) -> list[ThreadState]:
-        """One for each call. They have the name of the model's, and arguments of their own."""
-        if not model.call:
-            return [model] * len(calls)
+    @cached_property
+    def _calls_by_place(self) -> dict[int, Call | None]:
+        return self._outline.of_main_threads("call")[0]
+
+    def _leads_of(self, twins: Twins, model: ThreadState) -> list[ThreadState]:
+        """Their calls have the name of the model's, and arguments of their own."""
+        if not model.call or not twins.differ_in_call:
+            return [model] * len(twins.places)
         is_as_recorded = model.call == model.thread.call
         leads, lead, previous = [], model, model.thread.call
-        for recorded in calls:
+        for recorded in map(self._calls_by_place.get, twins.places):
             if recorded != previous:
                 call = recorded if is_as_recorded else self._sites.call_of(model.site, recorded)
                 group = self._group_of(call)

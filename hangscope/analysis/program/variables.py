@@ -104,14 +104,16 @@ def readings_by_node(
     for outline, on_node in by_node.items():
         if not outline.node.scopes:
             continue
-        folded = outline.main_variables() if outline.is_folded else {}
+        fields = "variables", "earlier_variables"
+        last, first = outline.of_main_threads(*fields) if outline.is_folded else ({}, {})
         readings = []
         for state in on_node:
             if state.twins.is_exact:
                 thread = state.lead.thread
                 readings.append((state, thread.variables, thread.earlier_variables))
             else:
-                readings.append((state, *folded[state.twins.places[state.at]]))
+                place = state.twins.places[state.at]
+                readings.append((state, last[place], first[place]))
         yield outline.node, readings
 
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
-from functools import cache
 from itertools import repeat
+from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
@@ -24,13 +24,20 @@ _NOT_SHOWN = ("collective", "anyone", "caller")  # arrows pass through these to 
 End = tuple[int, bool, bool]  # a group, whether the wait is inferred, and whether it is a choice
 
 
+class Places(NamedTuple):
+    """Each has an entry for each rank, in the order of the classes."""
+
+    groups: list[int]
+    waits_for: list[str | None]
+
+
 class Grouping:
     def __init__(self, analysed: AnalysedLaunch, culprits: frozenset[int], victims: frozenset[int]):
         self._analysis, self._runtimes = analysed
         self._graph, self._launch = self._analysis.graph, self._analysis.launch
         self._culprits, self._victims = culprits, victims
-        self._awaited_ranks = cache(self._nearest_ranks)
-        self._ends_behind = cache(self._ends_of)
+        self._ranks_by_point: dict[Waitpoint, tuple[frozenset[int], str]] = {}
+        self._ends_by_point: dict[Vertex, set[End]] = {}
         self.groups: list[Group] = []
         self.index: dict[Vertex, int] = {}  # each vertex's group
         self._members: dict[int, list[Vertex]] = defaultdict(list)
@@ -38,7 +45,12 @@ class Grouping:
         self._add_unseen()
         self._add_helpers()
 
-    def waits_for(self, alike: RankClass) -> Iterable[str | None]:
+    def places(self) -> Places:
+        classes = self._launch.classes
+        waits_for = [text for alike in classes for text in self._waits_for(alike)]
+        return Places([self.index[s.rank] for alike in classes for s in alike], waits_for)
+
+    def _waits_for(self, alike: RankClass) -> Iterable[str | None]:
         """For each rank of a class, the nearest ranks that it waits for, folded. None where that
         is not known."""
         if alike[0].status == Status.UNKNOWN:
@@ -46,7 +58,7 @@ class Grouping:
         targets = self._graph.targets(alike[0].rank)
         if len(targets) != 1 or not isinstance(point := next(iter(targets)), Waitpoint):
             return repeat(fold(self._ranks_behind(targets)), len(alike))
-        ranks, folded = self._awaited_ranks(point)
+        ranks, folded = self._nearest_ranks(point)
         # A wildcard's candidates include the waiter; removing it for each of many is quadratic.
         if len(ranks) >= MAX_LISTED_CANDIDATES:
             return repeat(folded, len(alike))
@@ -77,7 +89,9 @@ class Grouping:
             if target in self.index:
                 ends.add((self.index[target], is_inferred, is_choice))
             elif is_point(target, *_NOT_SHOWN) and not self._graph.wait_of(target).idle:
-                for group, inferred, choice in self._ends_behind(target):
+                if target not in self._ends_by_point:
+                    self._ends_by_point[target] = self._ends_of(target)
+                for group, inferred, choice in self._ends_by_point[target]:
                     ends.add((group, inferred or is_inferred, choice or is_choice))
         return ends
 
@@ -122,7 +136,7 @@ class Grouping:
             _where(site),
             self._waiting_for(states),
             culprit=first.rank in self._culprits,
-            victim=first.rank in self._victims,
+            victim=first.rank in self._victims and first.rank not in self._culprits,
             via=site.via.name if site.via else None,
         )
 
@@ -162,18 +176,21 @@ class Grouping:
             if isinstance(target, int):
                 ranks.add(target)
             elif isinstance(target, Waitpoint) and not self._graph.wait_of(target).idle:
-                ranks |= self._awaited_ranks(target)[0]
+                ranks |= self._nearest_ranks(target)[0]
         return ranks
 
     def _nearest_ranks(self, point: Waitpoint) -> tuple[frozenset[int], str]:
         """Through whatever lies between, as a set and folded."""
+        if point in self._ranks_by_point:
+            return self._ranks_by_point[point]
         seen: set[Vertex] = {point}
         pending = [point]
         while pending:
             fresh = set(self._graph.targets(pending.pop())) - seen
             seen |= fresh
             pending += [vertex for vertex in fresh if isinstance(vertex, Waitpoint)]
-        return ranks_in(seen), fold(ranks_in(seen))
+        ranks = ranks_in(seen)
+        return self._ranks_by_point.setdefault(point, (ranks, fold(ranks)))
 
     def _waiting_for(self, states: list[ProcessState]) -> str:
         first = states[0]

@@ -12,22 +12,22 @@ from hangscope.analysis.diagnosis import (
     RequestSummary,
 )
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.program.source import Source
-from hangscope.analysis.runtimes.messaging.libraries import library_of
-from hangscope.analysis.summary.groups import Grouping
+from hangscope.analysis.summary.groups import Places
 from hangscope.model.capture import Frame, Operation
 from hangscope.model.ranksets import fold
 
 
-def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[RankSummary]:
+def rank_summaries(launch: Launch, places: Places, source: Source) -> list[RankSummary]:
     """In order. The ranks of a class share one record of their call and place."""
-    summaries = []
+    summaries, each_place = [], zip(*places, strict=True)
     location_of = cache(lambda site: _location(site.location, source.line(site.location)))
     for alike in launch.classes:
         first = alike[0]
         location, call, status = location_of(first.lead.site), _call(first), first.status.value
-        for state, waits_for in zip(alike, grouping.waits_for(alike), strict=True):
+        for state, (group, waits_for) in zip(alike, each_place, strict=False):
             rank, pid = state.rank or 0, state.pid
             if rank not in launch.departed:
                 summaries.append(
@@ -39,7 +39,7 @@ def rank_summaries(launch: Launch, grouping: Grouping, source: Source) -> list[R
                         location,
                         call,
                         status,
-                        grouping.index[rank],
+                        group,
                         _arrived(state),
                     )
                 )

@@ -57,12 +57,13 @@ def batches_of(records: Sequence[T], shape_of: Callable[[T], Hashable]) -> list[
     return batches
 
 
-def records_of(batches: Iterable[Batch[T]]) -> list[T]:
-    """In their first order. They share whatever they have in common, so change none of them."""
-    by_place: dict[int, T] = {}
+def in_order(batches: Sequence[Batch[Any]], path: str = "") -> list[Any]:
+    """The records, or their values at a path that all have. They share whatever they have in
+    common, so change none of them."""
+    by_place: dict[int, Any] = {}
     for batch in batches:
-        by_place.update(zip(batch.places, batch.records(), strict=True))
-    return [by_place[place] for place in range(len(by_place))]
+        by_place.update(zip(batch.places, batch.values_at(path), strict=True))
+    return list(map(by_place.__getitem__, range(len(by_place))))
 
 
 def varied(first: Any, columns: Columns, count: int) -> list[Any]:

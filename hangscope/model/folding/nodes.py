@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hangscope.model.capture import MpiState, Node, Process, Record
-from hangscope.model.folding.batches import Batch, batches_of, fields_along, records_of
+from hangscope.model.folding.batches import Batch, batches_of, fields_along, in_order
 
 
 class FoldedNode(Record):
@@ -20,7 +20,7 @@ class FoldedNode(Record):
         return [*self.processes, *self.mpi_states]
 
     def unfolded(self) -> Node:
-        processes, mpi_states = records_of(self.processes), records_of(self.mpi_states)
+        processes, mpi_states = in_order(self.processes), in_order(self.mpi_states)
         return replace(self.node, processes=processes, mpi_states=mpi_states)
 
 

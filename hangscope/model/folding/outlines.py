@@ -8,8 +8,8 @@ from typing import Any, TypeVar, overload
 import msgspec
 from msgspec.structs import replace
 
-from hangscope.model.capture import Capture, Node, Process, Variables
-from hangscope.model.folding.batches import records_of
+from hangscope.model.capture import Capture, MpiState, Node, Process
+from hangscope.model.folding.batches import Batch, in_order
 from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
 from hangscope.model.folding.twins import Twins, twins_in
 
@@ -23,10 +23,18 @@ MAX_PLAIN_PROCESSES = 8192  # in a capture whose nodes are kept as they are
 
 
 class Outline:
-    """`node` has all its tables, but of its processes only one model for each set of twins."""
+    """A node that has, in place of its processes, only one model for each set of twins."""
 
-    def __init__(self, node: Node, twins: list[Twins], packed: bytes | None = None) -> None:
-        self.node, self.twins, self._packed = node, twins, packed
+    def __init__(
+        self,
+        node: Node,
+        twins: list[Twins],
+        mpi_states: Sequence[Batch[MpiState]] = (),
+        packed: bytes | None = None,
+    ) -> None:
+        self.node, self.twins = node, twins
+        self._mpi_states, self._packed = mpi_states, packed
+        self._mpi_fields: dict[str, list[Any]] = {}
 
     @classmethod
     def of_plain(cls, node: Node) -> "Outline":
@@ -46,20 +54,28 @@ class Outline:
         """The true records. They take ten times the memory of the outline, and are kept."""
         return self.whole().processes
 
-    def main_variables(self) -> dict[int, tuple[tuple[Variables, ...], tuple[Variables, ...]]]:
-        """By place, the variables of each process's main thread, and its earlier ones."""
-        found: dict[int, Any] = {}
-        for batch in self.folded().processes:
-            if batch.first.threads:
-                paths = "threads.0.variables", "threads.0.earlier_variables"
-                readings = zip(*map(batch.values_at, paths), strict=True)
-                found.update(zip(batch.places, readings, strict=True))
+    def of_main_threads(self, *fields: str) -> list[dict[int, Any]]:
+        """For each field, its value in the main thread of the rank at each place."""
+        batches = [batch for batch in self.folded().processes if batch.first.threads]
+        found: list[dict[int, Any]] = [{} for _ in fields]
+        for field, by_place in zip(fields, found, strict=True):
+            for batch in batches:
+                values = batch.values_at(f"threads.0.{field}")
+                by_place.update(zip(batch.places, values, strict=True))
         return found
+
+    def of_mpi_states(self, field: str) -> list[Any]:
+        """One field of each entry of the node's table."""
+        if field not in self._mpi_fields:
+            plain = [getattr(state, field) for state in self.node.mpi_states]
+            self._mpi_fields[field] = plain or in_order(self._mpi_states, field)
+        return self._mpi_fields[field]
 
     def whole(self) -> Node:
         if self._packed is None:
             return self.node
-        return replace(self.node, processes=records_of(self.folded().processes))
+        processes, mpi_states = in_order(self.folded().processes), in_order(self._mpi_states)
+        return replace(self.node, processes=processes, mpi_states=mpi_states)
 
     def folded(self) -> FoldedNode:
         return decode_folded(self.line())
@@ -106,14 +122,20 @@ class FoldedNodes(Sequence[Node]):
         outlined = replace(
             node,
             processes=[each.model for each in twins],
-            mpi_states=records_of(folded.mpi_states),
             stacks=self._shared(node.stacks),
             scopes=self._shared(node.scopes),
             excerpts=self._shared(node.excerpts),
             communicators=self._shared(node.communicators),
             environments=[self._known.setdefault(tuple(e.items()), e) for e in node.environments],
         )
-        return Outline(outlined, twins, zstd.compress(line or msgspec.json.encode(folded), level=1))
+        packed = zstd.compress(line or msgspec.json.encode(folded), level=1)
+        return Outline(outlined, twins, list(map(self._kept, folded.mpi_states)), packed)
+
+    def _kept(self, batch: Batch[MpiState]) -> Batch[MpiState]:
+        """Its columns no longer keep the node's whole line in memory."""
+        called, never_called = self._shared([batch.first.called, batch.first.never_called])
+        first = replace(batch.first, called=called, never_called=never_called)
+        return Batch(first, batch.places, {path: raw.copy() for path, raw in batch.columns.items()})
 
     def _shared(self, table: list[T]) -> list[T]:
         return list(map(self._known.setdefault, table, table))

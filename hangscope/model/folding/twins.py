@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hangscope.model.capture import Call, Process
+from hangscope.model.capture import Process
 from hangscope.model.effort import cpu_level, running_level, wakeup_level
 from hangscope.model.folding.batches import Batch, varied
 
@@ -39,12 +39,11 @@ class Twins(Struct, eq=False, gc=False):
     ranks: Sequence[int | None]
     affinities: Sequence[str | None]
     mpi_states: Sequence[int | None]
-    calls: Sequence[Call | None]  # of the main thread
+    differ_in_call: bool = False  # in the arguments of their main thread's call
     is_exact: bool = False  # there is only one, and the model is its very record
 
     @classmethod
     def of_one(cls, process: Process, place: int = 0) -> "Twins":
-        call = process.threads[0].call if process.threads else None
         return cls(
             process,
             places=(place,),
@@ -53,7 +52,6 @@ class Twins(Struct, eq=False, gc=False):
             ranks=(process.rank,),
             affinities=(process.affinity,),
             mpi_states=(process.mpi_state,),
-            calls=(call,),
             is_exact=True,
         )
 
@@ -75,11 +73,13 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
     # The same few lists of CPUs come back on every node.
     affinities = [cpus and sys.intern(cpus) for cpus in batch.values_at("affinity")]
     ids = map(batch.values_at, ("pid", "parent", "rank"))
-    own = batch.places, *ids, affinities, *map(batch.values_at, ("mpi_state", "threads.0.call"))
+    own = batch.places, *ids, affinities, batch.values_at("mpi_state")
+    differ_in_call = any(path.startswith("threads.0.call") for path in batch.columns)
     found = []
     for model, group in zip(models, groups, strict=True):
         of_group: list[Any] = [[column[at] for at in group] for column in own]
         found.append(Twins(model, *of_group))
+        found[-1].differ_in_call = differ_in_call
     return found
 
 

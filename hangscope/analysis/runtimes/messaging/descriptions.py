@@ -34,7 +34,7 @@ def messages_text(
     analysis: WaitAnalysis, messages: MessageWaits, states: list[ProcessState]
 ) -> str | None:
     """`tag 7 from rank 2`, or for many ranks `tag 7 from each one's rank+1`."""
-    of_ranks = (messages.by_rank.get(state.rank, ()) for state in states)
+    of_ranks = (messages.of_rank(state.rank) for state in states)
     leads = [waiters[0] for waiters in of_ranks if waiters]
     points = [t for t in analysis.graph.targets(states[0].rank) if is_point(t, "collective")]
     if leads and points:

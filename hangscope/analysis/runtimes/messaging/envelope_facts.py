@@ -5,6 +5,7 @@ from itertools import islice
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import (
@@ -17,11 +18,7 @@ from hangscope.analysis.job.wording import (
     whereabouts,
 )
 from hangscope.analysis.runtimes.messaging.envelopes import Envelopes, NearMatch
-from hangscope.analysis.runtimes.messaging.libraries import (
-    Libraries,
-    library_of,
-    never_starts_requests,
-)
+from hangscope.analysis.runtimes.messaging.libraries import Libraries, never_starts_requests
 from hangscope.analysis.runtimes.messaging.message_waits import (
     MessageWaits,
     communicators_differ,

@@ -9,20 +9,17 @@ from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState
-from hangscope.analysis.runtimes.messaging.libraries import (
-    Libraries,
-    Message,
-    is_same_group,
-    library_of,
-)
+from hangscope.analysis.runtimes.messaging.libraries import Libraries, Message, is_same_group
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits, operations_of
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.capture import Communicator, Operation
 from hangscope.model.ranksets import unfold
 
-MAX_RECEIVES = 2000  # of one deadlock
+MAX_RECEIVES = 2000  # of one deadlock, as is the next
+MAX_PEERS = 20_000  # whose posted receives are looked at
 Difference = Literal["tag", "communicator", "destination", "source"]
 
 
@@ -103,23 +100,21 @@ class Envelopes:
                     yield Receive(waiter.state, operation)
                 elif operation.kind == "send" and isinstance(operation.peer, int):
                     peers.add(operation.peer)
-        may_await_a_send = peers and self._messages.has_any("recv")
-        inside = {waiter.state.rank for waiter in waiters} if may_await_a_send else set()
-        for rank, others in self._messages.by_rank.items() if may_await_a_send else ():
-            for other in others if rank not in inside else ():
-                # It may be waiting for a send of the deadlock that went elsewhere.
-                unmatched = self._messages.unmatched(other)
-                yield from (
-                    Receive(other.state, op)
-                    for op in unmatched
-                    if op.kind == "recv" and op.tag is not None
-                    if op.peer in inside and self._faces_a_send(op)
-                )
-        for state in self._launch.states_of(peers):
+        if peers and self._messages.has_any("recv"):
+            yield from self._receives_outside({waiter.state.rank for waiter in waiters})
+        for state in self._launch.states_of(peers)[:MAX_PEERS]:
             awaited = (state.lead.call and state.lead.call.operations) or ()
             for operation in library_of(state).posted:
                 if operation.kind == "recv" and operation not in awaited:
                     yield Receive(state, operation)
+
+    def _receives_outside(self, inside: set[int | None]) -> Iterator[Receive]:
+        """Of ranks that may be waiting for a send of the deadlock that went elsewhere."""
+        for other in self._messages.waiters.values():
+            for op in self._messages.unmatched(other) if other.state.rank not in inside else ():
+                is_read = op.kind == "recv" and op.tag is not None
+                if is_read and op.peer in inside and self._faces_a_send(op):
+                    yield Receive(other.state, op)
 
     def _faces_a_send(self, receive: Operation) -> bool:
         sends = self._by_sender.get(receive.peer, ()) if isinstance(receive.peer, int) else ()

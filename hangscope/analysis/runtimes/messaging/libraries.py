@@ -1,15 +1,18 @@
 """What the ranks' libraries hold besides their calls, with each communicator looked up."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.library_state import LibraryState, field_of_each, library_of
 from hangscope.analysis.job.states import ProcessState
-from hangscope.model.capture import Communicator, MpiState, Operation
+from hangscope.model.capture import Communicator, Operation
 
-_NOT_READ = MpiState()
+RanksByFunctions = dict[tuple[str, ...], list[int]]
 
 
 class Message(NamedTuple):
@@ -20,12 +23,6 @@ class Message(NamedTuple):
     tag: int
     group: Communicator
     size: int | None = None
-
-
-def library_of(state: ProcessState | None) -> MpiState:
-    """One in which nothing is known, where it was not read."""
-    index = state.twins.mpi_states[state.at] if state else None
-    return _NOT_READ if state is None or index is None else state.node.mpi_states[index]
 
 
 def is_same_group(ours: Communicator, theirs: Communicator) -> bool:
@@ -43,8 +40,7 @@ class Libraries:
     @cached_property
     def arrived(self) -> list[Message]:
         """The program's messages, each rank's in the order in which they came."""
-        lists = ((state, library_of(state).arrived) for state in self._launch.ranks.values())
-        return [m for state, arrived in lists if arrived for m in _messages(state, arrived)]
+        return list(self._messages_in("arrived"))
 
     def collective_messages(self, group: Communicator) -> list[Message]:
         """Those that belong to some collective on a communicator."""
@@ -57,39 +53,60 @@ class Libraries:
 
     def that_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         """Those of the ranks that are known to have called a function at some time."""
-        return self._that_list(name, ranks, lambda library: library.called)
+        return _that_list(name, ranks, self._ranks_by_called)
 
     def that_never_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
-        return self._that_list(name, ranks, lambda library: library.never_called)
+        return _that_list(name, ranks, self._ranks_by_never_called)
 
     def have_made_persistent_requests(self) -> bool:
         """Whether any rank may have."""
-        made = any(name.endswith("_init") for names in self._function_lists for name in names)
-        return made or any(s.unstarted for node in self._launch.nodes for s in node.mpi_states)
+        made = any(name.endswith("_init") for names in self._ranks_by_called for name in names)
+        return made or any(any(field_of_each(twins, "unstarted")) for twins in self._launch.twins)
 
-    def _that_list(
-        self, name: str, ranks: Iterable[int], names_of: Callable[[MpiState], tuple[str, ...]]
-    ) -> frozenset[int]:
-        if not any(name in names for names in self._function_lists):
-            return frozenset()
-        return frozenset(rank for rank in ranks if name in names_of(self.of(rank)))
-
-    @cached_property
-    def _function_lists(self) -> set[tuple[str, ...]]:
-        libraries = [state for node in self._launch.nodes for state in node.mpi_states]
-        return {state.called for state in libraries} | {state.never_called for state in libraries}
-
-    def of(self, rank: int) -> MpiState:
+    def of(self, rank: int) -> LibraryState:
         return library_of(self._launch.ranks.get(rank))
 
     @cached_property
     def _collective_messages(self) -> dict[tuple[str | None, int | None], list[Message]]:
         by_group: dict[tuple[str | None, int | None], list[Message]] = defaultdict(list)
-        for state in self._launch.ranks.values():
-            for message in _messages(state, library_of(state).collective_messages):
-                if message.group.context is not None:
-                    by_group[message.group.members, message.group.context].append(message)
+        for message in self._messages_in("collective_messages"):
+            if message.group.context is not None:
+                by_group[message.group.members, message.group.context].append(message)
         return by_group
+
+    @cached_property
+    def _ranks_by_called(self) -> RanksByFunctions:
+        return self._ranks_by("called")
+
+    @cached_property
+    def _ranks_by_never_called(self) -> RanksByFunctions:
+        return self._ranks_by("never_called")
+
+    def _ranks_by(self, field: str) -> RanksByFunctions:
+        found: RanksByFunctions = defaultdict(list)
+        for twins in self._launch.twins:
+            for names, pairs in groupby(
+                zip(field_of_each(twins, field), twins, strict=True), itemgetter(0)
+            ):
+                found[names] += [state.rank or 0 for _, state in pairs]
+        return found
+
+    def _messages_in(self, field: str) -> Iterator[Message]:
+        """In the order of their receivers."""
+        held = [
+            (state, operations)
+            for twins in self._launch.twins
+            for state, operations in zip(twins, field_of_each(twins, field), strict=True)
+            if operations
+        ]
+        for state, operations in sorted(held, key=lambda pair: pair[0].rank or 0):
+            yield from _messages(state, operations)
+
+
+def _that_list(name: str, ranks: Iterable[int], by_functions: RanksByFunctions) -> frozenset[int]:
+    listing = (its for names, its in by_functions.items() if name in names)
+    found = frozenset(chain.from_iterable(listing))
+    return found.intersection(ranks) if found else found
 
 
 def _messages(state: ProcessState, arrived: Iterable[Operation] | None) -> Iterator[Message]:

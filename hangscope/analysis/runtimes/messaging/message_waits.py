@@ -6,8 +6,8 @@ from functools import cached_property
 
 from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, Waitpoint, is_point
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState, Status
-from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.runtimes.messaging.started_waits import StartedWaits
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import Meaning
@@ -42,17 +42,23 @@ class MessageWaits:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self.waiters: dict[Vertex, Waiter] = {}
-        self.by_rank: dict[int | None, tuple[Waiter, ...]] = {}
+        self._threads: dict[int | None, list[Waiter]] = defaultdict(list)  # of ranks with several
         self._kinds: set[str | None] = set()  # of all their operations
         self.started = StartedWaits(launch)
         self._wildcards: dict[Waitpoint, Wait] = {}
 
     def add(self, waiter: Waiter) -> None:
-        rank = waiter.states[0].rank
-        self.waiters[waiter.vertices[0]] = waiter
-        self.by_rank[rank] = (*self.by_rank.get(rank, ()), waiter)
+        vertex = waiter.vertices[0]
+        self.waiters[vertex] = waiter
+        if not isinstance(vertex, int):
+            self._threads[waiter.state.rank].append(waiter)
         for operation in operations_of(waiter):
             self._kinds.add(operation.kind)
+
+    def of_rank(self, rank: int | None) -> list[Waiter]:
+        """Its lead first."""
+        lead = self.waiters.get(rank)
+        return [lead] if lead else self._threads.get(rank, [])
 
     def waits(self) -> Iterator[Wait]:
         yield from map(self._wait_of, self.waiters.values())
@@ -81,7 +87,7 @@ class MessageWaits:
         if operation.peer == "any":
             yield from self._sends_by_peer.get(rank, ())
         elif operation.peer is not None:
-            for other in self.by_rank.get(operation.peer, ()):
+            for other in self.of_rank(operation.peer):
                 for theirs in operations_of(other):
                     if theirs.peer in (rank, "any") and theirs.kind not in (None, operation.kind):
                         yield other, theirs

@@ -5,15 +5,12 @@ from collections import defaultdict
 from hangscope.analysis.facts.deadlocks import blame_minority
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, ranks_in
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import at, listed, name_ranks, ranks_are, whereabouts
 from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits
-from hangscope.analysis.runtimes.messaging.libraries import (
-    Libraries,
-    library_of,
-    never_starts_requests,
-)
+from hangscope.analysis.runtimes.messaging.libraries import Libraries, never_starts_requests
 from hangscope.analysis.runtimes.messaging.participation import called_instead
 from hangscope.analysis.runtimes.messaging.started_waits import (
     Started,

@@ -9,8 +9,8 @@ import networkx as nx
 
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import IN_CALL, ProcessState
-from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import Operation, PendingCollective

@@ -5,13 +5,9 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState
-from hangscope.analysis.runtimes.messaging.libraries import (
-    Libraries,
-    Message,
-    is_same_group,
-    library_of,
-)
+from hangscope.analysis.runtimes.messaging.libraries import Libraries, Message, is_same_group
 from hangscope.model.capture import Operation
 
 

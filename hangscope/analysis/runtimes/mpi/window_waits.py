@@ -6,9 +6,9 @@ from functools import cached_property
 
 from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.analysis.job.wording import name_ranks
-from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.capture import Window
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
+from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, name_ranks, whereabouts
 from hangscope.analysis.runtimes.messaging.blame import common_to_all
-from hangscope.analysis.runtimes.messaging.libraries import library_of
 from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
 from hangscope.analysis.runtimes.mpi.window_waits import WindowWaits
 from hangscope.analysis.wait_analysis import WaitAnalysis
