@@ -57,11 +57,23 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     return diagnosis
 
 
-def _conclude(capture: Capture, signatures: list[Signature]) -> tuple[Diagnosis, Launch, Places]:
-    judged = [_judge(analysed, signatures) for analysed in analysed_launches(capture)]
-    judged.sort(key=lambda j: (_WORST_FIRST.index(j.verdict), not j.findings, -j.launch.size))
-    worst, *others = judged
+def verdict_and_findings(
+    capture: Capture, signatures: list[Signature]
+) -> tuple[Verdict, list[Finding]]:
+    """Those of the diagnosis, without the cost of the rest of it."""
+    worst = _worst_first(capture, signatures)[0]
+    return worst.verdict, worst.findings
 
+
+def _worst_first(capture: Capture, signatures: list[Signature]) -> list[_Judged]:
+    judged = [_judge(analysed, signatures) for analysed in analysed_launches(capture)]
+    return sorted(
+        judged, key=lambda j: (_WORST_FIRST.index(j.verdict), not j.findings, -j.launch.size)
+    )
+
+
+def _conclude(capture: Capture, signatures: list[Signature]) -> tuple[Diagnosis, Launch, Places]:
+    worst, *others = _worst_first(capture, signatures)
     launch, causes = worst.launch, [finding for finding in worst.findings if not finding.note]
     culprits = unfold_all(cause.culprits for cause in causes)
     victims = unfold_all(cause.victims for cause in causes)

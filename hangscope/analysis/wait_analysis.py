@@ -48,7 +48,10 @@ class WaitAnalysis:
         stackless = ranks_of(
             launch.ranks_where(lambda s: s.lead.thread.call and s.lead.thread.stack is None)
         )
-        return launch.ranks_that_are(Status.UNKNOWN).union(launch.unseen - launch.gone, stackless)
+        seen = launch.ranks_that_are(Status.UNKNOWN) | stackless
+        if launch.gone or not launch.unseen:
+            return seen
+        return launch.unseen | seen if seen else launch.unseen
 
     def states_in(self, vertices: Iterable[Vertex]) -> list[ProcessState]:
         """Of the ranks among them, in order."""

@@ -17,8 +17,7 @@ MAX_NODES = 100_000
 MAX_LOG_TEXT = 6 << 20  # a capture keeps 128 KiB of each of 32 logs
 FREE_BYTES = 512 << 20  # what even the smallest bundle may unpack to, and take in memory
 MAX_GROWTH = 400  # a simulated million ranks take about 200 times their zip in memory
-# A capture of a few nodes speaks of ranks that it does not hold, and each costs some 600 bytes.
-FREE_RANKS, UNSEEN_A_PROCESS, MAX_UNSEEN_RANKS = 1 << 17, 2048, 1 << 20
+FREE_RANKS = 1 << 20  # that a capture of a few nodes may speak of without holding them
 SETS_A_PROCESS = 64  # distinct communicators that a rank is in, on average
 _CHECK_EVERY_BYTES = 256 << 10
 _MOST_A_BYTE = 180  # of memory, as for a list of empty records
@@ -107,6 +106,5 @@ def check_work(capture: Capture) -> None:
     named = sum(len(run) for folded in sets for run in runs_of(folded or ""))
     processes = sum(outline.process_count for outline in outlines)
     launched = sum(worlds.values())
-    unseen = min(FREE_RANKS + UNSEEN_A_PROCESS * processes, MAX_UNSEEN_RANKS)
-    if launched > unseen + 4 * processes or named > 2 * unseen + SETS_A_PROCESS * processes:
+    if launched > FREE_RANKS + 4 * processes or named > 2 * FREE_RANKS + SETS_A_PROCESS * processes:
         raise OverLimit(f"it names {max(launched, named)} ranks, and holds {processes} processes")

@@ -1,9 +1,9 @@
 """Sets of ranks as text: 0,2-5. ClusterShell's RangeSet is too slow at a million ranks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 
 from hangscope.model.capture import MAX_RANKS
 
@@ -46,6 +46,11 @@ def unfold(folded: str) -> frozenset[int]:
 
 def unfold_all(sets: Iterable[str]) -> frozenset[int]:
     return frozenset(chain.from_iterable(run for folded in sets for run in runs_of(folded)))
+
+
+def without(ranks: frozenset[int], others: Container[object]) -> frozenset[int]:
+    """Unlike `ranks - others`, which copies a large set into a table of twice the size."""
+    return frozenset(filterfalse(others.__contains__, ranks))
 
 
 def shortened(folded: str, count: int, limit: int) -> str:

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from hangscope.analysis.diagnosis import Diagnosis
+from hangscope.analysis.diagnosis import Finding, Verdict
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture
+from hangscope.model.folding.outlines import outlined_nodes
 from hangscope.sharing.redaction import Redaction, strings_in
 from hangscope.sharing.vocabulary import HARDWARE, PUBLIC_FOLDER, ordinary_words
 
 MIN_LENGTH = 5  # shorter names also occur by chance
+Outcome = tuple[Verdict, list[tuple[str, str, str]]]
 
 
 def check_nothing_is_left(original: Capture, redaction: Redaction) -> None:
     job = original.job
-    hosts = (*job.hosts, *original.silent_hosts, *(node.host for node in original.nodes))
+    hosts = (*job.hosts, *original.silent_hosts, *(node.host for node in outlined_nodes(original)))
     names = {job.user, job.account, *(host.partition(".")[0] for host in hosts)}
     names |= redaction.changed["address"].keys() - set(redaction.changed["address"].values())
     private = {
@@ -30,8 +32,8 @@ def check_nothing_is_left(original: Capture, redaction: Redaction) -> None:
             )
 
 
-def check_same_findings(original: Diagnosis, public: Diagnosis) -> None:
-    if outcome(original) != outcome(public):
+def check_same_findings(original: Outcome, public: Outcome) -> None:
+    if original != public:
         raise HangscopeError(
             "Nothing was written: the public copy would not give the same diagnosis.",
             "If you gave --redact, leave out words that are part of the evidence. "
@@ -39,8 +41,8 @@ def check_same_findings(original: Diagnosis, public: Diagnosis) -> None:
         )
 
 
-def outcome(diagnosis: Diagnosis) -> object:
-    return diagnosis.verdict, [(f.signature, f.confidence, f.culprits) for f in diagnosis.findings]
+def outcome(verdict: Verdict, findings: list[Finding]) -> Outcome:
+    return verdict, [(f.signature, f.confidence, f.culprits) for f in findings]
 
 
 def _texts(capture: Capture) -> Iterator[str]:

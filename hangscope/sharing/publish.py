@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from hangscope.analysis.diagnose import diagnose_capture
+from hangscope.analysis.diagnose import diagnose_capture, verdict_and_findings
 from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.bundle.files import check_writable, names_for, write_new
 from hangscope.bundle.write import bundle_path, write_bundle
@@ -39,12 +39,17 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     lines_left_out = 0
     if private.output:
         public, lines_left_out = with_diagnostic_lines_only(public, signatures)
+    whole = outcome(*verdict_and_findings(capture, signatures))
     diagnosis = diagnose_capture(public, signatures)
-    whole = diagnose_capture(capture, signatures)
+    shown = outcome(diagnosis.verdict, diagnosis.findings)
     # Variables can settle a tie or show a NaN, so the copy must match only what is left of them.
     has_lost_source = private.source and has_source(capture)
-    rest = diagnose_capture(without_source(capture), signatures) if has_lost_source else whole
-    check_same_findings(rest, diagnosis)
+    if has_lost_source and shown != whole:
+        check_same_findings(
+            outcome(*verdict_and_findings(without_source(capture), signatures)), shown
+        )
+    else:
+        check_same_findings(whole, shown)
     text = markdown_report(public, diagnosis, public=True).encode()
 
     # The original's name may hold its hosts.
@@ -55,9 +60,7 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     except BaseException:
         bundle.unlink()
         raise
-    return Published(
-        bundle, report, redaction, has_lost_source, outcome(whole) == outcome(rest), lines_left_out
-    )
+    return Published(bundle, report, redaction, has_lost_source, shown == whole, lines_left_out)
 
 
 def _free_pair(path: Path) -> Path:

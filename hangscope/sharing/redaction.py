@@ -15,7 +15,7 @@ from hangscope.sharing.name_discovery import learn_from, learn_host
 from hangscope.sharing.scrubber import Scrubber, plain
 from hangscope.sharing.secrets import REMOVED, is_harmless, is_secret_name, without_secrets
 from hangscope.sharing.source import without_source
-from hangscope.sharing.strings import Kind, rewritten
+from hangscope.sharing.strings import Kind, rewritten, visit_strings
 from hangscope.sharing.vocabulary import DATA_ENDING
 
 Found = dict[Kind, dict[Any, None]]  # each kind's distinct values, in the order met
@@ -66,7 +66,7 @@ def strings_in(capture: Capture) -> Found:
         found[kind][value] = None
         return value
 
-    rewritten(capture, note)
+    visit_strings(capture, note)
     return found
 
 

@@ -11,7 +11,7 @@ from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, plura
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node, Process, Thread
-from hangscope.model.effort import MANY_WAKEUPS
+from hangscope.model.folding.effort import MANY_WAKEUPS
 from hangscope.model.folding.outlines import Outline
 from hangscope.model.ranksets import runs_of
 

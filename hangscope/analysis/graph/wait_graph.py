@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, repeat
 
 from hangscope.analysis.graph.components import Neighbours, cyclic_components, reached_from
 from hangscope.analysis.graph.folding import interchangeable_vertices
@@ -17,10 +17,10 @@ class WaitGraph:
     a million ranks in one collective are one vertex."""
 
     def __init__(self, waits: Sequence[Wait]) -> None:
-        self._folded = {next(iter(block)): block for block in interchangeable_vertices(waits)}
+        self._folded = {block[0]: block for block in interchangeable_vertices(waits)}
         self._delegate: dict[Vertex, Vertex] = {}
         for delegate, block in self._folded.items():
-            self._delegate |= dict.fromkeys(block, delegate)
+            self._delegate.update(zip(block, repeat(delegate)))
         self._waits: dict[Vertex, Wait] = {}
         self._successors: dict[Vertex, Collection[Vertex]] = {}
         for wait in waits:
@@ -130,7 +130,7 @@ class WaitGraph:
                     if not needs[waiter]:
                         del needs[waiter]
                         free.append(waiter)
-        return self._unfolded(set(needs))
+        return self._unfolded(set(iter(needs)))  # from a dict, a set is made twice as large
 
     def _leads_out(self, component: set[Vertex], within: set[Vertex]) -> bool:
         if len(component) == len(within):
@@ -145,5 +145,6 @@ class WaitGraph:
 
     def _unfolded(self, delegates: set[Vertex]) -> set[Vertex]:
         """In place."""
-        delegates.update(*(self._folded[vertex] for vertex in delegates & self._folded.keys()))
+        blocks = [self._folded[vertex] for vertex in self._folded.keys() & delegates]
+        delegates.update(chain.from_iterable(blocks))
         return delegates

@@ -12,7 +12,7 @@ from hangscope.model.capture import Capture, Node, Socket
 from hangscope.model.folding.outlines import outlined_nodes
 from hangscope.model.folding.twins import Twins
 from hangscope.model.loglines import Line
-from hangscope.model.ranksets import unfold
+from hangscope.model.ranksets import unfold, without
 
 _SLURM_STEPS = ("step ", "slurm.pmix")  # how the names of launches by srun begin
 
@@ -115,7 +115,7 @@ class Launch:
 
     @cached_property
     def unseen(self) -> frozenset[int]:
-        return frozenset() if len(self.ranks) == self.size else self.everyone.difference(self.ranks)
+        return frozenset() if len(self.ranks) == self.size else without(self.everyone, self.ranks)
 
     @cached_property
     def gone(self) -> frozenset[int]:

@@ -152,10 +152,10 @@ class _Text:
 
 def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[int]:
     """The ranks involved whose place is not known, if they outnumber the majority's lead."""
-    if fact.majority is None:
+    if fact.majority is None or len(analysis.unplaced) <= fact.majority:
         return frozenset()
     awaited = analysis.graph.reach(fact.waiters)
-    unknown = analysis.unplaced & (awaited | analysis.graph.reach(awaited, backwards=True))
+    unknown = analysis.unplaced & analysis.graph.reach(awaited, backwards=True)
     return unknown if len(unknown) > fact.majority else frozenset()
 
 

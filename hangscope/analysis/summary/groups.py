@@ -14,7 +14,7 @@ from hangscope.analysis.job.sites import Site, place
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import by_place, file_work_text, listed, name_ranks
 from hangscope.analysis.runtimes.registry import AnalysedLaunch
-from hangscope.model.ranksets import fold
+from hangscope.model.ranksets import fold, without
 
 MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
 MAX_HELPERS = 12
@@ -57,7 +57,7 @@ class Grouping:
             return repeat(None, len(alike))
         targets = self._graph.targets(alike[0].rank)
         if len(targets) != 1 or not isinstance(point := next(iter(targets)), Waitpoint):
-            return repeat(fold(self._ranks_behind(targets)), len(alike))
+            return [fold(self._ranks_behind(targets))] * len(alike)
         ranks, folded = self._nearest_ranks(point)
         # A wildcard's candidates include the waiter; removing it for each of many is quadratic.
         if len(ranks) >= MAX_LISTED_CANDIDATES:
@@ -97,7 +97,7 @@ class Grouping:
 
     def _add(self, group: Group, vertices: Collection[Vertex]) -> None:
         self._members[len(self.groups)] += vertices
-        self.index.update(dict.fromkeys(vertices, len(self.groups)))
+        self.index.update(zip(vertices, repeat(len(self.groups))))
         self.groups.append(group)
 
     def _add_ranks(self) -> None:
@@ -149,7 +149,10 @@ class Grouping:
     def _add_unseen(self) -> None:
         launch = self._launch
         status = "gone" if launch.gone or launch.departed else "not captured"
-        for ranks in filter(None, (launch.unseen & self._culprits, launch.unseen - self._culprits)):
+        blamed = launch.unseen & self._culprits
+        for ranks in filter(
+            None, (blamed, without(launch.unseen, blamed) if blamed else launch.unseen)
+        ):
             is_culprit = ranks <= self._culprits
             self._add(Group(fold(ranks), len(ranks), status, status, "", "", is_culprit), ranks)
 

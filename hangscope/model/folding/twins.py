@@ -9,22 +9,24 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
-from hangscope.model.capture import Process
-from hangscope.model.effort import cpu_level, running_level, wakeup_level
+from hangscope.model.capture import File, Process, Socket
 from hangscope.model.folding.batches import Batch, varied
+from hangscope.model.folding.effort import cpu_level, running_level, wakeup_level
 
 # Where twins may differ. Any other field, a new one too, sets ranks apart.
 _OWN = re.compile(
     r"pid|parent|rank|age_seconds|affinity|mpi_state|total_io_bytes"
     r"|threads\.\d+\.(tid|total_cpu_ms|(earlier_)?variables.*)"
     r"|threads\.0\.(other_stacks.*|call\.(?!name).+)"
-    r"|files\.\d+\.(position|watches\..+|tcp\.(local|remote))"
+    r"|files\.\d+\.(position|watches.*|tcp\.(local|remote))"
 )
 _BY_SAMPLES: dict[str, Callable[[int, int], Hashable]] = {
     "wakeups": wakeup_level,
     "samples_running": running_level,
 }
+_NUMBER = re.compile("[0-9]+")
 _DIGITS = b"0123456789"
 
 
@@ -69,7 +71,7 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
 
     columns = {path: batch.column(path) for path in telling}
     of_leaders = {path: [column[g[0]] for g in groups] for path, column in columns.items()}
-    models = varied(first, of_leaders, len(groups))
+    models = varied(_without_own_files(first), of_leaders, len(groups))
     # The same few lists of CPUs come back on every node.
     affinities = [cpus and sys.intern(cpus) for cpus in batch.values_at("affinity")]
     ids = map(batch.values_at, ("pid", "parent", "rank"))
@@ -83,6 +85,24 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
     return found
 
 
+def _without_own_files(process: Process) -> Process:
+    """With the numbers out of its files, most models on all nodes can share one list of them."""
+    described = []
+    for file in process.files:
+        target, tcp = _NUMBER.sub("", file.target), _without_addresses(file.tcp)
+        described.append(astuple(replace(file, target=target, position=None, watches=(), tcp=tcp)))
+    return replace(process, files=_files_of(tuple(described)))
+
+
+def _without_addresses(tcp: Socket | None) -> Socket | None:
+    return tcp and replace(tcp, local="", remote="")
+
+
+@lru_cache(maxsize=256)
+def _files_of(described: tuple[tuple[Any, ...], ...]) -> list[File]:
+    return [File(*fields) for fields in described]
+
+
 def _telling_columns(batch: Batch[Process], window: float) -> Iterator[tuple[str, list[Hashable]]]:
     """Those that set ranks apart, each with only as much of its values as does."""
     for path in batch.columns:
@@ -94,6 +114,8 @@ def _telling_columns(batch: Batch[Process], window: float) -> Iterator[tuple[str
             names = bytes(batch.columns[path])
             has_escapes = b"\\" in names
             values = msgspec.json.decode(names if has_escapes else names.translate(None, _DIGITS))
+        elif field == "tcp":
+            values = list(map(_without_addresses, batch.column(path)))
         elif field == "cpu_ms":
             values = [cpu_level(cpu_ms, window) for cpu_ms in batch.column(path)]
         elif field in _BY_SAMPLES:

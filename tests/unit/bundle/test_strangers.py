@@ -10,7 +10,6 @@ import pytest
 
 from hangscope import HangscopeError, load_bundle
 from hangscope.analysis.runtimes.registry import analysed_launches
-from hangscope.bundle.read import read_bundle
 from hangscope.bundle.write import write_bundle
 from hangscope.model.capture import Call, Communicator
 from support.samples import bundle_of, members_of, with_text_everywhere
@@ -157,9 +156,11 @@ def claiming(size):
     return capture
 
 
-def test_two_ranks_cannot_claim_a_million(tmp_path):
-    with pytest.raises(HangscopeError, match="holds 2 processes"):
-        read_bundle(write_bundle(claiming(1_000_000), {}, tmp_path / "tiny.zip"))
+def test_two_ranks_of_a_million_open_within_the_cap(tmp_path):
+    """Any release could have written this, from a capture of one node."""
+    bundle = write_bundle(claiming(1_000_000), {}, tmp_path / "tiny.zip")
+    done = capped("analyze", bundle, cap=700 * MEGABYTE)
+    assert "2-999999" in done.stdout, done.stderr
 
 
 def test_ranks_that_are_only_claimed_add_nothing_to_the_graph():

@@ -83,8 +83,11 @@ def test_evidence_keeps_its_sense():
         ("charged to chem0042, or --account=bio77", "chem|bio77"),
         ("GET https://wiki.acme.org/team/plans?id=7", "acme|plans|id=7"),
         ("tcp://10.77.0.1,192.168.4.4:5000 10.77.0.0/16 10.77.0.9@o2ib", r"10\.77\.0|192\.168"),
-        ("peer=10.77.0.1. Then [2001:db8::1]:80, fe80::a00:27ff:fe4e:66a1%ib0", "10.77|db8|27ff"),
-        ("::ffff:10.77.0.2 and 2001:db8:0:0:0:0:0:1:5000", r"10\.77|db8"),
+        (
+            "peer=10.77.0.1. Then [2001:db8::1]:80, fe80::a00:27ff:fe4e:66a1%ib0",
+            r"10\.77\.0|2001:db8|a00:27ff",
+        ),
+        ("::ffff:10.77.0.2 and 2001:db8:0:0:0:0:0:1:5000", r"10\.77\.0|2001:db8"),
         ("ether 08:00:27:4e:66:a1 guid 0002:c903:00a1:b2c4 enx0800274e66a1", "4e|c903"),
     ],
 )

@@ -11,7 +11,7 @@ from hangscope.analysis.job.states import WORKING, Status, ThreadState
 from hangscope.analysis.runtimes.messaging.amounts import Disagreement, disagreements
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE, meaning_of
-from hangscope.model.ranksets import unfold
+from hangscope.model.ranksets import unfold, without
 
 _MAY_BE_COMPLETE = Doubt("they may be the whole group, and wait for no other rank", grave=True)
 
@@ -83,7 +83,7 @@ class CollectiveWaits:
         inside = [waiter for key in (collective, *twins) for waiter in self.waiters[key]]
         present = {state.rank for waiter in inside for state in waiter.states}
         members = unfold(collective.members) if collective.members else self._launch.everyone
-        absent = members - present
+        absent = without(members, present)
         wait = Wait([collective.point], absent, may_end=meaning.kind == "startup")
         if collective.is_on_everyone or collective.members is not None:
             # Members may have left any other collective already, so one of the absent may do.

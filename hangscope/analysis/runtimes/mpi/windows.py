@@ -6,7 +6,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import ProcessState, ranks_of
+from hangscope.analysis.job.states import ProcessState, ranks_of, where
 from hangscope.analysis.job.wording import MAX_LISTED, name_ranks, whereabouts
 from hangscope.analysis.runtimes.messaging.blame import common_to_all
 from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
@@ -82,12 +82,14 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
 
 def _held_lock(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
     states = analysis.states_in(core)
-    lockers = [state for state in states if state.lead.meaning.needs_lock]
+    lockers = where(states, lambda state: state.lead.meaning.needs_lock)
+    if not lockers:
+        return None
     candidates = [state for state in states if not state.lead.meaning.needs_lock]
     known = (ranks for waiter, ranks in windows.holders.items() if waiter.vertex in core)
     holders = frozenset().union(*known) & ranks_of(states)
     holders = holders or ranks_of(state for state in candidates if state.model.holds_window_lock)
-    if not lockers or not (candidates or holders):
+    if not candidates and not holders:
         return None
     suspects = holders or ranks_of(candidates if len(candidates) == 1 else [])
     evidence = whereabouts(states)

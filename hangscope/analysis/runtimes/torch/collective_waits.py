@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import IN_CALL, ProcessState
+from hangscope.analysis.job.states import IN_CALL, ProcessState, ranks_of
 from hangscope.analysis.runtimes.torch.histories import (
     Form,
     Histories,
@@ -39,11 +39,8 @@ class CollectiveWaits:
         self.histories = Histories(launch)
         self.waiters: dict[Collective, list[Waiter]] = defaultdict(list)
         self._waits: list[Wait] = []
-        self.leaving = frozenset(
-            rank
-            for rank, state in launch.ranks.items()
-            if state.status in IN_CALL and state.lead.doing == "dist.destroy_process_group"
-        )
+        leaving = launch.ranks_where(lambda s: s.lead.doing == "dist.destroy_process_group")
+        self.leaving = ranks_of(state for state in leaving if state.status in IN_CALL)
 
     def awaited_by(self, state: ProcessState) -> list[Collective]:
         """One of these must finish for the rank to go on. Empty where its call was not bound."""
