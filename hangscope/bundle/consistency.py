@@ -1,5 +1,6 @@
 """Checking that a stranger's records fit together, so that analysis never has to."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -21,6 +22,7 @@ _TABLES = {
     "mpi_state": "mpi_states",
     "scope": "scopes",
 }
+_WHOLE_THREAD_OR_FILE = re.compile(r"threads(\.\d+)?|files\.\d+")
 Sizes = dict[str, int]  # of each table
 
 
@@ -54,12 +56,15 @@ def _check_columns(batch: Batch[Any]) -> None:
         raise ValueError("a batch is empty")
     branches = set()
     for path in batch.columns:
+        if _WHOLE_THREAD_OR_FILE.fullmatch(path):
+            raise ValueError(f"{path} cannot be a column")
         try:
-            value_at(batch.first, path)
+            of_first = value_at(batch.first, path)
         except (AttributeError, TypeError):
             raise ValueError("a column lies below a value that is not there") from None
-        if len(batch.column(path)) != len(batch.places):
-            raise ValueError("a column lacks a value for each record")
+        column = batch.column(path)
+        if len(column) != len(batch.places) or column[0] != of_first:
+            raise ValueError("a column does not hold the value of each record")
         branch = path
         while (branch := branch.rpartition(".")[0]) and branch not in branches:
             branches.add(branch)

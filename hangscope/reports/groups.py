@@ -8,6 +8,7 @@ from hangscope.analysis.job.wording import listed
 from hangscope.model.ranksets import runs_of, shortened
 
 MAX_SET_LENGTH = 24
+MAX_COMMUNICATORS = 2  # that are named for one group
 _OUTER_NAMESPACE = re.compile(r"^\w+::(?=\w+::)")
 _TEMPLATE = re.compile(r"(?:\w+ )?(?P<name>[\w:]+)<.*>(?P<rest>[^<>]*)")
 _NO_NAME = re.compile(r"(MPI COMMUNICATOR \d+.*)?", re.IGNORECASE)  # what Open MPI makes up
@@ -53,11 +54,19 @@ def communicator_label(call: CallSummary | None) -> str:
 
 def communicators_by_group(diagnosis: Diagnosis) -> dict[int, str]:
     calls: dict[int, dict[object, CallSummary]] = defaultdict(dict)
+    previous = None
     for rank in diagnosis.ranks:
-        if call := rank.call:
+        if (call := rank.call) and (id(call), rank.group) != previous:
+            previous = id(call), rank.group
             calls[rank.group].setdefault(_identity(call), call)
-    labels = {at: filter(None, map(communicator_label, its.values())) for at, its in calls.items()}
-    return {at: listed(its, "; ", most=2) for at, its in labels.items()}
+    labels = {
+        at: dict.fromkeys(filter(None, map(communicator_label, its.values())))
+        for at, its in calls.items()
+    }
+    return {
+        at: "; ".join(its) if len(its) <= MAX_COMMUNICATORS else f"{len(its)} communicators"
+        for at, its in labels.items()
+    }
 
 
 def _identity(call: CallSummary) -> object:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from hangscope.analysis.diagnosis import CallSummary, Diagnosis, RankSummary, RequestSummary
 from hangscope.model.capture import Capture, File, Node, Process, RankOrAny, Syscall, Thread
@@ -75,15 +76,19 @@ class _Rows:
         stacks, host, rows = _Stacks(node, shared), shared[one_line(node.host, 80)], []
         whole = cache(outline.whole)
         for twins in outline.twins:
-            in_brief = None
+            in_brief: dict[int, int] = {}  # by the number of open files
             is_shared = not self._has_own_evidence(twins.model)
-            for place, pid, number in zip(twins.places, twins.pids, twins.ranks, strict=True):
+            each = zip(twins.places, twins.pids, twins.ranks, twins.file_counts, strict=True)
+            for place, pid, number, files in each:
                 if not (rank := summaries.pop(pid if pid > 0 else f"rank {number}", None)):
                     continue
                 if is_shared and rank.rank not in self._in_full:
-                    evidence = in_brief = in_brief or self._evidence(
-                        rank, node, twins.model, stacks
-                    )
+                    if files not in in_brief:
+                        model = replace(
+                            twins.model, file_count=files, files=twins.model.files[: files or None]
+                        )
+                        in_brief[files] = self._evidence(rank, node, model, stacks)
+                    evidence = in_brief[files]
                 else:
                     evidence = self._evidence(rank, node, whole().processes[place], stacks)
                 awaited = rank.waits_for or ""

@@ -1,6 +1,7 @@
 """The one screen."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ MAX_ADVICE = 4
 MAX_OTHER_FINDINGS = 3
 MAX_GAPS = 3
 MAX_SET_LENGTH = 16
+_CUT_SET = re.compile(r"\d[\d,-]*,\.\.\. \((\d{1,7})\)")
 _VERDICT_STYLES = {"hung": "red", "failed": "red", "stalled": "yellow", "progressing": "green"}
 
 
@@ -74,7 +76,8 @@ class _Listings:
 
 @dataclass
 class _Screen:
-    """Gives up the least telling variables and lines of source, if that makes it fit."""
+    """Gives up the least telling variables and lines of source, and at last the names of the
+    communicators, if that makes it fit."""
 
     diagnosis: Diagnosis
 
@@ -84,6 +87,8 @@ class _Screen:
         rooms = range(MAX_QUOTED_LINES, 1, -1) if self.diagnosis.source else ()
         screens = [Stack(*_parts(self.diagnosis, False))]
         screens += [Stack(*_parts(sparing, False, room)) for room in rooms]
+        if not any("communicator" in finding.signature for finding in self.diagnosis.findings):
+            screens.append(Stack(*_parts(replace(sparing, ranks=[]), False, 2)))
         fitting = (s for s in screens if len(console.render_lines(s, options)) <= SCREEN_LINES)
         yield next(fitting, screens[0])
 
@@ -196,6 +201,7 @@ def _groups_table(diagnosis: Diagnosis, limit: int) -> Table:
             waits = group.waiting_for
             if names_communicators and on.get(at):
                 waits = f"{waits}, on {on[at]}".removeprefix(", ")
+            waits = _CUT_SET.sub(lambda cut: shortened(cut[0], int(cut[1]), MAX_SET_LENGTH), waits)
             cells = (ranks, doing_label(group), one_line(where_label(group), 60), waits)
             table.add_row(
                 *(Text(one_line(cell, 120)) for cell in cells), style="bold" * group.culprit

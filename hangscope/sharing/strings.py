@@ -156,10 +156,7 @@ class _Rewriter:
             whole = "command" if kind == "command" else path
             if whole not in columns:
                 values = batch.values_at(whole)
-                new = {
-                    value: value and self.rewrite(value, kind) for value in dict.fromkeys(values)
-                }
-                columns[whole] = encoded(list(map(new.get, values)))
+                columns[whole] = encoded([value and self.rewrite(value, kind) for value in values])
         return Batch(self.rewrite(batch.first, "text"), batch.places, columns)
 
 

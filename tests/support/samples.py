@@ -3,10 +3,13 @@
 import zipfile
 
 import msgspec
+from msgspec.structs import replace
 
 from hangscope import diagnose
 from hangscope.bundle.write import write_bundle
 from hangscope.model.capture import Capture
+from hangscope.model.folding.nodes import fold_node
+from hangscope.model.folding.outlines import FoldedNodes
 from hangscope.reports.bundle_renderings import renderings
 from support.tools import TESTS
 
@@ -26,6 +29,11 @@ def with_text_everywhere(capture, text):
         return value + text if isinstance(value, str) and not is_call else value
 
     return msgspec.convert(visit(msgspec.to_builtins(capture)), Capture)
+
+
+def folded(capture):
+    """As it would be held if it were large."""
+    return replace(capture, nodes=FoldedNodes(map(fold_node, capture.nodes)))
 
 
 def bundle_of(capture, folder, name="job.zip"):

@@ -111,9 +111,10 @@ def _limits_reached(node: Node, ranks: list[Twins]) -> Iterator[str]:
     for twins in ranks:
         process = twins[0].model
         limit = None if process.limits is None else node.limits[process.limits].get("nofile")
-        if limit and process.file_count >= limit - SPARE_FDS:
-            for state in twins:
-                yield f"{state.name} has {process.file_count} of {limit} file descriptors open"
+        for state in twins if limit else ():
+            count = state.twins.file_counts[state.at]
+            if count >= (limit or 0) - SPARE_FDS:
+                yield f"{state.name} has {count} of {limit} file descriptors open"
     if not node.machine:
         return
     for mount in node.machine.mounts:

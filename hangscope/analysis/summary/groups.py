@@ -1,8 +1,8 @@
 """The wait graph at a size that fits a screen: ranks in the same state are one group."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
-from itertools import repeat
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
@@ -17,6 +17,7 @@ from hangscope.analysis.runtimes.registry import AnalysedLaunch
 from hangscope.model.ranksets import fold, without
 
 MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
+MAX_COLLECTIVES_APART = 8  # ranks at one place in more collectives than this share a row
 MAX_HELPERS = 12
 MAX_LISTED_CANDIDATES = 1024
 _NOT_SHOWN = ("collective", "anyone", "caller")  # arrows pass through these to what lies behind
@@ -101,21 +102,35 @@ class Grouping:
         self.groups.append(group)
 
     def _add_ranks(self) -> None:
-        by_key: dict[Hashable, list[ProcessState]] = defaultdict(list)
-        in_collective = self._collectives_by_waiter()
-        places = by_place(self._launch.ranks.values())
-        for at, states in enumerate(places.values()):
-            for state in states:
-                part = self._part_in_fault(state)
-                by_key[at, state.status, in_collective.get(state.rank), part].append(state)
         # Two calls on one line, or two instructions of it, would give rows that read the same.
         rows: dict[Hashable, tuple[Group, set[int]]] = {}
-        for states in by_key.values():
-            row = self._row_of(states)
-            key = astuple(row), states[0].lead.group
-            rows.setdefault(key, (row, set()))[1].update(ranks_of(states))
+        for sides in self._sides_by_state():
+            if len(sides) > MAX_COLLECTIVES_APART:
+                sides, awaited = [list(chain.from_iterable(sides))], self._awaited_by_all(sides)
+            else:
+                awaited = None
+            for states in sides:
+                row = self._row_of(states, awaited or self._waiting_for(states))
+                key = astuple(row), states[0].lead.group
+                rows.setdefault(key, (row, set()))[1].update(ranks_of(states))
         for row, ranks in sorted(rows.values(), key=lambda r: (not r[0].culprit, min(r[1]))):
             self._add(replace(row, ranks=fold(ranks), count=len(ranks)), ranks)
+
+    def _sides_by_state(self) -> Iterator[list[list[ProcessState]]]:
+        """For each place, status and part in the fault, the ranks in each collective."""
+        in_collective = self._collectives_by_waiter()
+        for states in by_place(self._launch.ranks.values()).values():
+            by_state: dict[Hashable, dict[int | None, list[ProcessState]]]
+            by_state = defaultdict(lambda: defaultdict(list))
+            for state in states:
+                sides = by_state[state.status, self._part_in_fault(state)]
+                sides[in_collective.get(state.rank)].append(state)
+            yield from (list(sides.values()) for sides in by_state.values())
+
+    def _awaited_by_all(self, sides: list[list[ProcessState]]) -> str:
+        targets = (target for side in sides for target in self._graph.targets(side[0].rank))
+        awaited = self._ranks_behind(targets)
+        return name_ranks(awaited) if awaited else "not known"
 
     def _collectives_by_waiter(self) -> dict[Vertex, int]:
         """A number for the collective that each waits for."""
@@ -125,7 +140,7 @@ class Grouping:
                 found |= dict.fromkeys(self._graph.direct_waiters([point]), at)
         return found
 
-    def _row_of(self, states: list[ProcessState]) -> Group:
+    def _row_of(self, states: list[ProcessState], waiting_for: str) -> Group:
         """All but its ranks."""
         first, site = states[0], states[0].lead.site
         return Group(
@@ -134,7 +149,7 @@ class Grouping:
             first.status,
             first.lead.doing,
             _where(site),
-            self._waiting_for(states),
+            waiting_for,
             culprit=first.rank in self._culprits,
             victim=first.rank in self._victims and first.rank not in self._culprits,
             via=site.via.name if site.via else None,

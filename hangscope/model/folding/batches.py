@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, fields
 
-from hangscope.model.capture import Index, Record
+from hangscope.model.capture import Index
 
 T = TypeVar("T", bound=Struct)
 # A path such as `threads.0.cpu_ms` leads from a record to one of its values.
@@ -45,7 +45,7 @@ class Batch(Struct, Generic[T], omit_defaults=True, gc=False):
 
 
 def batches_of(records: Sequence[T], shape_of: Callable[[T], Hashable]) -> list[Batch[T]]:
-    """Records of one shape must have lists of the same lengths."""
+    """Where the lists or the types of their values differ, those go whole into a column."""
     by_shape = defaultdict(list)
     for place, record in enumerate(records):
         by_shape[shape_of(record)].append(place)
@@ -109,11 +109,7 @@ def fields_along(record_type: type, path: str) -> tuple[tuple[type, str], Any] |
 def _column_decoder(record_type: type, path: str) -> msgspec.json.Decoder[Any]:
     found = fields_along(record_type, path)
     assert found, "columns of unknown fields are dropped when a node is decoded"
-    _, value_type = found
-    is_record = isinstance(value_type, type) and issubclass(value_type, Record)
-    if is_record or get_origin(value_type) is list:
-        raise ValueError(f"{path} cannot be a column")
-    return _list_decoder(value_type)
+    return _list_decoder(found[1])
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,8 @@
 """A node with its processes in batches, as large jobs send it and store it."""
 
+from collections import Counter
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,6 +10,8 @@ from msgspec.structs import replace
 
 from hangscope.model.capture import MpiState, Node, Process, Record
 from hangscope.model.folding.batches import Batch, batches_of, fields_along, in_order
+
+MIN_WITH_AS_MANY_FILES = 8  # processes, for a batch of their own
 
 
 class FoldedNode(Record):
@@ -28,9 +32,13 @@ _DECODER = msgspec.json.Decoder(FoldedNode)
 
 
 def fold_node(node: Node) -> FoldedNode:
+    file_counts = Counter([len(process.files) for process in node.processes])
+    common = {
+        count for count, processes in file_counts.items() if processes >= MIN_WITH_AS_MANY_FILES
+    }
     return FoldedNode(
         replace(node, processes=[], mpi_states=[]),
-        batches_of(node.processes, _shape_of_process),
+        batches_of(node.processes, partial(_shape_of_process, common)),
         batches_of(node.mpi_states, _shape_of_mpi_state),
     )
 
@@ -44,9 +52,10 @@ def decode_folded(line: bytes) -> FoldedNode:
     return folded
 
 
-def _shape_of_process(process: Process) -> Hashable:
-    """Beyond the lengths of its lists, what keeps whole calls and frames out of the columns."""
-    shape = process.role, len(process.threads), len(process.files)
+def _shape_of_process(common_file_counts: set[int], process: Process) -> Hashable:
+    """Its number of threads, and what keeps whole files, calls and frames out of the columns."""
+    files = len(process.files) if len(process.files) in common_file_counts else None
+    shape = process.role, len(process.threads), files
     if not process.threads:
         return shape
     main = process.threads[0]

@@ -92,6 +92,7 @@ class FoldedNodes(Sequence[Node]):
     def __init__(self, nodes: Iterable[FoldedNode] = ()) -> None:
         self.outlines: list[Outline] = []
         self._known: dict[Hashable, Any] = {}
+        self._settings: dict[Hashable, dict[str, str]] = {}
         for folded in nodes:
             self.add(folded)
 
@@ -126,7 +127,9 @@ class FoldedNodes(Sequence[Node]):
             scopes=self._shared(node.scopes),
             excerpts=self._shared(node.excerpts),
             communicators=self._shared(node.communicators),
-            environments=[self._known.setdefault(tuple(e.items()), e) for e in node.environments],
+            environments=[
+                self._settings.setdefault(tuple(e.items()), e) for e in node.environments
+            ],
         )
         packed = zstd.compress(line or msgspec.json.encode(folded), level=1)
         return Outline(outlined, twins, list(map(self._kept, folded.mpi_states)), packed)

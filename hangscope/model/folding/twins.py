@@ -9,30 +9,30 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from hangscope.model.capture import File, Process, Socket
+from hangscope.model.capture import Process
 from hangscope.model.folding.batches import Batch, varied
 from hangscope.model.folding.effort import cpu_level, running_level, wakeup_level
+from hangscope.model.folding.twin_files import files_key, files_of_model
 
 # Where twins may differ. Any other field, a new one too, sets ranks apart.
 _OWN = re.compile(
-    r"pid|parent|rank|age_seconds|affinity|mpi_state|total_io_bytes"
+    r"pid|parent|rank|age_seconds|affinity|mpi_state|total_io_bytes|file_count|files.*"
     r"|threads\.\d+\.(tid|total_cpu_ms|(earlier_)?variables.*)"
     r"|threads\.0\.(other_stacks.*|call\.(?!name).+)"
-    r"|files\.\d+\.(position|watches.*|tcp\.(local|remote))"
 )
+_OWN_IN_FILES = re.compile(r"files\.\d+\.(position|watches.*|tcp\.(local|remote))")
 _BY_SAMPLES: dict[str, Callable[[int, int], Hashable]] = {
     "wakeups": wakeup_level,
     "samples_running": running_level,
 }
-_NUMBER = re.compile("[0-9]+")
 _DIGITS = b"0123456789"
 
 
 class Twins(Struct, eq=False, gc=False):
     """Processes that differ only in their ids, the arguments of their call, their variables, their
-    totals, the numbers in the names of their files, and slightly in their use of the CPU."""
+    totals, and slightly in their files and their use of the CPU."""
 
     model: Process  # in all else, the record of each of them
     places: Sequence[int]  # in Node.processes. Each of the rest has an entry for each place
@@ -41,6 +41,7 @@ class Twins(Struct, eq=False, gc=False):
     ranks: Sequence[int | None]
     affinities: Sequence[str | None]
     mpi_states: Sequence[int | None]
+    file_counts: Sequence[int]
     differ_in_call: bool = False  # in the arguments of their main thread's call
     is_exact: bool = False  # there is only one, and the model is its very record
 
@@ -54,6 +55,7 @@ class Twins(Struct, eq=False, gc=False):
             ranks=(process.rank,),
             affinities=(process.affinity,),
             mpi_states=(process.mpi_state,),
+            file_counts=(process.file_count,),
             is_exact=True,
         )
 
@@ -64,43 +66,59 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
     if first.role != "rank" or "role" in batch.columns or not first.threads or not batch.columns:
         return list(map(Twins.of_one, batch.records(), batch.places))
     telling = dict(_telling_columns(batch, window))
+    keys = [*telling.values()]
+    file_counts = batch.values_at("file_count")
+    files = batch.values_at("files") if _differ_in_files(batch) else []
+    if files:
+        keys.append(list(map(files_key, files, file_counts)))
     members = defaultdict(list)
-    for at, key in enumerate(zip(*telling.values(), strict=True) if telling else ()):
+    for at, key in enumerate(zip(*keys, strict=True) if keys else [()] * len(batch.places)):
         members[key].append(at)
-    groups = list(members.values()) or [list(range(len(batch.places)))]
+    groups = list(members.values())
 
-    columns = {path: batch.column(path) for path in telling}
+    columns = {path: batch.column(path) for path in telling} | {"file_count": file_counts}
     of_leaders = {path: [column[g[0]] for g in groups] for path, column in columns.items()}
-    models = varied(_without_own_files(first), of_leaders, len(groups))
-    # The same few lists of CPUs come back on every node.
-    affinities = [cpus and sys.intern(cpus) for cpus in batch.values_at("affinity")]
-    ids = map(batch.values_at, ("pid", "parent", "rank"))
-    own = batch.places, *ids, affinities, batch.values_at("mpi_state")
+    if files:
+        of_leaders["files"] = [files_of_model(files[g[0]]) for g in groups]
+    else:
+        first = replace(first, files=files_of_model(first.files))
+    own = _own_columns(batch)
     differ_in_call = any(path.startswith("threads.0.call") for path in batch.columns)
-    found = []
-    for model, group in zip(models, groups, strict=True):
-        of_group: list[Any] = [[column[at] for at in group] for column in own]
-        found.append(Twins(model, *of_group))
-        found[-1].differ_in_call = differ_in_call
-    return found
+    return [
+        Twins(
+            model,
+            **{name: [column[at] for at in group] for name, column in own.items()},
+            differ_in_call=differ_in_call,
+            is_exact=False,
+        )
+        for model, group in zip(varied(first, of_leaders, len(groups)), groups, strict=True)
+    ]
 
 
-def _without_own_files(process: Process) -> Process:
-    """With the numbers out of its files, most models on all nodes can share one list of them."""
-    described = []
-    for file in process.files:
-        target, tcp = _NUMBER.sub("", file.target), _without_addresses(file.tcp)
-        described.append(astuple(replace(file, target=target, position=None, watches=(), tcp=tcp)))
-    return replace(process, files=_files_of(tuple(described)))
+def _own_columns(batch: Batch[Process]) -> dict[str, list[Any]]:
+    return {
+        "places": batch.places,
+        "pids": batch.values_at("pid"),
+        "parents": batch.values_at("parent"),
+        "ranks": batch.values_at("rank"),
+        # The same few lists of CPUs come back on every node.
+        "affinities": [cpus and sys.intern(cpus) for cpus in batch.values_at("affinity")],
+        "mpi_states": batch.values_at("mpi_state"),
+        "file_counts": batch.values_at("file_count"),
+    }
 
 
-def _without_addresses(tcp: Socket | None) -> Socket | None:
-    return tcp and replace(tcp, local="", remote="")
-
-
-@lru_cache(maxsize=256)
-def _files_of(described: tuple[tuple[Any, ...], ...]) -> list[File]:
-    return [File(*fields) for fields in described]
+def _differ_in_files(batch: Batch[Process]) -> bool:
+    """In more than numbers, as far as can be told without unfolding them."""
+    for path, raw in batch.columns.items():
+        if not path.startswith("file") or _OWN_IN_FILES.fullmatch(path):
+            continue
+        names = bytes(raw)
+        if not path.endswith(".target") or b"\\" in names:
+            return True
+        if len(set(msgspec.json.decode(names.translate(None, _DIGITS)))) > 1:
+            return True
+    return False
 
 
 def _telling_columns(batch: Batch[Process], window: float) -> Iterator[tuple[str, list[Hashable]]]:
@@ -110,17 +128,13 @@ def _telling_columns(batch: Batch[Process], window: float) -> Iterator[tuple[str
         values: list[Hashable]
         if field is None:
             continue
-        if field == "target":
-            names = bytes(batch.columns[path])
-            has_escapes = b"\\" in names
-            values = msgspec.json.decode(names if has_escapes else names.translate(None, _DIGITS))
-        elif field == "tcp":
-            values = list(map(_without_addresses, batch.column(path)))
-        elif field == "cpu_ms":
+        if field == "cpu_ms":
             values = [cpu_level(cpu_ms, window) for cpu_ms in batch.column(path)]
         elif field in _BY_SAMPLES:
             samples = batch.values_at(path.replace(field, "samples"))
             values = list(map(_BY_SAMPLES[field], batch.column(path), samples))
+        elif field == "other_syscalls":
+            values = [tuple(s for s in syscalls if s.fds) for syscalls in batch.column(path)]
         else:
             values = batch.column(path)
         if values.count(values[0]) < len(values):

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from itertools import combinations
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hangscope.analysis.graph import components
 from hangscope.analysis.graph.wait_graph import WaitGraph
 from hangscope.analysis.graph.waits import Wait
 
@@ -57,6 +59,14 @@ def test_cores_are_the_smallest_stuck_sets_that_wait_for_no_other(waits, gone, q
     closed = [s for s in subsets(sorted(stuck)) if s and all(waits[v][0] & stuck <= s for v in s)]
     smallest = [found for found in closed if not any(other < found for other in closed)]
     assert sorted(map(sorted, graph.cores(stuck))) == sorted(map(sorted, smallest))
+
+
+@given(waits, st.frozensets(vertices))
+def test_a_large_graph_has_the_cycles_that_networkx_finds(waits, within):
+    graph = build(waits, (), ())
+    expected = sorted(map(sorted, graph.cycles(within)))
+    with mock.patch.object(components, "MAX_FOR_NETWORKX", 0):
+        assert sorted(map(sorted, graph.cycles(within))) == expected
 
 
 def test_ranks_that_wait_alike_are_one_vertex():

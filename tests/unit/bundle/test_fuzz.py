@@ -16,7 +16,7 @@ from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
 from hangscope.sharing.checks import check_nothing_is_left
 from hangscope.sharing.redaction import redact
-from support.samples import REAL_BUNDLE
+from support.samples import REAL_BUNDLE, folded
 from support.simulation import simulated_job
 
 ROUNDS = int(os.getenv("HANGSCOPE_EXAMPLES", "150")) // 3
@@ -102,6 +102,9 @@ def test_through_analyze_report_and_share(tmp_path, case):
         opened += 1
         diagnosis = diagnose_capture(capture, signatures)
         msgspec.json.encode(diagnosis)
+        as_if_large = folded(capture)
+        assert list(as_if_large.nodes) == capture.nodes
+        assert diagnose_capture(as_if_large, signatures) == diagnosis
         for render in renderings(capture, diagnosis).values():
             render().encode()
         assert len(markdown_report(capture, diagnosis).encode()) < 65_536
