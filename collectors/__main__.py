@@ -46,7 +46,12 @@ def exit_after(seconds: float) -> None:
     os._exit(1)
 
 
-def send(report: Report) -> None:
+def send(report: Report, folds: bool = False) -> None:
+    if folds:
+        from hangscope.model.folding.nodes import fold_node  # which a small job need not pay for
+
+        report.folded = msgspec.Raw(msgspec.json.encode(fold_node(report.node)))
+        report.node = Node(report.node.host, report.node.window)
     report.log = _log_lines.take()
     sys.stdout.buffer.write(encode_report(report))
     sys.stdout.buffer.flush()
@@ -76,13 +81,13 @@ def main() -> None:
     from .node.node_capture import NodeCapture  # which a probe need not pay for
 
     capture = NodeCapture(host, request)
-    send(Report("listed", capture.node, daemons=capture.daemons))
+    send(Report("listed", capture.node, daemons=capture.daemons), request.folds)
     capture.take_first_sample()
     if request.window:
-        send(Report("sampled", capture.node))
+        send(Report("sampled", capture.node), request.folds)
         capture.watch(finish)
     capture.close()
-    send(Report("done", capture.node))
+    send(Report("done", capture.node), request.folds)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from hangscope.analysis.runtimes.registry import analysed_launches
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import vertex_for
 from hangscope.model.capture import Capture, Process
+from hangscope.model.folding.outlines import outlined_nodes
 
 IDLE_SHARE = 0.02  # of one CPU, which a heartbeat stays below
 HEARTBEAT_BYTES = 64 << 10
@@ -15,7 +16,7 @@ HEARTBEAT_BYTES = 64 << 10
 def work_between(first: Capture, second: Capture, seconds: float) -> str | None:
     """The first sign of work in any process, thread, file or counter, in words."""
     before, after = _processes_of(first), _processes_of(second)
-    if before.keys() != after.keys() or any(node.newcomers for node in second.nodes):
+    if before.keys() != after.keys() or any(node.newcomers for node in outlined_nodes(second)):
         return "processes have started or ended"
     logs = {log.path for log in second.logs}
     for analysis, _ in analysed_launches(second):
@@ -45,9 +46,11 @@ def _signs_of_work(
         spins_in_wait = thread.status in IN_CALL or thread.site.is_idle or thread.site.is_blocked
         if spins_in_wait or vertex_for(state, thread) in analysis.graph.stuck():
             continue
-        used = thread.thread.total_cpu_ms - cpu_before.get(thread.thread.tid, 0)
+        # Twins have no thread but their lead, whose record is their model's.
+        record = thread.thread if state.twins.is_exact else process.threads[0]
+        used = record.total_cpu_ms - cpu_before.get(record.tid, 0)
         if used > 1000 * IDLE_SHARE * seconds:
-            yield f"has used the CPU in thread {thread.thread.tid}"
+            yield f"has used the CPU in thread {record.tid}"
     if _data_files(earlier, logs) != _data_files(process, logs):
         yield "has opened, read or written a file"
     if process.total_io_bytes - earlier.total_io_bytes > HEARTBEAT_BYTES:

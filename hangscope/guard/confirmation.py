@@ -7,6 +7,7 @@ from hangscope.analysis.work_between import work_between
 from hangscope.guard.stalls import picture_of
 from hangscope.guard.traffic_probe import Totals, Traffic
 from hangscope.model.capture import Capture
+from hangscope.model.folding.outlines import outlined_nodes
 
 MIN_APART_SECONDS, MAX_APART_SECONDS = 10, 60
 
@@ -26,7 +27,7 @@ def objection(first: Observation, second: Observation) -> str | None:
     """Why a job that was hung at the first observation must be left to run. None if it need not."""
     if picture_of(second.diagnosis) != picture_of(first.diagnosis):
         return "a second look did not show the same hang"
-    nodes = second.capture.nodes
+    nodes = outlined_nodes(second.capture)
     if len({p.world for node in nodes for p in node.processes if p.role == "rank"}) > 1:
         return "it has other launches beside the hung one"
     if second.traffic.traffic_since(first.traffic) != Traffic.NONE:

@@ -5,6 +5,7 @@ import stat
 
 from hangscope.model.capture import Log
 
+MAX_LOGS = 32  # in one capture
 HEAD_BYTES = 32 << 10
 TAIL_BYTES = 96 << 10
 

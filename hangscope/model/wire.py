@@ -49,6 +49,7 @@ class Request(Record):
     tries_watchpoint: bool = False  # on the collector itself, for `doctor`
     verbose: bool = False  # send the log along
     with_source: bool = True  # read source text, and the values of variables
+    folds: bool = False  # send each node folded, as a large job needs
 
 
 class RankTraffic(Record):
@@ -74,6 +75,7 @@ class Report(Record):
     traffic: list[RankTraffic] = []
     log: list[str] = []  # the lines since the report before
     daemons: list[Daemon] = []
+    folded: msgspec.Raw = msgspec.Raw()  # a FoldedNode; `node` then has only its host and window
 
 
 def encode_report(report: Report) -> bytes:

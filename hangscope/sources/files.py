@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Gap, Job, Log
-from hangscope.model.logfile import decode
+from hangscope.model.logfile import MAX_LOGS, decode
 from hangscope.model.verbose import log
 from hangscope.sources.cores import node_of_cores
 from hangscope.sources.isolation import isolated
@@ -23,7 +23,6 @@ from hangscope.sources.text.recorder_dumps import add_dump, is_dump, rank_of_dum
 from hangscope.sources.text.records import SavedProcess
 
 MAX_FILES = 20_000
-MAX_LOGS = 32
 MAX_DUMPS = 200_000  # of processes in all the text; the latest are kept
 TEXT_SECONDS, DUMP_SECONDS = 300, 60
 SNIFFED_BYTES = 4096

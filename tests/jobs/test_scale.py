@@ -5,16 +5,19 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
-from hangscope import diagnose, load_bundle
+from hangscope import attach, diagnose, load_bundle
+from hangscope.analysis.diagnose import diagnose_capture
+from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.attachment import save
 from hangscope.bundle.write import write_bundle
 from hangscope.model.ranksets import fold
 from support.jobs import mpi_job
 from support.large_jobs import SHAPES, expected, multiplied
 from support.mpis import OPENMPI4
-from support.samples import bundle_of, findings_of, folded, members_of
-from support.tools import diagnosis_of, hangscope, outcome, require_x86
+from support.samples import findings_of, members_of
+from support.tools import hangscope, require_x86
 
 SIZE = 12_288  # enough to be folded, and too many for networkx to search whole
 
@@ -39,14 +42,25 @@ def test_one_screen_and_the_right_culprits(shape, tmp_path):
     assert len(report.splitlines()) <= 24, report
 
 
-def test_the_ranks_of_a_real_node_fold(tmp_path):
+@pytest.mark.parametrize("is_large", [True, False])
+def test_real_ranks_that_their_node_has_folded(is_large, tmp_path, monkeypatch):
     require_x86()
+    monkeypatch.setattr("hangscope.sources.live.session.MAX_PLAIN_HOSTS", 0)
+    if is_large:
+        monkeypatch.setattr("hangscope.model.folding.outlines.MAX_PLAIN_PROCESSES", 0)
     yielding = {"OMPI_MCA_mpi_yield_when_idle": "1"}
-    with mpi_job(OPENMPI4, "faults.c", "send_cycle", ranks=16, environment=yielding) as job:
-        plain = job.attach(window="0.5")
-    capture = folded(load_bundle(plain["bundle"]))
-    (outline,) = capture.nodes.outlines
-    assert len(outline.twins) <= outline.process_count / 2
-    again = diagnosis_of(hangscope("analyze", bundle_of(capture, tmp_path), "--json"))
-    assert outcome(again)[1] == "send-cycle"
-    assert again | {"bundle": None} == plain | {"bundle": None}
+    with mpi_job(OPENMPI4, "faults.c", "send_cycle", ranks=8, environment=yielding) as job:
+        attachment = attach(pid=job.pid, window=0.5, output=tmp_path)
+    capture, diagnosis = attachment.capture, attachment.diagnosis
+    assert (diagnosis.findings[0].signature, diagnosis.findings[0].culprits) == (
+        "send-cycle",
+        "0-7",
+    )
+    assert "ready" in capture.logs[0].head and not capture.nodes[0].logs
+    manifest = json.loads(members_of(attachment.bundle)["manifest.json"])
+    assert manifest["format"] == (2 if is_large else 1)
+    assert list(load_bundle(attachment.bundle).nodes) == list(capture.nodes)
+    if is_large:
+        assert len(capture.nodes.outlines[0].twins) < 9
+        plain = replace(capture, nodes=list(capture.nodes))
+        assert diagnose_capture(plain, load_signatures()) == replace(diagnosis, bundle=None)

@@ -1,6 +1,5 @@
 """What stays in memory of each node, and the way back to all the rest."""
 
-import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, overload
@@ -11,12 +10,8 @@ from msgspec.structs import replace
 from hangscope.model.capture import Capture, MpiState, Node, Process
 from hangscope.model.folding.batches import Batch, in_order
 from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
+from hangscope.model.folding.packing import pack, unpack
 from hangscope.model.folding.twins import Twins, twins_in
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 T = TypeVar("T", bound=Hashable)
 MAX_PLAIN_PROCESSES = 8192  # in a capture whose nodes are kept as they are
@@ -83,7 +78,7 @@ class Outline:
     def line(self) -> bytes:
         """The JSON of the folded node."""
         assert self._packed is not None
-        return zstd.decompress(self._packed)
+        return unpack(self._packed)
 
 
 class FoldedNodes(Sequence[Node]):
@@ -112,11 +107,8 @@ class FoldedNodes(Sequence[Node]):
         return self.outlines[at].whole()
 
     def add(self, folded: FoldedNode, line: bytes = b"") -> None:
-        """`line` is its JSON, if that is at hand."""
-        self.outlines.append(self.outline_of(folded, line))
-
-    def outline_of(self, folded: FoldedNode, line: bytes = b"") -> Outline:
-        """One that shares stacks, source and settings with the other nodes', but is not added."""
+        """`line` is its JSON, if that is at hand. Its stacks, source and settings are shared with
+        the other nodes'."""
         node = folded.node
         twins = [each for batch in folded.processes for each in twins_in(batch, node.window)]
         twins.sort(key=lambda each: each.places[0])
@@ -131,8 +123,9 @@ class FoldedNodes(Sequence[Node]):
                 self._settings.setdefault(tuple(e.items()), e) for e in node.environments
             ],
         )
-        packed = zstd.compress(line or msgspec.json.encode(folded), level=1)
-        return Outline(outlined, twins, list(map(self._kept, folded.mpi_states)), packed)
+        packed = pack(line or msgspec.json.encode(folded))
+        mpi_states = list(map(self._kept, folded.mpi_states))
+        self.outlines.append(Outline(outlined, twins, mpi_states, packed))
 
     def _kept(self, batch: Batch[MpiState]) -> Batch[MpiState]:
         """Its columns no longer keep the node's whole line in memory."""
@@ -151,6 +144,13 @@ def folded_if_large(capture: Capture) -> Capture:
     if sum(len(node.processes) for node in nodes) <= MAX_PLAIN_PROCESSES:
         return capture
     return replace(capture, nodes=FoldedNodes(map(fold_node, nodes)))
+
+
+def plain_if_small(nodes: FoldedNodes) -> Sequence[Node]:
+    if sum(outline.process_count for outline in nodes.outlines) > MAX_PLAIN_PROCESSES:
+        return nodes
+    # Through JSON, so that no two records share a list.
+    return msgspec.json.decode(msgspec.json.encode(list(nodes)), type=list[Node])
 
 
 def outlines_of(capture: Capture) -> list[Outline]:

@@ -10,6 +10,7 @@ from typing import get_args
 
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node
+from hangscope.model.folding.packing import pack
 from hangscope.model.verbose import log
 from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
@@ -40,6 +41,7 @@ class Peer:
     logged_in: bool = False
     stage: Stage | None = None
     node: Node | None = None
+    packed: bytes = b""  # the node in full, if it came folded
     traffic: list[RankTraffic] = field(default_factory=list)
     daemons: list[Daemon] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # by transport
@@ -193,6 +195,7 @@ class Fanout:
                 peer.logged_in = True
                 if report:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
+                    peer.packed = pack(bytes(report.folded)) if report.folded else b""
                     peer.daemons = report.daemons or peer.daemons
                     self._reached[report.stage].set()
                     for text in (*report.log, f"reached the stage {report.stage}"):

@@ -8,9 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, is_this_host
 from hangscope.model.capture import Capture, Gap, Log, Node
+from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
+from hangscope.model.folding.outlines import FoldedNodes, outlined_nodes, plain_if_small
+from hangscope.model.folding.packing import unpack
+from hangscope.model.logfile import MAX_LOGS
 from hangscope.model.wire import Request, Selector
 from hangscope.sources.live import programs
 from hangscope.sources.live.daemons import with_missed_daemons
@@ -20,7 +26,7 @@ from hangscope.sources.live.transports.routes import TransportChoice, routes_to
 
 DEFAULT_WINDOW = 2.0
 DEFAULT_DEADLINE = 45.0
-MAX_LOGS = 32
+MAX_PLAIN_HOSTS = 64  # with more, each node folds its ranks before it sends them
 MIN_START_SECONDS, MAX_START_SECONDS = 4, 15
 
 
@@ -73,7 +79,7 @@ def capture_job(
         with contextlib.suppress(KeyboardInterrupt):
             fanout.close()
     _assemble(capture, list(fanout.peers.values()), interrupted)
-    if interrupted and not any(node.window for node in capture.nodes):
+    if interrupted and not any(node.window for node in outlined_nodes(capture)):
         capture.window = 0.0  # all that arrived is the first sample
     return capture
 
@@ -84,6 +90,7 @@ def _fanout(
     seconds = options.deadline * (0.3 if options.window else 0.7)
     request = Request(target.uid, selector, options.window, seconds, target.job.outputs)
     request.tries_watchpoint = options.tries_watchpoint
+    request.folds = len(target.job.hosts) > MAX_PLAIN_HOSTS
     request.with_source = options.with_source
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
     fanout = Fanout(
@@ -108,34 +115,44 @@ def _watch(fanout: Fanout, options: Options, end: float, on_progress: OnProgress
 def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
     gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
     logs: dict[str, Log] = {}
+    answered = []
     for peer in peers:
         if missing := _gap_of(peer, interrupted):
             gaps[missing].append(peer.host)
-        node = peer.node if peer.stage not in (None, "started") else None
-        if node:
-            _move_logs(node, logs)
-            capture.nodes = [*capture.nodes, node]
+        if peer.node and peer.stage not in (None, "started"):
+            answered.append(peer)
         elif peer.silent and not peer.collector_failure:
             capture.silent_hosts.append(peer.host)
+    if any(peer.packed for peer in answered):
+        capture.nodes = plain_if_small(FoldedNodes(_folded(peer, logs) for peer in answered))
+    else:
+        capture.nodes = [_without_logs(peer.node, logs) for peer in answered if peer.node]
     capture.logs = list(logs.values())
     capture.gaps = [Gap(fold_hosts(hosts), what, remedy) for (what, remedy), hosts in gaps.items()]
     if not capture.nodes:
         gap = capture.gaps[0] if capture.gaps else Gap("", "the job has no nodes", "Try again.")
         raise HangscopeError(f"Nothing was captured from {gap.hosts}: {gap.what}.", gap.remedy)
-    if not capture.gaps and not any(node.processes for node in capture.nodes):
+    if not capture.gaps and not any(node.processes for node in outlined_nodes(capture)):
         raise HangscopeError(
             f"No process of job {capture.job.id} was found on {fold_hosts(capture.job.hosts)}.",
             "If the job has just ended, use `hangscope analyze LOGFILE`; else try --pid there.",
         )
 
 
-def _move_logs(node: Node, logs: dict[str, Log]) -> None:
+def _folded(peer: Peer, logs: dict[str, Log]) -> FoldedNode:
+    assert peer.node
+    folded = decode_folded(unpack(peer.packed)) if peer.packed else fold_node(peer.node)
+    folded.node.window = peer.node.window  # which is 0 if it came too late
+    return replace(folded, node=_without_logs(folded.node, logs))
+
+
+def _without_logs(node: Node, logs: dict[str, Log]) -> Node:
     """Every node sees the job's output on the shared filesystem; one copy will do."""
     for log in node.logs:
         known = logs.get(log.path)
         if (known and known.size < log.size) or (not known and len(logs) < MAX_LOGS):
             logs[log.path] = log
-    node.logs = []
+    return replace(node, logs=[])
 
 
 def _gap_of(peer: Peer, interrupted: bool) -> tuple[str, str] | None:
