@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from hangscope.analysis.diagnosis import Diagnosis, Finding, JobSummary, Verdict
 from hangscope.analysis.facts.general import general_facts
+from hangscope.analysis.graph.wait_graph import WaitGraph
 from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.wording import library_text, listed
@@ -17,6 +18,7 @@ from hangscope.analysis.program.telling import variable_summaries
 from hangscope.analysis.rules.matcher import find_causes
 from hangscope.analysis.rules.signatures import Signature
 from hangscope.analysis.runtimes.registry import AnalysedLaunch, analysed_launches
+from hangscope.analysis.summary.awaited import AwaitedRanks
 from hangscope.analysis.summary.gaps import (
     node_gaps,
     other_launch_gap,
@@ -24,7 +26,7 @@ from hangscope.analysis.summary.gaps import (
     saved_gaps,
     unread_gaps,
 )
-from hangscope.analysis.summary.groups import Grouping, Places
+from hangscope.analysis.summary.groups import Grouping
 from hangscope.analysis.summary.ranks import rank_summaries
 from hangscope.analysis.summary.verdict import verdict_of
 from hangscope.hosts import fold_hosts
@@ -51,9 +53,12 @@ class _Judged(NamedTuple):
 
 def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis:
     """Of several launches in one job, that of the one that is worst off."""
-    diagnosis, launch, places = _conclude(capture, signatures)
-    # Only now, so that in a large job they take the memory that the wait graph has given back.
-    diagnosis.ranks = rank_summaries(launch, places, Source(capture))
+    diagnosis, launch, graph, groups = _conclude(capture, signatures)
+    # In this order, each step of a large job can take the memory that the one before gave back.
+    awaited = AwaitedRanks(graph)
+    waits_for = [text for alike in launch.classes for text in awaited.of_class(alike)]
+    del graph, awaited
+    diagnosis.ranks = rank_summaries(launch, groups, waits_for, Source(capture))
     return diagnosis
 
 
@@ -72,7 +77,10 @@ def _worst_first(capture: Capture, signatures: list[Signature]) -> list[_Judged]
     )
 
 
-def _conclude(capture: Capture, signatures: list[Signature]) -> tuple[Diagnosis, Launch, Places]:
+def _conclude(
+    capture: Capture, signatures: list[Signature]
+) -> tuple[Diagnosis, Launch, WaitGraph, list[int]]:
+    """All but the ranks' entries, and what those are made from."""
     worst, *others = _worst_first(capture, signatures)
     launch, causes = worst.launch, [finding for finding in worst.findings if not finding.note]
     culprits = unfold_all(cause.culprits for cause in causes)
@@ -103,7 +111,7 @@ def _conclude(capture: Capture, signatures: list[Signature]) -> tuple[Diagnosis,
         variables=variables,
         source=listings(worst.program, odd) if is_explained else [],
     )
-    return diagnosis, launch, grouping.places()
+    return diagnosis, launch, worst.analysed.analysis.graph, grouping.of_each_rank()
 
 
 def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:

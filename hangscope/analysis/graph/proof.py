@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple
 
 from hangscope.analysis.graph.wait_graph import WaitGraph
@@ -22,9 +23,7 @@ def prove_hung(graph: WaitGraph, waiters: Collection[Vertex]) -> Proof:
     wait that has a doubt ends, and each vertex that is free does all that others want of it.
     """
     is_hung = not graph.stuck().isdisjoint(waiters)
-    involved = graph.beyond(waiters)
-    involved &= graph.deadlocked
-    involved.update(waiters)
+    involved = set(chain(waiters, filter(graph.deadlocked.__contains__, graph.beyond(waiters))))
     doubts: dict[Doubt, set[Vertex]] = defaultdict(set)
     unread: dict[str, None] = {}
     has_inferred_wait = False

@@ -86,7 +86,7 @@ class WaitGraph:
     def reach(self, sources: Collection[Vertex], backwards: bool = False) -> set[Vertex]:
         """The sources, and all that they wait for, or all that waits for them."""
         reached = self.beyond(sources, backwards)
-        reached.update(sources)
+        reached.update(iter(sources))  # given a set, it would make room for all of it
         return reached
 
     def beyond(self, sources: Collection[Vertex], backwards: bool = False) -> set[Vertex]:

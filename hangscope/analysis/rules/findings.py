@@ -169,8 +169,10 @@ def _victims(analysis: WaitAnalysis, hit: Hit) -> frozenset[int]:
     """The ranks that the culprits hold up, directly or not. With no culprit, all that wait."""
     if not hit.culprits:
         return analysis.held
-    affected = hit.culprits | ranks_of(hit.fact.subjects) | set(hit.fact.waiters)
-    return (analysis.held & analysis.graph.reach(affected, backwards=True)) - hit.culprits
+    affected = [*hit.culprits, *ranks_of(hit.fact.subjects), *hit.fact.waiters]
+    waiting = analysis.graph.reach(affected, backwards=True)
+    waiting -= hit.culprits
+    return frozenset(filter(waiting.__contains__, analysis.held))
 
 
 def _limits_of(analysis: WaitAnalysis, proof: Proof, with_doubts: bool) -> list[str]:

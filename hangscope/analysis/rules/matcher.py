@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from hangscope.analysis.diagnosis import Finding
 from hangscope.analysis.facts.fact import Fact
@@ -22,11 +23,20 @@ def find_causes(
     analysis: WaitAnalysis, facts: Iterable[Fact], signatures: list[Signature]
 ) -> list[Finding]:
     """The root cause first, and the notes last. `signatures` are in order of precedence."""
+    log, findings = LogIndex(analysis.launch.lines), []
+    for hit in _chosen_hits(analysis, facts, signatures, log):
+        with _blaming(hit.signature):
+            findings.append(finding_of(analysis, hit, log))
+    return findings
+
+
+def _chosen_hits(
+    analysis: WaitAnalysis, facts: Iterable[Fact], signatures: list[Signature], log: LogIndex
+) -> list[Hit]:
     reset_budgets()
     by_kind = defaultdict(list)
     for fact in facts:
         by_kind[fact.kind].append(fact)
-    log = LogIndex(analysis.launch.lines)
     chosen: list[Hit] = []
     explained: set[int] = set()
     for signature in signatures:
@@ -45,12 +55,7 @@ def find_causes(
             chosen.append(_merged([hit for hit in hits if hit.rule is hits[0].rule]))
         if faults := [hit for hit in hits if not hit.is_note]:
             explained |= _explained_by(analysis, faults)
-    chosen.sort(key=lambda hit: hit.is_note)
-    findings = []
-    for hit in chosen:
-        with _blaming(hit.signature):
-            findings.append(finding_of(analysis, hit, log))
-    return findings
+    return sorted(chosen, key=lambda hit: hit.is_note)
 
 
 @contextmanager
@@ -91,7 +96,8 @@ def _ranks_in_log(rule: Rule, found: Match, log: LogIndex) -> frozenset[int]:
 
 
 def _involved(hit: Hit) -> frozenset[int]:
-    return hit.culprits | ranks_of(hit.fact.subjects)
+    ranks = ranks_of(hit.fact.subjects)
+    return ranks if hit.culprits <= ranks else hit.culprits | ranks
 
 
 def _is_another_fault(hit: Hit, explained: set[int]) -> bool:
@@ -101,7 +107,7 @@ def _is_another_fault(hit: Hit, explained: set[int]) -> bool:
 
 def _explained_by(analysis: WaitAnalysis, hits: list[Hit]) -> frozenset[int]:
     """The ranks of these faults, and their victims. A fault of no rank explains them all."""
-    involved = frozenset().union(*map(_involved, hits))
+    involved = list(chain.from_iterable(map(_involved, hits)))
     if not involved or not any(hit.culprits for hit in hits):
         return analysis.launch.everyone
     return ranks_in(analysis.graph.reach(involved, backwards=True))

@@ -1,35 +1,26 @@
 """The wait graph at a size that fits a screen: ranks in the same state are one group."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from itertools import chain, repeat
-from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
 from hangscope.analysis.diagnosis import Edge, Group
-from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint, is_point, ranks_in
-from hangscope.analysis.job.classes import RankClass
+from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint, is_point
 from hangscope.analysis.job.sites import Site, place
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import by_place, file_work_text, listed, name_ranks
 from hangscope.analysis.runtimes.registry import AnalysedLaunch
+from hangscope.analysis.summary.awaited import AwaitedRanks
 from hangscope.model.ranksets import fold, without
 
 MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
 MAX_COLLECTIVES_APART = 8  # ranks at one place in more collectives than this share a row
 MAX_HELPERS = 12
-MAX_LISTED_CANDIDATES = 1024
 _NOT_SHOWN = ("collective", "anyone", "caller")  # arrows pass through these to what lies behind
 
 End = tuple[int, bool, bool]  # a group, whether the wait is inferred, and whether it is a choice
-
-
-class Places(NamedTuple):
-    """Each has an entry for each rank, in the order of the classes."""
-
-    groups: list[int]
-    waits_for: list[str | None]
 
 
 class Grouping:
@@ -37,7 +28,7 @@ class Grouping:
         self._analysis, self._runtimes = analysed
         self._graph, self._launch = self._analysis.graph, self._analysis.launch
         self._culprits, self._victims = culprits, victims
-        self._ranks_by_point: dict[Waitpoint, tuple[frozenset[int], str]] = {}
+        self._awaited = AwaitedRanks(self._graph)
         self._ends_by_point: dict[Vertex, set[End]] = {}
         self.groups: list[Group] = []
         self.index: dict[Vertex, int] = {}  # each vertex's group
@@ -46,24 +37,9 @@ class Grouping:
         self._add_unseen()
         self._add_helpers()
 
-    def places(self) -> Places:
-        classes = self._launch.classes
-        waits_for = [text for alike in classes for text in self._waits_for(alike)]
-        return Places([self.index[s.rank] for alike in classes for s in alike], waits_for)
-
-    def _waits_for(self, alike: RankClass) -> Iterable[str | None]:
-        """For each rank of a class, the nearest ranks that it waits for, folded. None where that
-        is not known."""
-        if alike[0].status == Status.UNKNOWN:
-            return repeat(None, len(alike))
-        targets = self._graph.targets(alike[0].rank)
-        if len(targets) != 1 or not isinstance(point := next(iter(targets)), Waitpoint):
-            return [fold(self._ranks_behind(targets))] * len(alike)
-        ranks, folded = self._nearest_ranks(point)
-        # A wildcard's candidates include the waiter; removing it for each of many is quadratic.
-        if len(ranks) >= MAX_LISTED_CANDIDATES:
-            return repeat(folded, len(alike))
-        return [fold(ranks - {s.rank}) if s.rank in ranks else folded for s in alike]
+    def of_each_rank(self) -> list[int]:
+        """Its group, in the order of the classes."""
+        return [self.index[state.rank] for alike in self._launch.classes for state in alike]
 
     def edges(self) -> list[Edge]:
         edges: set[tuple[int, int, bool, bool]] = set()
@@ -129,7 +105,7 @@ class Grouping:
 
     def _awaited_by_all(self, sides: list[list[ProcessState]]) -> str:
         targets = (target for side in sides for target in self._graph.targets(side[0].rank))
-        awaited = self._ranks_behind(targets)
+        awaited = self._awaited.behind(targets)
         return name_ranks(awaited) if awaited else "not known"
 
     def _collectives_by_waiter(self) -> dict[Vertex, int]:
@@ -188,28 +164,6 @@ class Grouping:
                 group = Group("", 0, vertex.kind, vertex.label, (where or "").strip(), "", False)
                 self._add(group, [vertex])
 
-    def _ranks_behind(self, targets: Iterable[Vertex]) -> set[int]:
-        ranks = set()
-        for target in targets:
-            if isinstance(target, int):
-                ranks.add(target)
-            elif isinstance(target, Waitpoint) and not self._graph.wait_of(target).idle:
-                ranks |= self._nearest_ranks(target)[0]
-        return ranks
-
-    def _nearest_ranks(self, point: Waitpoint) -> tuple[frozenset[int], str]:
-        """Through whatever lies between, as a set and folded."""
-        if point in self._ranks_by_point:
-            return self._ranks_by_point[point]
-        seen: set[Vertex] = {point}
-        pending = [point]
-        while pending:
-            fresh = set(self._graph.targets(pending.pop())) - seen
-            seen |= fresh
-            pending += [vertex for vertex in fresh if isinstance(vertex, Waitpoint)]
-        ranks = ranks_in(seen)
-        return self._ranks_by_point.setdefault(point, (ranks, fold(ranks)))
-
     def _waiting_for(self, states: list[ProcessState]) -> str:
         first = states[0]
         if first.status == Status.COMMUNICATING:
@@ -230,7 +184,7 @@ class Grouping:
             if text := runtime.waiting_for(self._analysis, states):
                 return text
         points = [t for t in self._graph.targets(first.rank) if isinstance(t, Waitpoint)]
-        holders = self._ranks_behind(points) - {first.rank}
+        holders = self._awaited.behind(points) - {first.rank}
         labels = listed(point.label for point in points)
         return f"{labels} ({name_ranks(holders)})" if holders else labels
 

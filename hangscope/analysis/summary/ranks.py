@@ -1,6 +1,7 @@
 """Each rank's entry in the diagnosis."""
 
 import os
+from collections import defaultdict
 from functools import cache
 from operator import attrgetter
 
@@ -15,19 +16,28 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.program.source import Source
-from hangscope.analysis.summary.groups import Places
 from hangscope.model.capture import Frame, Operation
 from hangscope.model.ranksets import fold
 
+Requests = dict[str | None, dict[Operation, RequestSummary]]  # by the communicator's members
 
-def rank_summaries(launch: Launch, places: Places, source: Source) -> list[RankSummary]:
-    """In order. The ranks of a class share one record of their call and place."""
-    summaries, each_place = [], zip(*places, strict=True)
+
+def rank_summaries(
+    launch: Launch, groups: list[int], waits_for: list[str | None], source: Source
+) -> list[RankSummary]:
+    """In order. The lists have an entry for each rank, in the order of the classes. The ranks of a
+    class share one record of their call and place."""
+    summaries, each_place = [], zip(groups, waits_for, strict=True)
     location_of = cache(lambda site: _location(site.location, source.line(site.location)))
+    requests_seen: Requests = defaultdict(dict)
     for alike in launch.classes:
         first = alike[0]
-        location, call, status = location_of(first.lead.site), _call(first), first.status.value
-        for state, (group, waits_for) in zip(alike, each_place, strict=False):
+        location, call, status = (
+            location_of(first.lead.site),
+            _call(first, requests_seen),
+            first.status.value,
+        )
+        for state, (group, awaited) in zip(alike, each_place, strict=False):
             rank, pid = state.rank or 0, state.pid
             if rank not in launch.departed:
                 summaries.append(
@@ -35,7 +45,7 @@ def rank_summaries(launch: Launch, places: Places, source: Source) -> list[RankS
                         rank,
                         state.outline.node.host,
                         pid if pid > 0 else None,
-                        waits_for,
+                        awaited,
                         location,
                         call,
                         status,
@@ -53,7 +63,7 @@ def _location(frame: Frame | None, text: str | None) -> Location | None:
     return Location(name, frame.line, frame.function, frame.file, text)
 
 
-def _call(state: ProcessState) -> CallSummary | None:
+def _call(state: ProcessState, requests_seen: Requests) -> CallSummary | None:
     call, group, meaning = state.lead.call, state.lead.group, state.lead.meaning
     if not call:
         return None
@@ -73,7 +83,7 @@ def _call(state: ProcessState) -> CallSummary | None:
         main = call.operations[-1]
         summary.peer, summary.tag, summary.size = main.peer, main.tag, main.size
     if call.operations is not None and (meaning.polls or not meaning.names_one_message):
-        requests = summary.requests = [_request(state, operation) for operation in call.operations]
+        requests = summary.requests = [_request(state, op, requests_seen) for op in call.operations]
         if len(requests) == 1:
             summary.sequence, summary.awaits = requests[0].sequence, requests[0].awaits
     if call.targets and len(call.targets) == 1 and meaning.kind == "window":
@@ -81,9 +91,12 @@ def _call(state: ProcessState) -> CallSummary | None:
     return summary
 
 
-def _request(state: ProcessState, operation: Operation) -> RequestSummary:
+def _request(state: ProcessState, operation: Operation, seen: Requests) -> RequestSummary:
     members = state.communicator(operation.communicator).members
+    if known := seen[members].get(operation):
+        return known
     request = RequestSummary(operation.kind, operation.peer, operation.tag, operation.size, members)
+    seen[members][operation] = request
     if found := operation.collective:
         request.kind, request.name, request.root = "collective", found.name, found.root
         request.sequence, request.awaits = found.sequence, _folded(found.awaits)
