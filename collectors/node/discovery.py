@@ -9,7 +9,8 @@ from hangscope.model.wire import OWN_PROCESS, Daemon, Selector
 
 from ..deadline import each_within
 from ..target import procfs
-from . import files, sockets
+from . import files
+from .sockets import SocketTables
 
 SECONDS = 5
 
@@ -19,9 +20,9 @@ class Listing(NamedTuple):
     daemons: list[Daemon]
 
 
-def find_job(uid: int, host: str, selector: Selector) -> Listing:
+def find_job(uid: int, host: str, selector: Selector, tables: SocketTables | None = None) -> Listing:
     """The job's processes on this node, and the launchers by which more of them may be found."""
-    candidates = _processes_of(uid)
+    candidates, tables = _processes_of(uid), tables or SocketTables()
     for candidate in candidates.values():
         candidate.cgroup = procfs.read(f"/proc/{candidate.pid}/cgroup")
         if candidate.stat.parent not in candidates:
@@ -32,7 +33,7 @@ def find_job(uid: int, host: str, selector: Selector) -> Listing:
         elif not candidate.environment and _is_hidden(candidate):
             candidate.hidden = True
         elif candidate.launches and candidate.stat.name != "srun":
-            candidate.connections = _connections_of(candidate.pid)
+            candidate.connections = _connections_of(candidate.pid, tables)
     selected = select(candidates, host, selector)
     return Listing(selected, daemons_among(candidates, selected))
 
@@ -42,8 +43,8 @@ def _is_hidden(candidate: Candidate) -> bool:
     return is_live and procfs.link(f"/proc/{candidate.pid}/exe") is None
 
 
-def _connections_of(pid: int) -> list[tuple[str, str]]:
-    opened, _ = files.open_files(pid, sockets.tcp_sockets([pid]))
+def _connections_of(pid: int, tables: SocketTables) -> list[tuple[str, str]]:
+    opened, _ = files.open_files(pid, tables.of([pid]))
     return [(f.tcp.local, f.tcp.remote) for f in opened if f.tcp and f.tcp.state != "LISTEN"]
 
 

@@ -47,7 +47,8 @@ class NodeCapture:
         self.node = Node(host)
         self._tables = Tables(self.node)
         self._sampler = NodeSampler(self._tables, request.with_source)
-        candidates, self.daemons = find_job(request.uid, host, request.selector)
+        socket_tables = sockets.SocketTables()
+        candidates, self.daemons = find_job(request.uid, host, request.selector, socket_tables)
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]
         self.node.complete = not any(c.blocked or c.hidden for c in candidates)
@@ -65,7 +66,7 @@ class NodeCapture:
                 self._tables.gap("no environment: reading it blocked", SLOW_FILESYSTEM, process)
         self._any_pid = next((p.pid for p in self._ranks()), os.getpid())
         log.debug("listed %d processes, of which %d are ranks", len(candidates), len(self._ranks()))
-        self._list_files()
+        self._list_files(socket_tables)
         self.node.machine = self._once(
             "node details", lambda: machine.describe_machine(self._any_pid)
         )
@@ -130,8 +131,8 @@ class NodeCapture:
     def _ranks(self) -> list[Process]:
         return [process for process in self.node.processes if process.role == "rank"]
 
-    def _list_files(self) -> None:
-        self._sockets = sockets.tcp_sockets(self._environments)
+    def _list_files(self, socket_tables: sockets.SocketTables) -> None:
+        self._sockets = socket_tables.of(self._environments)
         for process in self.node.processes:
             process.files, process.file_count = files.open_files(process.pid, self._sockets)
             if process.file_count > files.MAX_FILES:
@@ -141,7 +142,7 @@ class NodeCapture:
 
     def _compare_files(self) -> None:
         earlier = self._sockets
-        self._list_files()
+        self._list_files(sockets.SocketTables())
         traffic = sockets.tcp_traffic(self._environments, self._sockets)
         for process in self.node.processes:
             for file in process.files:

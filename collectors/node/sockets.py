@@ -17,13 +17,26 @@ INET_DIAG_INFO, ESTABLISHED = 2, 1 << 1
 HEADER, INODE_OFFSET, MESSAGE_SIZE, BYTES_ACKED_OFFSET = 16, 68, 72, 120
 
 
+class SocketTables:
+    """Reads each network namespace's table once: the kernel walks a huge hash table for it."""
+
+    def __init__(self) -> None:
+        self._by_namespace: dict[str, dict[str, Socket]] = {}
+
+    def of(self, pids: Collection[int]) -> dict[str, Socket]:
+        """All the TCP sockets of the namespaces that the processes are in."""
+        found: dict[str, Socket] = {}
+        for namespace, pid in {_namespace_of(pid): pid for pid in pids}.items():
+            key = namespace or f"that of {pid}"
+            if not self._by_namespace.get(key):
+                tables = (procfs.read(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
+                self._by_namespace[key] = parse_tcp("".join(tables))
+            found |= self._by_namespace[key]
+        return found
+
+
 def tcp_sockets(pids: Collection[int]) -> dict[str, Socket]:
-    """All those of the network namespaces that the processes are in."""
-    found: dict[str, Socket] = {}
-    for pid in {_namespace_of(pid): pid for pid in pids}.values():
-        tables = (procfs.read(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
-        found |= parse_tcp("".join(tables))
-    return found
+    return SocketTables().of(pids)
 
 
 def tcp_traffic(pids: Collection[int], sockets: Mapping[str, Socket]) -> dict[str, int]:

@@ -6,7 +6,7 @@ frames, and in the caller's, which had to get it from somewhere. Those places ar
 
 import time
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -40,15 +40,22 @@ Passing = dict[int, Value]  # a function's arguments, in terms of an outer funct
 class Analyses:
     """Kept for the node: ranks run the same code."""
 
-    def __init__(self, decoder: Decoder) -> None:
-        self.decoder = decoder
+    def __init__(self, new_decoder: Callable[[], Decoder]) -> None:
+        self._new_decoder = new_decoder
         self.space: AddressSpace
         self.flow = cache(self._flow)
         self.tail_targets = cache(self._tail_targets)
         self.state_at = cache(self._state_at)
 
-    def use(self, space: AddressSpace) -> None:
-        self.space = self.decoder.space = space
+    @property
+    def decoder(self) -> Decoder:
+        self._decoder.space = self.space
+        return self._decoder
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        """It is slow to import, and a call with no arguments needs none."""
+        return self._new_decoder()
 
     def _flow(self, entry: int, trusts_spills: bool) -> FunctionFlow | None:
         image = self.space.image_at(entry)
@@ -58,6 +65,7 @@ class Analyses:
         return None
 
     def _state_at(self, flow: FunctionFlow, pc: int, exact: bool) -> tuple[State, Value | None]:
+        self._decoder.space = self.space  # through which the flow reads
         return flow.state_at(pc, exact)
 
     def _tail_targets(self, entry: int, trusts_spills: bool, depth: int = 0) -> dict[int, Passing]:
@@ -98,8 +106,8 @@ def analyses_of(space: AddressSpace) -> Analyses | None:
     if not architecture.decoder:
         return None
     if architecture.name not in _analyses:
-        _analyses[architecture.name] = Analyses(architecture.decoder())
-    _analyses[architecture.name].use(space)
+        _analyses[architecture.name] = Analyses(architecture.decoder)
+    _analyses[architecture.name].space = space
     return _analyses[architecture.name]
 
 

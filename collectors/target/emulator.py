@@ -2,6 +2,7 @@
 copied on first use, writes go to the copy, and no syscall gets to the kernel."""
 
 import contextlib
+import ctypes
 import errno
 import re
 import time
@@ -20,11 +21,17 @@ _LAST_WORDS = re.compile("assert|abort|fatal", re.IGNORECASE)
 CHUNK = 64 << 10
 MAX_CHUNKS = 1024
 MAX_INSTRUCTIONS = 300_000
+MAX_FUTEX_WAITS = 16  # in one call; no other thread runs in the copy, so nothing would end them
+FUTEX_COMMAND, FUTEX_WAITS = 0x7F, (0, 9)
+PR_SET_THP_DISABLE = 41
 # Memory of our own. Its first address is also where an emulated call returns to.
 SCRATCH, STACK_SIZE, HEAP_SIZE = 0x100_0000_0000, 1 << 20, 128 << 20
 STACK_TOP = SCRATCH + STACK_SIZE - PAGE_BYTES
 
 OnAccess = Callable[[int, int], None]  # an address and a size
+
+# unicorn asks for huge pages. Clearing them takes longer than most copies are in use.
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 class EmulationError(Exception):
@@ -98,6 +105,7 @@ class Emulator:
         for register, word in zip(emulation.arguments, words, strict=False):
             cpu.reg_write(register, word)
         pc, self._stopped, self._last_words = self.space.real(function), False, ""
+        self._futex_waits = 0
         while time.monotonic() < self._deadline:
             try:
                 cpu.emu_start(pc, SCRATCH, count=steps)
@@ -107,6 +115,8 @@ class Emulator:
             pc = cpu.reg_read(emulation.pc)
             if self._last_words:
                 raise AbortedError(self._last_words)
+            if self._futex_waits > MAX_FUTEX_WAITS:
+                raise OutOfStepsError(f"it waits for another thread at {self._describe(pc)}")
             if self._stopped:
                 return None
             if pc == SCRATCH:
@@ -172,6 +182,11 @@ class Emulator:
             fd, text, result = map(cpu.reg_read, emulation.syscall_arguments[:3])
             if fd == STDERR:
                 self._note_output(self.read(text, min(result, 200)).decode(errors="replace"))
+        elif number == numbers["futex"]:
+            command = cpu.reg_read(emulation.syscall_arguments[1]) & FUTEX_COMMAND
+            self._futex_waits += command in FUTEX_WAITS
+            if self._futex_waits > MAX_FUTEX_WAITS:
+                self.stop()
         elif number == numbers["getpid"]:
             result = self.space.target.main_thread
         elif number == numbers["brk"]:  # its way of failing

@@ -13,6 +13,7 @@ SYSCALL_REGISTERS = GENERAL_REGISTERS[:6]
 CALLEE_SAVED = GENERAL_REGISTERS[19:30]
 SYSCALL_NUMBERS = {
     "write": 64,
+    "futex": 98,
     "get_robust_list": 100,
     "getpid": 172,
     "brk": 214,

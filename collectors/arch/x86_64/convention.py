@@ -17,6 +17,7 @@ SYSCALL_REGISTERS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 SYSCALL_NUMBERS = {
     "write": 1,
+    "futex": 202,
     "mmap": 9,
     "brk": 12,
     "getpid": 39,

@@ -20,12 +20,20 @@ MAX_SOURCES = 16
 PROGRESS_ROUNDS = 3
 PROBE_STEPS = 1_000_000
 PROGRESS_FUNCTIONS = {"/libopen-pal": "opal_progress", "/libucp": "ucp_worker_progress"}
+# They poll sockets, of which the copy has none, and then take long to complain about that.
+EVENT_LOOPS = {
+    "/libevent_core": "event_base_loop",
+    "/libevent-": "event_base_loop",
+    "/libopen-pal": "opal_libevent2022_event_base_loop",
+}
 UNUSED_TAG = 32767
 OPEN_MPI_COLLECTIVE_TAGS = range(-26, -9)
 
 
 class Inbox:
-    """Of one rank. Each list is None where no communicator could be probed."""
+    """Of one rank. Each list is None where no communicator could be probed.
+
+    With Open MPI it uses up the copy that it is given, so it must be read last."""
 
     def __init__(
         self, library: RankLibrary, communicators: Communicators, is_leaving: bool
@@ -33,18 +41,22 @@ class Inbox:
         self._communicators = communicators
         self.arrived: list[Operation] | None = None
         self.collective_messages: list[Operation] | None = None
-        self._library = library.fresh()
+        # The MPICH family's communicators get other contexts here, and must still be resolved.
+        self._library = library if library.is_open_mpi else library.fresh()
         try:
             # In MPI_Finalize the MPICH family polls no more, so it has never touched the pages
             # in which later messages lie.
             self._library.emulator.borrows_pages = is_leaving and not library.is_open_mpi
+            self._skip(EVENT_LOOPS)
             self._take_in()
         except EmulationError as error:
             # As when the copy was made in the middle of the rank's own progress.
             log.debug("could not take in new messages: %s", error)
             self._library = library.fresh()
+            communicators.start_afresh()
         with Attempt("probe for messages", EmulationError):
-            self._stop_progress()
+            # Each of the many probes that find nothing would poll the network again.
+            self._skip(PROGRESS_FUNCTIONS)
             for handle in list(communicators.addresses)[:MAX_COMMUNICATORS]:
                 self._read(handle)
 
@@ -55,11 +67,11 @@ class Inbox:
             probe = (abi.any_source, UNUSED_TAG, abi.world, library.out, library.out + 64)
             library.call("Iprobe", *probe, steps=PROBE_STEPS)
 
-    def _stop_progress(self) -> None:
-        """Each of the many probes that find nothing would poll the network again."""
+    def _skip(self, functions: dict[str, str]) -> None:
+        """`functions` are by a part of their file's path."""
         space = self._library.space
         for image in space.images:
-            for file, function in PROGRESS_FUNCTIONS.items():
+            for file, function in functions.items():
                 if file in image.path:
                     for symbol in binary_of(space, image).symbols_named(function):
                         self._library.emulator.skip_function(symbol.address)

@@ -67,8 +67,13 @@ class Communicators:
                 self._resolved[handle] = self._ask(handle)
             except EmulationError as error:
                 log.debug("could not read communicator %#x: %s", handle, error)
-                self._resolved[handle], self._library = None, self._library.fresh()
+                self._resolved[handle] = None
+                self.start_afresh()
         return self._resolved[handle]
+
+    def start_afresh(self) -> None:
+        """After a call that broke off, and so may have left the copy in any state."""
+        self._library = self._library.fresh()
 
     def of_group(self, group: int) -> Resolved | None:
         """For the group of a window or a file, which has no identity. Raises EmulationError."""

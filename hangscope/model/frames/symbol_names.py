@@ -2,9 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
-
-import cxxfilt
 
 from hangscope.model.verbose import Attempt
 
@@ -20,8 +19,10 @@ def readable_name(symbol: str) -> str:
     if fortran := _FORTRAN_MODULE.fullmatch(name):
         return "::".join(filter(None, fortran.groups()))
     if name.startswith("_Z"):
+        import cxxfilt  # whose import runs ldconfig
+
         with Attempt(f"demangle {name}", cxxfilt.Error, OSError):
-            name = _demangler().demangle(name)
+            name = _demangler()(name)
     # Parameter lists make a screenful of each frame.
     return _PARAMETERS.sub("", name)[:MAX_NAME_LENGTH]
 
@@ -31,5 +32,8 @@ def printable(text: str) -> str:
 
 
 @cache
-def _demangler() -> cxxfilt.Demangler:
-    return cxxfilt.Demangler("libc.so.6", "libstdc++.so.6")
+def _demangler() -> Callable[[str], str]:
+    import cxxfilt
+
+    demangle: Callable[[str], str] = cxxfilt.Demangler("libc.so.6", "libstdc++.so.6").demangle
+    return demangle

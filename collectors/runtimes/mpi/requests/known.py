@@ -12,9 +12,11 @@ from .collectives import CollectiveLayout
 from .layouts import Variant, learn_completion, learn_kind, learn_variants
 from .persistent import PersistentLayout, first_word
 from .reading import Pending, Reading
-from .trials import POSTS, Header, Trials
+from .trials import POSTS, Header, Trials, own_headers
 
 MESSAGE_POSTS = ("Irecv", "Issend")
+# Making these needs no network, so it works where a send does not.
+PERSISTENT_POSTS = ("Recv_init", "Ssend_init")
 # Open MPI has kept a request's state behind its completion, and then whether it is persistent.
 _STATE = struct.Struct("8xI?")
 _INACTIVE, _ACTIVE = 1, 2
@@ -26,16 +28,19 @@ class KnownRequests:
     def __init__(self, library: RankLibrary, layout: CommunicatorLayout, ranks: Sequence[int]):
         """`ranks` are those on this node, the library's own first."""
         self._layout = layout
-        self._completion = learn_completion(library.fresh())
-        self._variants: list[Variant] = []
-        headers: list[Header] = []
-        for post in MESSAGE_POSTS:
-            # Each in a fresh copy, or the sends would meet the receives.
-            trials = Trials(library, layout, ranks)
-            headers = headers or trials.unstarted()
-            done = trials.run(post)
-            self._variants += learn_variants(library, trials, done, layout.world_size)
-            headers += [trial.header for trial in done]
+        copy = library.fresh()
+        self._completion = learn_completion(copy)
+        self._ranks = ranks
+        self._variants = {post: Learned[list[Variant]](f"MPI_{post}") for post in MESSAGE_POSTS}
+        if library.is_open_mpi:
+            # Its kinds are classes, the same for all peers. The rest can wait for a request.
+            headers = own_headers(copy, ranks[0], (*PERSISTENT_POSTS, *MESSAGE_POSTS))
+        else:
+            headers = own_headers(copy, ranks[0], PERSISTENT_POSTS)
+            for post in MESSAGE_POSTS:
+                variants, tried = self._try(library, ranks, post)
+                self._variants[post].get(variants.copy)
+                headers += tried
         self._kinds = learn_kind(library, headers)
         # Most jobs have neither of these, so they are learned when one is met.
         self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)
@@ -90,7 +95,12 @@ class KnownRequests:
         """All that can be read of the request at an address. The copy may be changed."""
         posts = self._posts(library, address)
         if self.is_message(library, address):
-            candidates = [variant for variant in self._variants if variant.post in posts]
+            candidates = [
+                variant
+                for post in MESSAGE_POSTS
+                if post in posts
+                for variant in self._variants_of(library, communicators.rank, post)
+            ]
             found = Reading(library, communicators, address).read(candidates)
             return found._replace(kind=POSTS[min(posts)])
         if posts:
@@ -116,6 +126,19 @@ class KnownRequests:
         library.call("Cancel", library.out)
         offset, size, value, _ = self._completion
         return library.emulator.word(address + offset, size) != value
+
+    def _variants_of(self, library: RankLibrary, rank: int, post: str) -> list[Variant]:
+        ranks = list(dict.fromkeys([rank, *self._ranks]))
+        return self._variants[post].get(lambda: self._try(library, ranks, post)[0]) or []
+
+    def _try(
+        self, library: RankLibrary, ranks: Sequence[int], post: str
+    ) -> tuple[list[Variant], list[Header]]:
+        """In a fresh copy, or the sends would meet the receives."""
+        trials = Trials(library, self._layout, ranks)
+        done = trials.run(post)
+        variants = learn_variants(library, trials, done, self._layout.world_size)
+        return variants, [trial.header for trial in done]
 
     def _is_like_any(self, library: RankLibrary, address: int, headers: list[bytes]) -> bool:
         if library.is_open_mpi:  # by its class, even where messages could not be told apart

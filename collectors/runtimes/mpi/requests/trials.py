@@ -18,6 +18,7 @@ MESSAGE_BYTES = 200
 HEADER_BYTES = 32
 MAX_STEPS, MAX_WRITTEN_WORDS = 1_000_000, 1000
 FIRST_POOL = 12
+UNUSED_TAG = 32767
 
 Kind = Literal["send", "recv"]
 POSTS: dict[str, Kind] = {
@@ -93,18 +94,6 @@ class Trials:
                 self._restart()
         return done
 
-    def unstarted(self) -> list[Header]:
-        """A persistent request of each kind. Making one needs no network, so it works where a
-        send does not, and the two differ in nothing but their kind."""
-        library, made = self._library, []
-        for post in ("Recv_init", "Ssend_init"):
-            message = (self._buffer, 1, library.abi.byte, self._own_rank, 1, library.abi.world)
-            address = library.address_of("Request", library.ask_handle(post, *message))
-            if not address:
-                raise EmulationError("the request was not found")
-            made.append(Header(post, library.comparable(address, HEADER_BYTES)))
-        return made
-
     def _marked_tag(self) -> int:
         """Its top byte is 0, which tells it from a wildcard."""
         return self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
@@ -121,7 +110,7 @@ class Trials:
         self._buffer = self._library.emulator.allocate(4 * MESSAGE_BYTES)
         # MPICH's first pool holds a few requests, and the next takes long to set up while watched.
         for _ in range(FIRST_POOL):
-            self._start("Irecv", self._own_rank, (1 << 15) - 1)
+            self._start("Irecv", self._own_rank, UNUSED_TAG)
         self.world = self._library.address_of("Comm", self._library.abi.world)
 
     def _watch(self, post: str, peer: int, tag: int, as_self: bool) -> Trial:
@@ -150,6 +139,21 @@ class Trials:
         words = {at: emulator.word(at) for at in masks}
         header = Header(post, library.comparable(address, HEADER_BYTES))
         return Trial(post, peer, tag, context, address, header, words, masks)
+
+
+def own_headers(library: RankLibrary, rank: int, posts: Sequence[str]) -> list[Header]:
+    """Of a request of each kind between a rank and itself. It changes the copy."""
+    abi, headers = library.abi, []
+    for index, post in enumerate(posts):
+        # Each has a tag of its own, so that they do not meet.
+        message = (library.out + 2048, 1, abi.byte, rank, UNUSED_TAG - index, abi.world)
+        with Attempt(f"make a request with MPI_{post}", EmulationError):
+            handle = library.ask_handle(post, *message, steps=MAX_STEPS)
+            if address := library.address_of("Request", handle):
+                headers.append(Header(post, library.comparable(address, HEADER_BYTES)))
+    if len(headers) < 2:
+        raise EmulationError("the requests were not found")
+    return headers
 
 
 def anchors_of(trial: Trial) -> dict[Anchor, int]:
