@@ -4,6 +4,7 @@ copied on first use, writes go to the copy, and no syscall gets to the kernel.""
 import contextlib
 import ctypes
 import errno
+import mmap
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -65,6 +66,7 @@ class Emulator:
         self._deadline = time.monotonic() + seconds
         self.borrows_pages = False  # see Target.borrowed_pages, which is slow
         self._chunks: set[int] = set()
+        self._memory: list[mmap.mmap] = []
         self._free = SCRATCH + STACK_SIZE
         self._cpu = self._emulation.new_cpu()
         self._cpu.ctl_set_tcg_buffer_size(8 << 20)
@@ -212,7 +214,7 @@ class Emulator:
             if not mappings or len(self._chunks) >= MAX_CHUNKS:
                 return False
             self._chunks.add(start)
-            self._cpu.mem_map(start, CHUNK)
+            self._map_chunk(start)
             for mapping in mappings:
                 overlap = max(mapping.start, start), min(mapping.end, end)
                 if self.borrows_pages:
@@ -224,6 +226,13 @@ class Emulator:
                 if start <= at < end:
                     self._cpu.mem_write(at, code)
         return True
+
+    def _map_chunk(self, start: int) -> None:
+        """Its pages are all about to be written, and come faster together than one by one."""
+        memory = mmap.mmap(-1, CHUNK, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
+        self._memory.append(memory)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        self._cpu.mem_map_ptr(start, CHUNK, unicorn.UC_PROT_ALL, address)
 
 
 def in_scratch(address: int) -> bool:

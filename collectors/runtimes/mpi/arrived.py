@@ -85,9 +85,8 @@ class Inbox:
                 *self._drain(handle, handle, library.abi.any_tag, is_collective=False),
             ]
         if library.is_open_mpi:
-            found = [
-                m for tag in OPEN_MPI_COLLECTIVE_TAGS for m in self._drain(handle, handle, tag)
-            ]
+            tags = () if handle == library.abi.self else OPEN_MPI_COLLECTIVE_TAGS
+            found = [message for tag in tags for message in self._drain(handle, handle, tag)]
         elif communicators.layout.context_fields:
             # Collectives use the next context, so give the copy of the communicator that one.
             for offset, size in communicators.layout.context_fields:

@@ -9,6 +9,7 @@ from hangscope.model.ranksets import fold
 from hangscope.model.verbose import Attempt, log
 
 from ...target.emulator import EmulationError
+from ...words import WORD_BYTES
 from .library import RankLibrary
 from .pools import Pools
 
@@ -26,7 +27,7 @@ class Resolved(NamedTuple):
 
 
 class CommunicatorLayout:
-    """What holds for all ranks of a launch. Raises EmulationError."""
+    """What holds for all ranks of a launch. It uses up the copy. Raises EmulationError."""
 
     def __init__(self, library: RankLibrary) -> None:
         abi = library.abi
@@ -38,13 +39,14 @@ class CommunicatorLayout:
             if address := library.address_of("Comm", handle):
                 self.builtins[handle] = address - library.start
         library.builtins = self.builtins
-        library = library.fresh()
+        if not library.is_open_mpi:  # looking for them broke calls off
+            library = library.fresh()
         self.world_size = library.ask("Comm_size", abi.world)
-        with Attempt("find the context in a communicator", EmulationError):
-            self.context_fields, self.self_context = _context_fields(library.fresh())
         members = "0" if self.world_size == 1 else f"0-{self.world_size - 1}"
         record = Communicator(members, 0, library.name_of(abi.world))
         self.world = Resolved(record, range(self.world_size))
+        with Attempt("find the context in a communicator", EmulationError):
+            self.context_fields, self.self_context = _context_fields(library)
 
 
 class Communicators:
@@ -101,8 +103,7 @@ class Communicators:
             return found | {library.handle_at(at): at for at in self._pools.in_use(library, "Comm")}
         handles = [library.abi.world, library.abi.self]
         with Attempt("list the communicators", EmulationError):
-            # Its table for Fortran holds them all, after those two and MPI_COMM_NULL.
-            for index in range(3, MAX_COMMUNICATORS):
+            for index in _fortran_handles(library):
                 handles.append(library.result("Comm_f2c", index) or 0)
         return {handle: handle for handle in handles if handle}
 
@@ -146,6 +147,22 @@ class Communicators:
     def _is_sane(self, members: list[int]) -> bool:
         in_world = all(0 <= member < self.layout.world_size for member in members)
         return in_world and self.rank in members and len(set(members)) == len(members)
+
+
+def _fortran_handles(library: RankLibrary) -> Sequence[int]:
+    """Open MPI's table for Fortran holds all communicators, after WORLD, SELF and MPI_COMM_NULL.
+    Seeing where MPI_Comm_f2c finds SELF spares a call for each empty place."""
+    abi, reads = library.abi, []
+    with library.emulator.watching(lambda address, _size: reads.append(address)):
+        library.result("Comm_f2c", 1)
+    indices = range(3, MAX_COMMUNICATORS)
+    for start in (address - WORD_BYTES for address in reversed(reads)):
+        data = library.emulator.read(start, MAX_COMMUNICATORS * WORD_BYTES)
+        table = memoryview(data).cast("Q").tolist()
+        if table[:2] == [abi.world, abi.self]:
+            # What lies past its end is harmless: MPI_Comm_f2c has the last word.
+            return [index for index in indices if table[index]]
+    return indices
 
 
 def _context_fields(library: RankLibrary) -> tuple[list[tuple[int, int]], int]:

@@ -73,7 +73,7 @@ class RankReader:
             return {tid: CallReading(None, mpi_state=state)}
         library = library.fresh()
         library.builtins = layout.builtins
-        level = cache.thread_level.get(lambda: library.fresh().ask("Query_thread"))
+        level = cache.thread_level.get(lambda: library.ask("Query_thread"))
         is_multiple = None if level is None else level == library.abi.thread_multiple
         reading = CallReading(None, (), layout.world_size, is_multiple)
         if max(ranks) >= layout.world_size:

@@ -180,13 +180,17 @@ def _fields(
     mark: Callable[[Trial], int],
 ) -> list[Field]:
     """The places that hold the mark in every trial."""
-    fields = None
+    fields, mask = None, (1 << bits) - 1
     for trial in trials:
         base, wanted = anchors_of(trial)[anchor], mark(trial)
         if fields is None:
-            written = (offset for offset in offsets if base + offset in trial.words)
+            written = ((offset, trial.words.get(base + offset)) for offset in offsets)
             fields = [
-                Field(offset, shift, bits) for offset in written for shift in range(65 - bits)
+                Field(offset, shift, bits)
+                for offset, word in written
+                if word is not None and word >= wanted
+                for shift in range(65 - bits)
+                if (word >> shift) & mask == wanted
             ]
         fields = [
             field

@@ -14,6 +14,8 @@ from hangscope.sources.live.transports.srun import Srun
 from hangscope.sources.live.transports.system_ssh import SystemSsh
 
 SRUN_FROM_NODES = 128
+# Below this, a process for each node costs less than importing paramiko.
+PARAMIKO_FROM_NODES = 16
 
 
 class TransportChoice(StrEnum):
@@ -42,7 +44,8 @@ def routes_to(target: Target, choice: TransportChoice) -> dict[str, list[Transpo
     system: list[Transport] = [SystemSsh()] if shutil.which("ssh") else []
     if system and os.geteuid() == 0 != target.uid:
         system.append(SystemSsh(as_uid=target.uid))
-    ssh: list[Transport] = [Paramiko(), *system]
+    paramiko: list[Transport] = [Paramiko()]
+    ssh = paramiko + system if len(target.job.hosts) >= PARAMIKO_FROM_NODES else system + paramiko
     steps = {job: Srun(job) for job in set(target.allocations.values())}
 
     def route(host: str) -> list[Transport]:
@@ -55,7 +58,7 @@ def routes_to(target: Target, choice: TransportChoice) -> dict[str, list[Transpo
             return [Local()]
         match choice:
             case TransportChoice.PARAMIKO:
-                return ssh[:1]
+                return paramiko
             case TransportChoice.SYSTEM_SSH:
                 return system or [SystemSsh()]
             case TransportChoice.SSH:
