@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope.analysis.diagnosis import Diagnosis
-from hangscope.analysis.rules.signatures import Signature, load_signatures, log_phrases
+from hangscope.analysis.rules.signatures import (
+    Signature,
+    check_signatures,
+    load_signatures,
+    log_phrases,
+)
 from hangscope.bundle.files import check_writable
-from hangscope.bundle.read import looks_like_bundle, read_bundle
 from hangscope.bundle.write import bundle_path, write_somewhere
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Gap, Job
@@ -34,16 +38,17 @@ def attach_to(
     signature_folders: Sequence[Path] = (),
     on_progress: OnProgress | None = None,
 ) -> Attachment:
-    signatures = load_signatures(signature_folders)
+    # A mistake in a file that anyone may have written is refused before the capture.
+    check_signatures(signature_folders)
     path = bundle_path(target.job.id, output)
     if output:
         check_writable(path)
     if target.phase == "finished":
-        capture = capture_output(target.job, signatures)
+        capture = capture_output(target.job, load_signatures(signature_folders))
     else:
         capture = capture_job(target, options, on_progress, while_waiting=_load_analysis)
     try:
-        diagnosis = diagnose(capture, signatures)
+        diagnosis = diagnose(capture, load_signatures(signature_folders))
     except (Exception, KeyboardInterrupt) as error:
         bundle = write_somewhere(capture, {}, path)
         if not bundle:
@@ -59,6 +64,7 @@ def analyze_files(
     paths: Sequence[Path], signature_folders: Sequence[Path] = (), output: Path | None = None
 ) -> Attachment:
     """One bundle, or whatever a dead job left behind. With `output`, a bundle is written."""
+    from hangscope.bundle.read import looks_like_bundle, read_bundle
     from hangscope.sources.files import capture_files
 
     signatures = load_signatures(signature_folders)
@@ -114,8 +120,9 @@ def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path | None:
 
 
 def _load_analysis() -> None:
-    for module in ("analysis.diagnose", "reports.bundle_renderings", "reports.html"):
-        with Attempt(
-            f"load {module} ahead", ImportError
-        ):  # it is reported where the module is needed
+    """While the nodes work. What fails here is reported where it is needed."""
+    with Attempt("load the analysis ahead", Exception):
+        load_signatures()
+        for module in ("analysis.diagnose", "reports.bundle_renderings"):
             importlib.import_module(f"hangscope.{module}")
+        importlib.import_module("hangscope.reports.html").template()

@@ -20,7 +20,9 @@ class Listing(NamedTuple):
     daemons: list[Daemon]
 
 
-def find_job(uid: int, host: str, selector: Selector, tables: SocketTables | None = None) -> Listing:
+def find_job(
+    uid: int, host: str, selector: Selector, tables: SocketTables | None = None
+) -> Listing:
     """The job's processes on this node, and the launchers by which more of them may be found."""
     candidates, tables = _processes_of(uid), tables or SocketTables()
     for candidate in candidates.values():

@@ -12,7 +12,6 @@ from typer import Argument, Option
 from hangscope.analysis.rules.signatures import load_signatures
 from hangscope.attachment import diagnose
 from hangscope.bundle.files import write_new
-from hangscope.bundle.read import read_bundle
 from hangscope.cli import options
 from hangscope.errors import HangscopeError
 from hangscope.reports.text import one_line
@@ -48,6 +47,7 @@ def report(
     signatures: options.Signatures = None,
 ) -> None:
     """Render a bundle as a web page, as Markdown or as a Graphviz graph. Nothing is redacted."""
+    from hangscope.bundle.read import read_bundle
     from hangscope.reports.dot import dot_graph
     from hangscope.reports.html import html_report
     from hangscope.reports.markdown import markdown_report
@@ -87,6 +87,7 @@ def share(
     ] = False,
 ) -> None:
     """Write a copy that is safe to post, and the text of the bug report. Nothing is uploaded."""
+    from hangscope.bundle.read import read_bundle
     from hangscope.sharing.publish import publish
     from hangscope.sharing.redaction import Private
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -43,7 +44,8 @@ class Limb:
     left_out: int = 0
 
 
-def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
+@cache
+def template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -52,6 +54,10 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         lstrip_blocks=True,
     )
     environment.filters["line"] = one_line
+    return environment.get_template("report.html")
+
+
+def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
     script, style = ((TEMPLATES / f"report.{end}").read_text("utf-8") for end in ("js", "css"))
     drawing, colours = drawing_of(diagnosis), _colours(diagnosis)
     groups = [
@@ -65,7 +71,7 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         for group, colour in zip(diagnosis.groups, colours, strict=True)
     ]
     data = msgspec.json.encode(rank_details(capture, diagnosis) | {"groups": groups})
-    return environment.get_template("report.html").render(
+    return template().render(
         diagnosis=diagnosis,
         headline=headline(diagnosis).plain,
         taken=capture.taken,

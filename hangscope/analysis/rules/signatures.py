@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
@@ -108,22 +109,41 @@ def config_folders() -> list[Path]:
 
 def load_signatures(folders: Iterable[Path] = ()) -> list[Signature]:
     """In order of precedence. A later file replaces an earlier one with the same id."""
+    return load_folders([BUILT_IN, *_added_folders(folders)])
+
+
+def check_signatures(folders: Iterable[Path] = ()) -> None:
+    """Raises what `load_signatures` would, without the time that the built-in ones take."""
+    load_folders(_added_folders(folders))
+
+
+def _added_folders(folders: Iterable[Path]) -> list[Path]:
     named = list(folders)
     for folder in named:
         if not os.path.isdir(folder):
             raise HangscopeError(
                 f"There is no folder {folder}.", "Give --signatures a folder of .toml files."
             )
-    return load_folders([BUILT_IN, *config_folders(), *named])
+    return [*config_folders(), *named]
 
 
 def load_folders(folders: Iterable[Path]) -> list[Signature]:
     """Of just these folders, which need not exist."""
     folders = list(folders)
     log.debug("loading signatures from %s", ", ".join(map(str, folders)))
-    paths = (path for f in folders if os.path.isdir(f) for path in sorted(f.glob("[!.]*.toml")))
-    by_id = {signature.id: signature for signature in map(read_signature, paths)}
+    found = (_built_in() if folder == BUILT_IN else _read_folder(folder) for folder in folders)
+    by_id = {signature.id: signature for signatures in found for signature in signatures}
     return sorted(by_id.values(), key=lambda signature: (signature.order, signature.id))
+
+
+@cache
+def _built_in() -> list[Signature]:
+    return _read_folder(BUILT_IN)
+
+
+def _read_folder(folder: Path) -> list[Signature]:
+    paths = sorted(folder.glob("[!.]*.toml")) if os.path.isdir(folder) else []
+    return [read_signature(path) for path in paths]
 
 
 def read_signature(path: Path) -> Signature:

@@ -14,7 +14,13 @@ from hangscope.model.folding.packing import pack
 from hangscope.model.verbose import log
 from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
-from hangscope.sources.live.transports.base import EXIT_SECONDS, Link, Transport, UnreachableError
+from hangscope.sources.live.transports.base import (
+    EXIT_SECONDS,
+    Link,
+    Transport,
+    UnreachableError,
+    failure_of,
+)
 
 MAX_LOGINS_AT_ONCE = 64
 TICK_SECONDS = 0.1
@@ -165,7 +171,7 @@ class Fanout:
                 attempt.began = time.monotonic()
                 link = attempt.transport.open(hosts, command, self._start_seconds)
             self._listen(attempt, link)
-            failure = UnreachableError(link.last_error() or "the connection ended")
+            failure = failure_of(link, self._start_seconds)
         except UnreachableError as error:
             failure = error
         except Exception as error:  # one node must never cost the others

@@ -41,8 +41,9 @@ def test_the_destination_of_ssh(options):
     assert ssh_destination(f"ssh {options} node1 orted -x".split()) == "node1"
 
 
-@pytest.mark.parametrize(("nodes", "first"), [(4, "Paramiko"), (500, "Srun")])
-def test_a_large_job_is_reached_through_srun_first(nodes, first):
+@pytest.mark.parametrize(("nodes", "first"), [(4, "SystemSsh"), (40, "Paramiko"), (500, "Srun")])
+def test_the_first_transport_goes_by_the_size_of_the_job(nodes, first):
+    require_tools("ssh")
     hosts = [f"node{number}" for number in range(nodes)]
     target = Target(Job("1", hosts=hosts), 0, Selector(), allocations=dict.fromkeys(hosts, "1"))
     routes = routes_to(target, TransportChoice.AUTO)

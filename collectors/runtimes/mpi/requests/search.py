@@ -36,16 +36,19 @@ def _chunks(library: RankLibrary) -> Iterator[int]:
         for sentinel in inside[::8]:
             ring: list[int] = []
             item = space.word(sentinel + NEXT_OFFSET) or 0
-            while item and item != sentinel and item not in inside and len(ring) < MAX_CHUNKS:
+            # The ring is linked both ways, which tells it from the stack of free requests.
+            if not item or space.word(item + NEXT_OFFSET + 8) != sentinel:
+                continue
+            while item and item not in inside and len(ring) < MAX_CHUNKS:
                 ring.append(item)
                 item = space.word(item + NEXT_OFFSET) or 0
-            # The ring is linked both ways, which tells it from the stack of free requests.
-            if ring and space.word(ring[0] + NEXT_OFFSET + 8) == sentinel:
-                yield from ring
+            yield from ring
 
 
 def _places_of(mark: bytes, data: bytes) -> Iterator[int]:
-    at = data.find(mark)
+    start = mark.rstrip(b"\0")  # a search for zeros crawls through memory that is mostly zeros
+    at = data.find(start)
     while at >= 0:
-        yield at
-        at = data.find(mark, at + len(mark))
+        if data.startswith(mark, at):
+            yield at
+        at = data.find(start, at + 1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -13,6 +14,8 @@ from hangscope.model.wire import OWN_PROCESS
 MAX_LINE = 64 << 10
 MAX_ERROR_BYTES = 2000
 EXIT_SECONDS = 2
+_SSH_TIMED_OUT = re.compile(r"(ssh: connect to host|Connection to) .* timed out")
+_SSH_NO_ROUTE = re.compile(r"ssh: connect to host .*: (No route to host)")
 
 Identity = tuple[int, list[int]]  # a uid and its groups, the primary one first
 
@@ -102,6 +105,16 @@ class ProcessLink:
         with _pipe(self._process.stderr) as stderr:
             while data := stderr.readline(MAX_LINE):
                 self._errors = (self._errors + data)[-MAX_ERROR_BYTES:]
+
+
+def failure_of(link: Link, seconds: float) -> UnreachableError:
+    """Why a link has ended. `seconds` were allowed for its login."""
+    error = link.last_error()
+    if _SSH_TIMED_OUT.fullmatch(error):
+        return UnreachableError(f"no answer in {seconds:.0f} s", silent=True)
+    if no_route := _SSH_NO_ROUTE.fullmatch(error):
+        return UnreachableError(no_route[1], silent=True)
+    return UnreachableError(error or "the connection ended")
 
 
 def last_line(errors: bytes) -> str:

@@ -45,7 +45,8 @@ def routes_to(target: Target, choice: TransportChoice) -> dict[str, list[Transpo
     if system and os.geteuid() == 0 != target.uid:
         system.append(SystemSsh(as_uid=target.uid))
     paramiko: list[Transport] = [Paramiko()]
-    ssh = paramiko + system if len(target.job.hosts) >= PARAMIKO_FROM_NODES else system + paramiko
+    is_few = len(target.job.hosts) < PARAMIKO_FROM_NODES
+    ssh = system if system and is_few else paramiko + system
     steps = {job: Srun(job) for job in set(target.allocations.values())}
 
     def route(host: str) -> list[Transport]:
