@@ -1,10 +1,12 @@
 """Which instructions of a function can come before which, on any CPU."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from .analysis import CodeMemory
+
+WINDOW_BYTES = 256
 
 
 class Step(Protocol):
@@ -35,9 +37,18 @@ class Listing(Generic[Instruction]):
 
     def __init__(self) -> None:
         self.space: CodeMemory
+        self._decoded: dict[int, Instruction] = {}
         self._control_flows: dict[int, ControlFlow] = {}
 
     def at(self, address: int) -> Instruction | None:
+        if address not in self._decoded:
+            # The window cuts an instruction short only at its end, where decoding stops.
+            found = self.decode(self.space.read(address, WINDOW_BYTES), address)
+            self._decoded.update((instruction.address, instruction) for instruction in found)
+        return self._decoded.get(address)
+
+    def decode(self, code: bytes, address: int) -> Iterable[Instruction]:
+        """As many instructions as the code, which lies at `address`, begins with."""
         raise NotImplementedError
 
     def sweep(self, inside: int) -> list[Instruction]:

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,18 +17,15 @@ from hangscope.model.verbose import Attempt
 
 from ..arch.registry import HOST
 from ..deadline import within
-from ..node.stack_reader import joined
 from ..progress.tracks import Track
 from ..runtimes.answers import Answers, Questions
-from ..runtimes.interface import CallReader, ThreadInCall
 from ..runtimes.python.recording import record_python
 from ..runtimes.python.stacks import runs_python
-from ..runtimes.registry import RUNTIMES, find_library
+from ..runtimes.registry import find_library
+from ..runtimes.threads import ThreadReader
 from ..runtimes.torch.recording import record_torch
 from ..source.excerpts import ExcerptRecorder
-from ..stacks.call_lines import CallLines
-from ..stacks.unwind import Unwinder, names_of
-from ..stacks.variables import VariableReader
+from ..stacks.unwind import Unwinder
 from ..target.address_space import AddressSpace
 from .process import CoreProcess
 from .python_frames import add_python_frames
@@ -61,9 +57,7 @@ class CoreReader:
     def __init__(self, programs: Sequence[str]) -> None:
         self.tables, self._programs = Tables(Node("", complete=False)), programs
         self._asks = bool(HOST.emulation)
-        self._unwinder, self._call_lines = Unwinder(), CallLines()
-        self._variables = VariableReader(self._call_lines.corrected)
-        self._readers = [runtime.call_reader() for runtime in RUNTIMES if runtime.call_reader]
+        self._unwinder, self._threads = Unwinder(), ThreadReader()
 
     def add(self, path: str) -> None:
         core = CoreProcess(path, self._programs)
@@ -110,31 +104,26 @@ class CoreReader:
 
     def _read_threads(self, core: CoreProcess, process: Process) -> None:
         space = AddressSpace(core)
-        in_calls: dict[CallReader, dict[int, ThreadInCall]] = defaultdict(dict)
+        self._threads.turn_to(space)
         for thread in process.threads:
             snapshot = core.snapshot(thread.tid)
             frames = self._unwinder.unwind(space, snapshot)
-            named = names_of(space, frames)
-            whole = joined(self._call_lines.correct(space, frames, named))
+            whole, call = self._threads.add(thread.tid, snapshot, frames)
             stack = _before_signal(whole) if core.notes.signal not in (0, signal.SIGSTOP) else whole
             thread.stack = self.tables.index(self.tables.node.stacks, stack)
             if snapshot.syscall and stack == whole:
                 thread.syscall = decode_syscall(snapshot.syscall, core.architecture.name, core.read)
             thread.state, thread.samples_running = ("S", 0) if thread.syscall else ("R", 1)
-            for reader in self._readers:
-                if boundary := reader.find_call(space, frames, named):
-                    thread.call = Call(boundary.name) if boundary.name else None
-                    if boundary.caller:
-                        in_calls[reader][thread.tid] = ThreadInCall(boundary, frames, snapshot)
-                    break
+            thread.call = Call(call.name) if call.name else None
             if (thread.tid == process.pid or thread.call) and any(map(is_users_source, stack)):
-                record_variables(thread, self._variables.read(space, snapshot, frames), self.tables)
+                record_variables(
+                    thread, self._threads.read_variables(snapshot, frames), self.tables
+                )
         by_tid = {thread.tid: thread for thread in process.threads}
-        for reader in self._readers if process.library else ():
-            with Attempt(f"read the calls of pid {process.pid}", OSError):
-                readings = reader.read_calls(space, in_calls[reader], [process.rank or 0])
-                for tid, reading in readings.items():
-                    Track(process.pid, by_tid[tid]).add_reading(reading, process, self.tables)
+        with Attempt(f"read the calls of pid {process.pid}", OSError):
+            readings = self._threads.read_calls([process.rank or 0]) if process.library else {}
+            for tid, reading in readings.items():
+                Track(process.pid, by_tid[tid]).add_reading(reading, process, self.tables)
 
     def _ask_interpreter(self, core: CoreProcess, process: Process) -> None:
         """For its locks, and for its rank, groups and recorder in torch.distributed."""

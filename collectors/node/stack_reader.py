@@ -2,34 +2,28 @@
 
 import os
 import time
-from collections import defaultdict
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Frame, Stack, Syscall
+from hangscope.model.capture import Syscall
 from hangscope.model.recording.variables import FrameValues
 from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
 from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
 from ..runtimes.answers import Answers, Questions
-from ..runtimes.interface import CallBoundary, CallReader, ThreadInCall
-from ..runtimes.registry import RUNTIMES
-from ..stacks.call_lines import CallLines
+from ..runtimes.threads import ThreadReader
 from ..stacks.snapshots import Unwound, sample_thread
 from ..stacks.symbols import binary_of
-from ..stacks.unwind import RawFrame, Unwinder, names_of
-from ..stacks.variables import VariableReader
+from ..stacks.unwind import RawFrame, Unwinder
 from ..target.address_space import AddressSpace
 from ..target.live import LiveProcess
 from ..target.pause import pause
 from ..worker_results import CallReading, ThreadSample
 
-INNER_FRAMES, OUTER_FRAMES = 192, 64
 CATCH_ATTEMPTS, THOROUGH_CATCH_ATTEMPTS = 12, 60
 _THREAD_ENDED = (ProcessLookupError, FileNotFoundError, ChildProcessError)
-_NO_CALL = CallBoundary(None, 0, 0)
 
 
 class StackReader:
@@ -38,24 +32,21 @@ class StackReader:
 
     def __init__(self) -> None:
         self._unwinder = Unwinder()
-        self._call_lines = CallLines()
-        self._variables = VariableReader(self._call_lines.corrected)
+        self._threads = ThreadReader()
         self._unwound: dict[int, Unwound] = {}
-        self._readers = [runtime.call_reader() for runtime in RUNTIMES if runtime.call_reader]
         self._process: LiveProcess | None = None
         self._space: AddressSpace
         self._main_frames: list[RawFrame] = []
-        self._in_calls: dict[CallReader, dict[int, ThreadInCall]] = defaultdict(dict)
 
     def sample(self, pid: int, tids: list[int]) -> dict[int, ThreadSample]:
         """Those of the threads that still exist. Raises OSError if the process is closed to us."""
         if self._process:
             self._process.close()
         self._process, self._main_frames = None, []
-        self._in_calls.clear()
         self._unwound.clear()
         self._process = process = LiveProcess(pid)
         self._space = AddressSpace(process)
+        self._threads.turn_to(self._space)
         numbers = process.thread_numbers()
         samples = {}
         for tid in tids:
@@ -65,25 +56,19 @@ class StackReader:
 
     def read_calls(self, ranks: list[int]) -> dict[int, CallReading]:
         """Each thread's call in full. `ranks` are those on this node, this process's first."""
-        readings: dict[int, CallReading] = {}
-        for reader in self._readers if self._process else ():
-            readings = reader.read_calls(self._space, self._in_calls[reader], ranks) | readings
-        return readings
+        return self._threads.read_calls(ranks) if self._process else {}
 
     def read_variables(self, tids: list[int]) -> dict[int, list[FrameValues]]:
         """Those of the program's frames, as they were when each thread was sampled."""
         return {
-            tid: self._variables.read(self._space, unwound.snapshot, unwound.frames)
+            tid: self._threads.read_variables(unwound.snapshot, unwound.frames)
             for tid, unwound in self._unwound.items()
             if tid in tids
         }
 
     def polled_in_loop(self) -> str | None:
         """The call that the main thread polls with, if it is in a small loop around one."""
-        for reader in self._readers if self._process else ():
-            if name := reader.polled_in_loop(self._space, self._main_frames):
-                return name
-        return None
+        return self._threads.polled_in_loop(self._main_frames) if self._process else None
 
     def ask_interpreter(self, pid: int, questions: Questions) -> Answers:
         """Of any process, whichever was sampled last."""
@@ -120,8 +105,7 @@ class StackReader:
         frames, self._unwound[tid] = unwound.frames, unwound
         if tid == process.main_thread:
             self._main_frames = frames
-        named = names_of(space, frames)
-        call = self._find_call(tid, unwound, named)
+        stack, call = self._threads.add(tid, unwound.snapshot, frames)
         if call.caller:
             fingerprint = fingerprint_of_caller(space, frames[call.user :])
             return_slot = return_slot_of(space, frames[call.caller - 1], frames[call.caller])
@@ -129,7 +113,7 @@ class StackReader:
             fingerprint, return_slot = fingerprint_of_place(space, frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
         return ThreadSample(
-            joined(self._call_lines.correct(space, frames, named)),
+            stack,
             _syscall_of(process, unwound, numbers),
             call.name,
             fingerprint,
@@ -137,24 +121,6 @@ class StackReader:
             unwound.woke_it,
             without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
-
-    def _find_call(self, tid: int, unwound: Unwound, named: list[Stack]) -> CallBoundary:
-        """Also keeps the thread for `read_calls`."""
-        for reader in self._readers:
-            if found := reader.find_call(self._space, unwound.frames, named):
-                if found.caller:
-                    thread = ThreadInCall(found, unwound.frames, unwound.snapshot)
-                    self._in_calls[reader][tid] = thread
-                return found
-        return _NO_CALL
-
-
-def joined(named: list[Stack]) -> Stack:
-    """One stack, without the middle of a very deep one."""
-    stack = tuple(frame for names in named for frame in names)
-    if len(stack) > INNER_FRAMES + OUTER_FRAMES:
-        return (*stack[:INNER_FRAMES], Frame("..."), *stack[-OUTER_FRAMES:])
-    return stack
 
 
 def _syscall_of(process: LiveProcess, unwound: Unwound, numbers: dict[int, int]) -> Syscall | None:

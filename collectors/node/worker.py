@@ -2,6 +2,7 @@
 one rank costs only that rank's detail."""
 
 import ctypes
+import gc
 import logging
 import os
 import signal
@@ -73,6 +74,7 @@ class Worker:
     def start(self) -> None:
         self._connection, theirs = Pipe()
         parent = os.getpid()
+        gc.freeze()  # a collection would make both processes copy the pages that they share
         self._pid = os.fork()
         if not self._pid:
             _serve(theirs, parent)

@@ -4,6 +4,7 @@ Operands are parsed from capstone's text, which says plainly what its details do
 register is, and whether an address is written back."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -13,7 +14,6 @@ from ...words import to_signed
 from ..control_flow import Listing
 from .convention import INSTRUCTION_BYTES
 
-WINDOW_BYTES = 256
 ZERO = "xzr"
 _OPERAND = re.compile(r"\[[^\]]*\]!?|\{[^}]*\}[^,]*|[^, ][^,]*")
 _NUMBER = re.compile(r"#(-?(?:0x[0-9a-f]+|\d+))")
@@ -91,16 +91,9 @@ class Instruction(NamedTuple):
 
 
 class Code(Listing[Instruction]):
-    def __init__(self) -> None:
-        super().__init__()
-        self._decoded: dict[int, Instruction] = {}
-
-    def at(self, address: int) -> Instruction | None:
-        if address not in self._decoded:
-            window = self.space.read(address, WINDOW_BYTES)
-            for start, _, mnemonic, text in _disassembler.disasm_lite(window, address):
-                self._decoded[start] = Instruction(mnemonic, start, text)
-        return self._decoded.get(address)
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        for start, _, mnemonic, text in _disassembler.disasm_lite(code, address):
+            yield Instruction(mnemonic, start, text)
 
 
 @cache

@@ -1,5 +1,6 @@
 """x86-64 instructions, decoded just far enough to follow values through them."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,8 +9,6 @@ from capstone import x86_const
 
 from ...words import to_signed
 from ..control_flow import Listing
-
-WINDOW_BYTES = 256
 
 
 class Register(NamedTuple):
@@ -79,18 +78,10 @@ class Instruction(NamedTuple):
 
 
 class Code(Listing[Instruction]):
-    def __init__(self) -> None:
-        super().__init__()
-        self._decoded: dict[int, Instruction] = {}
-
-    def at(self, address: int) -> Instruction | None:
-        if address not in self._decoded:
-            window = self.space.read(address, WINDOW_BYTES)
-            # The window cuts an instruction short only at its end, where decoding stops.
-            for start, size, mnemonic, _ in _finder.disasm_lite(window, address):
-                code = window[start - address : start - address + size]
-                self._decoded[start] = Instruction(mnemonic.split()[-1], start, start + size, code)
-        return self._decoded.get(address)
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        for start, size, mnemonic, _ in _finder.disasm_lite(code, address):
+            own = code[start - address : start - address + size]
+            yield Instruction(mnemonic.split()[-1], start, start + size, own)
 
 
 def address_taken_by(instruction: Instruction) -> int | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from hangscope.model.capture import Frame, PythonWait, Stack
 from hangscope.model.flight_recorder import plain_data
 from hangscope.model.proctext import RawSyscall
-from hangscope.model.recording.variables import FrameValues
+from hangscope.model.recording.variables import FrameValues, printed_number
 from hangscope.model.syscall_names import syscall_name
 from hangscope.model.syscalls import FUTEX_COMMAND, FUTEX_WAITS
 from hangscope.model.verbose import Attempt
@@ -130,15 +130,11 @@ def _error_in_file(space: AddressSpace, path: str) -> tuple[str | None, Stack]:
 def _variables(interpreter: Interpreter, threads: Threads) -> dict[int, list[FrameValues]]:
     return {
         threads.tids[ident]: [
-            FrameValues(Frame(function, line=line), {n: _number(v) for n, v in values.items()})
+            FrameValues(
+                Frame(function, line=line), {n: printed_number(v) for n, v in values.items()}
+            )
             for function, line, values in frames
         ]
         for ident, frames in interpreter.ask("variables", Variables).items()
         if ident in threads.tids
     }
-
-
-def _number(text: str) -> bool | int | float:
-    if text in ("True", "False"):
-        return text == "True"
-    return int(text) if text.lstrip("-").isdecimal() else float(text)
