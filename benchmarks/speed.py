@@ -1,6 +1,7 @@
 """hangscope beside its baselines, on the same job in the same run. Needs root, for the lab."""
 
 import argparse
+import compileall
 import contextlib
 import re
 import shlex
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from hangscope import collectors, errors
+
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.jobs import local_job, mpi_job
@@ -24,6 +27,7 @@ from support.tools import HANGSCOPE, PROGRAMS, causes, diagnosis_of, hangscope, 
 GDB = "gdb -nx -batch -ex 'thread apply all bt' -p"
 PDSH = ("pdsh", "-R", "ssh", "-f", "64", "-w")
 YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+LIBRARIES = f"{sys.executable} -c 'import drgn, msgspec, psutil, unicorn'"
 FAN_OUT = """
 import sys, time
 from hangscope.sources.live.fanout import Fanout
@@ -56,6 +60,8 @@ def attach():
         assert causes(lab.attach(job, window="0")) == ["root-stuck-in-gather"]
         ours = seconds(lab, HANGSCOPE, "attach", job, "--window=0")
         print(f"attach --window 0, 64 ranks on 4 nodes: {ours:.2f} s")
+        for name, command in (("true", "true"), ("only the collector's libraries", LIBRARIES)):
+            print(f"pdsh with {name}: {seconds(lab, *PDSH, 'node[1-4]', command):.2f} s")
         for name, tool, repeats in (("eu-stack -s", "eu-stack -s -p", 5), ("gdb -batch", GDB, 3)):
             each = f"for pid in $(pgrep -x extra_gather); do {tool} $pid; done; true"
             theirs = seconds(lab, *PDSH, "node[1-4]", each, repeats=repeats)
@@ -145,5 +151,9 @@ def fan_out():
 PARTS = {"attach": attach, "pause": pause, "memory": memory, "fan-out": fan_out}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-for part in parser.parse_args().parts:
+parts = parser.parse_args().parts
+# As pip does. In an editable install, the lab's user could not write the bytecode.
+for module in (errors, collectors):
+    compileall.compile_dir(Path(module.__file__).parent, quiet=1)
+for part in parts:
     PARTS[part]()

@@ -8,9 +8,11 @@ import mmap
 import re
 import time
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import unicorn
 
+from hangscope.model.syscalls import FUTEX_COMMAND, FUTEX_WAITS
 from hangscope.model.verbose import Attempt
 
 from ..words import WORD_MASK, from_bytes, to_unsigned
@@ -23,16 +25,12 @@ CHUNK = 64 << 10
 MAX_CHUNKS = 1024
 MAX_INSTRUCTIONS = 300_000
 MAX_FUTEX_WAITS = 16  # in one call; no other thread runs in the copy, so nothing would end them
-FUTEX_COMMAND, FUTEX_WAITS = 0x7F, (0, 9)
 PR_SET_THP_DISABLE = 41
 # Memory of our own. Its first address is also where an emulated call returns to.
 SCRATCH, STACK_SIZE, HEAP_SIZE = 0x100_0000_0000, 1 << 20, 128 << 20
 STACK_TOP = SCRATCH + STACK_SIZE - PAGE_BYTES
 
 OnAccess = Callable[[int, int], None]  # an address and a size
-
-# unicorn asks for huge pages. Clearing them takes longer than most copies are in use.
-ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 class EmulationError(Exception):
@@ -68,6 +66,7 @@ class Emulator:
         self._chunks: set[int] = set()
         self._memory: list[mmap.mmap] = []
         self._free = SCRATCH + STACK_SIZE
+        _refuse_huge_pages()
         self._cpu = self._emulation.new_cpu()
         self._cpu.ctl_set_tcg_buffer_size(8 << 20)
         self._cpu.mem_map(SCRATCH, STACK_SIZE + HEAP_SIZE)
@@ -233,6 +232,12 @@ class Emulator:
         self._memory.append(memory)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         self._cpu.mem_map_ptr(start, CHUNK, unicorn.UC_PROT_ALL, address)
+
+
+@cache
+def _refuse_huge_pages() -> None:
+    """unicorn asks for them, and clearing them takes longer than most copies are in use."""
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def in_scratch(address: int) -> bool:

@@ -92,6 +92,12 @@ def test_the_collector_loads_no_library_of_the_login_side():
     assert "drgn" in loaded and not {"networkx", "rich", "paramiko"} & set(loaded)
 
 
+def test_the_command_line_starts_without_what_it_can_load_while_the_nodes_work():
+    loaded = run([sys.executable, "-Pc", "import hangscope.cli.app, sys; print(*sys.modules)"])
+    assert "typer" in loaded.stdout.split()
+    assert not {"networkx", "rich", "paramiko", "jinja2"} & set(loaded.stdout.split())
+
+
 def test_the_manual_lists_every_fact_with_its_values():
     page = (REPOSITORY / "docs/writing-a-signature.md").read_text().partition("## Facts")[2]
     rows = re.findall(r"(?m)^\| `([\w-]+)` \|.*\|(.*)\|$", page)

@@ -85,6 +85,7 @@ class Inbox:
                 *self._drain(handle, handle, library.abi.any_tag, is_collective=False),
             ]
         if library.is_open_mpi:
+            # A collective of one member sends nothing.
             tags = () if handle == library.abi.self else OPEN_MPI_COLLECTIVE_TAGS
             found = [message for tag in tags for message in self._drain(handle, handle, tag)]
         elif communicators.layout.context_fields:

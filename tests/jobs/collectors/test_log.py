@@ -29,3 +29,10 @@ def test_the_log_says_what_was_learned_from_which_rank():
         assert collect(job.pid, verbose=False) == []
         lines = collect(job.pid, verbose=True)
     assert any(re.search(r"rank \d \(pid \d+\): learned how communicators", line) for line in lines)
+
+
+def test_open_mpi_is_tried_only_for_the_kind_of_request_that_is_met():
+    require_x86()
+    with mpi_job(OPENMPI4, "extra_gather.c") as job:
+        log = "\n".join(collect(job.pid, verbose=True))
+    assert "learned MPI_Irecv" in log and "MPI_Issend" not in log

@@ -4,6 +4,9 @@ import struct
 from collections.abc import Sequence
 from functools import cached_property
 
+from hangscope.model.verbose import Attempt
+
+from ....target.emulator import EmulationError
 from ....words import from_bytes, to_bytes
 from ...learned import Learned
 from ..communicators import CommunicatorLayout, Communicators
@@ -12,7 +15,7 @@ from .collectives import CollectiveLayout
 from .layouts import Variant, learn_completion, learn_kind, learn_variants
 from .persistent import PersistentLayout, first_word
 from .reading import Pending, Reading
-from .trials import POSTS, Header, Trials, own_headers
+from .trials import POSTS, Header, Trials, own_header
 
 MESSAGE_POSTS = ("Irecv", "Issend")
 # Making these needs no network, so it works where a send does not.
@@ -32,15 +35,17 @@ class KnownRequests:
         self._completion = learn_completion(copy)
         self._ranks = ranks
         self._variants = {post: Learned[list[Variant]](f"MPI_{post}") for post in MESSAGE_POSTS}
-        if library.is_open_mpi:
-            # Its kinds are classes, the same for all peers. The rest can wait for a request.
-            headers = own_headers(copy, ranks[0], (*PERSISTENT_POSTS, *MESSAGE_POSTS))
-        else:
-            headers = own_headers(copy, ranks[0], PERSISTENT_POSTS)
-            for post in MESSAGE_POSTS:
-                variants, tried = self._try(library, ranks, post)
-                self._variants[post].get(variants.copy)
-                headers += tried
+        headers = [own_header(copy, ranks[0], post) for post in PERSISTENT_POSTS]
+        for post in MESSAGE_POSTS:
+            # Open MPI's kinds are the same for all peers, so its trials can wait for a request.
+            if library.is_open_mpi:
+                with Attempt(f"try MPI_{post} within the rank", EmulationError):
+                    headers.append(own_header(copy, ranks[0], post))
+                    continue
+                copy = library.fresh()
+            variants, tried = self._try(library, ranks, post)
+            self._variants[post].get(variants.copy)
+            headers += tried
         self._kinds = learn_kind(library, headers)
         # Most jobs have neither of these, so they are learned when one is met.
         self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)

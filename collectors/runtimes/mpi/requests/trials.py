@@ -141,19 +141,14 @@ class Trials:
         return Trial(post, peer, tag, context, address, header, words, masks)
 
 
-def own_headers(library: RankLibrary, rank: int, posts: Sequence[str]) -> list[Header]:
-    """Of a request of each kind between a rank and itself. It changes the copy."""
-    abi, headers = library.abi, []
-    for index, post in enumerate(posts):
-        # Each has a tag of its own, so that they do not meet.
-        message = (library.out + 2048, 1, abi.byte, rank, UNUSED_TAG - index, abi.world)
-        with Attempt(f"make a request with MPI_{post}", EmulationError):
-            handle = library.ask_handle(post, *message, steps=MAX_STEPS)
-            if address := library.address_of("Request", handle):
-                headers.append(Header(post, library.comparable(address, HEADER_BYTES)))
-    if len(headers) < 2:
-        raise EmulationError("the requests were not found")
-    return headers
+def own_header(library: RankLibrary, rank: int, post: str) -> Header:
+    """Of a request between a rank and itself. It changes the copy. Raises EmulationError."""
+    tag = UNUSED_TAG - (POSTS[post] == "send")  # so that a send meets no receive
+    message = (library.out + 2048, 1, library.abi.byte, rank, tag, library.abi.world)
+    address = library.address_of("Request", library.ask_handle(post, *message, steps=MAX_STEPS))
+    if not address:
+        raise EmulationError("the request was not found")
+    return Header(post, library.comparable(address, HEADER_BYTES))
 
 
 def anchors_of(trial: Trial) -> dict[Anchor, int]:
