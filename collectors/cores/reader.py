@@ -1,5 +1,6 @@
 """One node's records from core files, as one sample of each live process would give them."""
 
+import gc
 import os
 import signal
 import time
@@ -74,6 +75,7 @@ class CoreReader:
             process.world = None  # so that it joins what the job's text says of the other ranks
         finally:
             core.close()
+            gc.collect()  # nothing else frees the emulator's copies
 
     def _describe(self, core: CoreProcess) -> Process:
         notes, node = core.notes, self.tables.node

@@ -121,7 +121,11 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
         from .stack_reader import StackReader
 
         reader = StackReader()
+        gc.freeze()
         while True:
+            # Only a collection frees an emulator's copy. It need not see the survivors again.
+            gc.collect()
+            gc.freeze()
             method, arguments = connection.recv()
             try:
                 connection.send(getattr(reader, method)(*arguments))
