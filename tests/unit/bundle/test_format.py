@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from hangscope import load_bundle
 from hangscope.bundle.files import write_new
 from hangscope.bundle.write import write_bundle
+from hangscope.model.folding.batches import value_at
 from support.samples import REAL_BUNDLE, bundle_of, members_of
 from support.simulation import simulated_job
-from support.tools import REPOSITORY, diagnosis_of, hangscope, outcome
+from support.tools import REPOSITORY, TESTS, diagnosis_of, hangscope, outcome
 
 
 def test_a_real_bundle_of_format_1_opens_whole():
@@ -27,6 +29,42 @@ def test_a_real_bundle_of_format_1_opens_whole():
     root = diagnosis["ranks"][0]
     assert (root["call"]["root"], root["call"]["members"]) == (0, "0-3")
     assert (root["location"]["file"], root["waits_for"]) == ("solver.py", "1-3")
+
+
+def assert_holds(loaded, stored):
+    """Every stored value is there, under its name."""
+    if isinstance(loaded, msgspec.Struct) and isinstance(stored, dict):
+        for name, value in stored.items():
+            assert_holds(getattr(loaded, name), value)
+    elif isinstance(stored, list):
+        for item, value in zip(loaded, stored, strict=True):
+            assert_holds(item, value)
+    else:
+        assert msgspec.to_builtins(loaded) == stored
+
+
+def test_a_real_bundle_of_format_2_opens_whole():
+    """Never replace this bundle either. Its batches are read here as the manual says."""
+    bundle = TESTS / "data/format-2.zip"
+    members, capture = members_of(bundle), load_bundle(bundle)
+    assert json.loads(members["manifest.json"])["format"] == 2
+    assert_holds(replace(capture, nodes=[]), json.loads(members["capture.json"]))
+    for node, line in zip(capture.nodes, members["folded-nodes.jsonl"].splitlines(), strict=True):
+        stored = json.loads(line)
+        assert_holds(node, stored["node"])
+        for table in ("processes", "mpi_states"):
+            records = getattr(node, table)
+            assert len(records) == sum(len(batch["places"]) for batch in stored[table])
+            for batch in stored[table]:
+                assert_holds(records[batch["places"][0]], batch["first"])
+                for path, column in batch.get("columns", {}).items():
+                    assert_holds([value_at(records[at], path) for at in batch["places"]], column)
+
+    diagnosis = diagnosis_of(hangscope("analyze", bundle, "--json"))
+    assert outcome(diagnosis) == ("hung", "send-cycle", "0-11")
+    assert [rank["waits_for"] for rank in diagnosis["ranks"]] == [*map(str, range(1, 12)), "0"]
+    manual = (REPOSITORY / "docs/bundle-format.md").read_text()
+    assert all(f"`{name}`" in manual for name in members)
 
 
 def test_readable_without_hangscope_and_documented(tmp_path):
