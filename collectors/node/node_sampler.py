@@ -17,6 +17,7 @@ from ..arch.registry import HOST
 from ..deadline import within
 from ..progress.return_watchpoints import ReturnWatchpoints
 from ..progress.tracks import Track
+from ..progress.wait_loops import WaitLoops
 from ..runtimes.interface import InterpreterReader
 from ..runtimes.registry import read_source
 from ..worker_results import ThreadSample
@@ -63,8 +64,11 @@ class NodeSampler:
     ) -> None:
         """Also reads each call's arguments. `interpreters` has a reader for some of the pids."""
         self._processes = sorted(self._tables.node.processes, key=lambda p: ORDER.index(p.role))
+        wait_loops = WaitLoops()
         for process in self._processes:
-            self._tracks[process.pid] = {t.tid: Track(process.pid, t) for t in process.threads}
+            self._tracks[process.pid] = {
+                thread.tid: Track(process.pid, thread, wait_loops) for thread in process.threads
+            }
         self._interpreters = interpreters
         self._sample_all(seconds, first=True, last=is_last)
         if not is_last:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from ..progress.tracks import Track
 
-MAX_SAMPLES = 128  # of one thread; a stripped MPICH shows a sign of waiting in few samples
+MAX_SAMPLES = 256  # of one thread; a stripped MPICH shows a sign of waiting in few samples
 SECONDS = 3.0  # for the whole node
 ROUND_SECONDS = 0.002
 

@@ -14,6 +14,7 @@ from hangscope.model.recording.tables import Tables
 
 from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
 from .counters import Counters, counters, wait_channel
+from .wait_loops import Callers, WaitLoops, callers_if_nameless
 
 MAX_OTHER_STACKS = 6
 STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
@@ -25,18 +26,30 @@ _IDLING = re.compile(r"sleep|sched_yield|clock_gettime|gettimeofday")
 class Track:
     """A thread's record, and what is needed to tell how it has changed."""
 
-    def __init__(self, pid: int, thread: Thread) -> None:
+    def __init__(self, pid: int, thread: Thread, wait_loops: WaitLoops | None = None) -> None:
         self.pid, self.thread = pid, thread
+        self._wait_loops = wait_loops or WaitLoops()
         self.baseline: Counters | None = None
         self.latest: Counters | None = None
         self.fingerprint: Fingerprint | None = None
         self.return_slot: ReturnSlot | None = None
         self.stack_samples = self.samples_in_call = self.samples_at_work = 0
         self.samples_yielding = 0
-        self.shows_waiting = False  # in the latest sample
-        self.waited_before_window = False
+        self._has_sign_of_waiting = False  # in the latest sample
+        self._had_sign_before_window = False
+        # Of each sample in a nameless function, which may yet turn out to be a wait loop.
+        self._places: list[Callers | None] = []
+        self._places_before_window: list[Callers | None] = []
         self._cpu_at_sample = 0.0
         self._has_run = self._was_woken = False
+
+    @property
+    def shows_waiting(self) -> bool:
+        """In the latest sample."""
+        return self._has_sign_of_waiting or self._is_any_in_wait_loop(self._places[-1:])
+
+    def _is_any_in_wait_loop(self, places: list[Callers | None]) -> bool:
+        return any(place in self._wait_loops for place in places)
 
     def has_run(self) -> bool:
         """Takes a light sample. A thread that has not run since the last sample needs no other."""
@@ -80,12 +93,14 @@ class Track:
         """One sleep that outlasts the window is no nap of a progress loop."""
         syscall = self.thread.syscall
         is_one_sleep = syscall and syscall.timed and not syscall.fds and not self.thread.was_awake
-        self.thread.seen_waiting = (
-            self.waited_before_window and self.shows_waiting and not is_one_sleep
+        waited_before = self._had_sign_before_window or self._is_any_in_wait_loop(
+            self._places_before_window
         )
+        self.thread.seen_waiting = waited_before and self.shows_waiting and not is_one_sleep
 
     def start_window(self) -> None:
-        self.waited_before_window = self.shows_waiting
+        self._had_sign_before_window = self._has_sign_of_waiting
+        self._places_before_window = list(self._places)
         self.baseline = counters(self.pid, self.thread.tid)
         # Our own first sample is no sign of life. Any other run since then outdates that sample.
         if self._was_woken:
@@ -135,7 +150,10 @@ class Track:
         self.samples_at_work += not (sample.call_name or sample.syscall or is_idling)
         # A thread that has called a GPU has nothing to do there but wait.
         on_device = is_device_call(sample.call_name)
-        self.shows_waiting = on_device or shows_waiting(sample.stack, sample.syscall)
+        self._has_sign_of_waiting = on_device or shows_waiting(sample.stack, sample.syscall)
+        self._places.append(callers_if_nameless(sample.stack))
+        if self._has_sign_of_waiting:
+            self._wait_loops.learn(sample.stack)
 
     def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
         """Records a call's arguments, with its communicators moved to the node's table."""

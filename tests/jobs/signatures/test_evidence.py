@@ -18,8 +18,9 @@ def test_a_chain_reads_through_a_tcp_connection():
 
 
 def test_the_holder_of_a_window_in_the_mpich_family():
+    """The others spin in a barrier that has no symbols, and each must be caught waiting there."""
     require_x86()
-    with mpi_job(MPICH5, "faults.c", "rma_lock_held") as job:
+    with mpi_job(MPICH5, "faults.c", "rma_lock_held", ranks=6) as job:
         assert outcome(job.attach()) == ("hung", "rma-lock-held", "1")
 
 

@@ -1,12 +1,15 @@
-"""Following a real thread from one sample to the next."""
+"""Following a thread from one sample to the next."""
 
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from hangscope.collectors.progress.tracks import Track
+from hangscope.collectors.progress.wait_loops import WaitLoops
 from hangscope.collectors.worker_results import ThreadSample
-from hangscope.model.capture import Node, Thread
+from hangscope.model.capture import Frame, Node, Thread
 from hangscope.model.recording.tables import Tables
 from support.tools import wait_until
 
@@ -31,3 +34,36 @@ def test_a_move_between_the_first_sample_and_the_window_is_seen():
             assert track.has_run()
         finally:
             process.kill()
+
+
+def in_stripped_allreduce(*inner):
+    """A simulated stack. A number stands for a nameless frame of the library at that offset."""
+    frames = [Frame(module="libmpi.so.12", offset=f) if isinstance(f, int) else f for f in inner]
+    return (*frames, Frame("PMPI_Allreduce", module="libmpi.so.12"), Frame("main", module="app"))
+
+
+PROGRESS = Frame("ucp_worker_progress", module="libucp.so.0")
+
+
+@pytest.mark.parametrize(
+    ("inner", "is_waiting"),
+    [
+        ((205, 300), True),
+        ((900, 207, 300), False),  # something else that the loop calls, such as a reduction
+        ((205, 400), False),
+        ((Frame(module="libc.so.6", offset=205), 300), False),
+        ((Frame(module="app", offset=205), 300), False),
+    ],
+)
+def test_a_nameless_loop_is_a_wait_once_any_rank_polls_from_it(inner, is_waiting):
+    loops, tables = WaitLoops(), Tables(Node("node1"))
+    ours, theirs = (Track(pid, Thread(pid), loops) for pid in (1 << 30, 1 + (1 << 30)))
+    sample = ThreadSample(in_stripped_allreduce(*inner), call_name="MPI_Allreduce")
+    ours.add_sample(sample, tables)
+    ours.start_window()
+    ours.add_sample(sample, tables)
+    ours.conclude_waiting()
+    assert not ours.thread.seen_waiting
+    theirs.add_sample(ThreadSample(in_stripped_allreduce(PROGRESS, 100, 200, 300)), tables)
+    ours.conclude_waiting()
+    assert ours.thread.seen_waiting == is_waiting
