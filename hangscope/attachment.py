@@ -123,6 +123,6 @@ def _load_analysis() -> None:
     """While the nodes work. What fails here is reported where it is needed."""
     with Attempt("load the analysis ahead", Exception):
         load_signatures()
-        for module in ("analysis.diagnose", "reports.bundle_renderings"):
+        for module in ("analysis.diagnose", "reports.bundle_renderings", "reports.terminal"):
             importlib.import_module(f"hangscope.{module}")
         importlib.import_module("hangscope.reports.html").template()

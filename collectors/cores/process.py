@@ -102,6 +102,9 @@ class CoreProcess:
     def thread_pointer(self, tid: int) -> int | None:
         return self.notes.threads[tid].get("fs_base")
 
+    def is_stopped(self, tid: int) -> bool:
+        return True
+
     @property
     def is_cut_short(self) -> bool:
         size = os.fstat(self._core.fileno()).st_size

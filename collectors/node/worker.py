@@ -123,9 +123,6 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
         reader = StackReader()
         gc.freeze()
         while True:
-            # Only a collection frees an emulator's copy. It need not see the survivors again.
-            gc.collect()
-            gc.freeze()
             method, arguments = connection.recv()
             try:
                 connection.send(getattr(reader, method)(*arguments))
@@ -134,6 +131,10 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
             except Exception as error:
                 _log_traceback(error)
                 connection.send(WorkerError(f"{type(error).__name__}: {error}"))
+            if method in ("read_calls", "ask_interpreter"):
+                # Only a collection frees an emulator's copy. It need not see the survivors again.
+                gc.collect()
+                gc.freeze()
     finally:
         os._exit(1)
 

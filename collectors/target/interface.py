@@ -74,4 +74,7 @@ class Target(Protocol):
     def thread_pointer(self, tid: int) -> int | None:
         """Where the thread's own storage is."""
 
+    def is_stopped(self, tid: int) -> bool:
+        """Whether the thread cannot run for now, whatever it waits for."""
+
     def close(self) -> None: ...

@@ -132,6 +132,9 @@ class LiveProcess:
         stat = parse_stat(procfs.read(f"/proc/{self.pid}/task/{tid}/stat"))
         return stat.state if stat else ""
 
+    def is_stopped(self, tid: int) -> bool:
+        return self.state_of(tid) not in ("R", "S")
+
     def working_directory(self) -> str:
         return procfs.link(f"/proc/{self.pid}/cwd") or ""
 

@@ -230,4 +230,10 @@ def meaning_of(call: str | None) -> Meaning:
 
 
 def _look_up(table: dict[str, Meaning], name: str) -> Meaning | None:
-    return next((meaning for names, meaning in table.items() if re.fullmatch(names, name)), None)
+    return next((meaning for names, meaning in table.items() if _fits(names, name)), None)
+
+
+def _fits(names: str, name: str) -> bool:
+    """Most keys only list names, and compiling those would delay each collector's start."""
+    is_list = names.replace("|", "_").isidentifier()
+    return name in names.split("|") if is_list else bool(re.fullmatch(names, name))

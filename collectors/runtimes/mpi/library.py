@@ -38,7 +38,7 @@ class RankLibrary:
     def __init__(self, space: AddressSpace, tid: int, binary: Binary, libc: Libc) -> None:
         # In the MPICH family, where WORLD and SELF lie, from the library's start.
         self.builtins: dict[int, int] = {}
-        self.space, self._tid, self._binary, self._libc = space, tid, binary, libc
+        self.space, self.tid, self._binary, self._libc = space, tid, binary, libc
         self.is_open_mpi = bool(binary.symbols_named(OPEN_MPI_OBJECTS["world"]))
         if self.is_open_mpi:
             found = {key: self.object_named(name) or 0 for key, name in OPEN_MPI_OBJECTS.items()}
@@ -65,7 +65,7 @@ class RankLibrary:
 
     @cached_property
     def emulator(self) -> Emulator:
-        emulator = self._libc.emulator(self.space, self._tid, SECONDS)
+        emulator = self._libc.emulator(self.space, self.tid, SECONDS)
         # Open MPI's checks would refuse its own tags, and a rank that is in MPI_Finalize.
         if checks := self.object_named("ompi_mpi_param_check"):
             emulator.write(checks, b"\0")
@@ -82,7 +82,7 @@ class RankLibrary:
 
     def fresh(self) -> "RankLibrary":
         """Another copy, for experiments that change it."""
-        copy = RankLibrary(self.space, self._tid, self._binary, self._libc)
+        copy = RankLibrary(self.space, self.tid, self._binary, self._libc)
         copy.builtins = self.builtins
         return copy
 

@@ -20,6 +20,7 @@ from .arrived import Inbox
 from .budget import Budget
 from .call import CallInRank
 from .communicators import CommunicatorLayout, Communicators
+from .free_lists import holds_no_message
 from .library import SECONDS, RankLibrary, find_binary
 from .pools import Pools
 from .program.entry import find_entry
@@ -30,6 +31,7 @@ from .requests.rank_requests import RankRequests
 from .windows import read_windows
 
 MAX_LISTED = 64  # of each kind of request or message, for one rank
+WAITING_KINDS = ("collective", "send", "recv", "exchange", "requests")
 
 
 class LibraryCache:
@@ -142,7 +144,8 @@ class _Rank:
 
     def with_rest(self, state: MpiState, calls: frozenset[str]) -> MpiState:
         """Adds the rank's windows and requests, and the messages that have come to it."""
-        state = replace(state, windows=tuple(self.windows.values()))
+        if self._imports.may_have_windows:
+            state = replace(state, windows=tuple(self.windows.values()))
         # A rank that polls and naps is hardly ever caught inside MPI.
         if not calls and not any(meaning_of(name).polls for name in self._imports.possible):
             return state
@@ -157,6 +160,9 @@ class _Rank:
                 )
                 if self._imports.has_collective_starts:
                     state = replace(state, collective_counts=tuple(requests.collective_counts()))
+        if self._keeps_taking_messages_in(calls) and holds_no_message(self._library.space):
+            log.debug("its library has no buffer in use for a message that came early")
+            return replace(state, arrived=(), collective_messages=())
         inbox = Inbox(self._library, self.communicators, is_leaving)
         if inbox.arrived is not None:
             state = replace(state, arrived=tuple(inbox.arrived[:MAX_LISTED]))
@@ -165,6 +171,11 @@ class _Rank:
                 state, collective_messages=tuple(inbox.collective_messages[:MAX_LISTED])
             )
         return state
+
+    def _keeps_taking_messages_in(self, calls: frozenset[str]) -> bool:
+        """Otherwise some may lie in shared memory, and only a copy that runs can find them."""
+        library, waits = self._library, any(map(_waits_for_ranks, calls))
+        return library.is_open_mpi and waits and not library.space.target.is_stopped(library.tid)
 
     @cached_property
     def _requests(self) -> RankRequests | None:
@@ -181,6 +192,11 @@ class _Rank:
                 self._library, self.communicators, self._cache.pools, self._imports.possible
             )
         return {}
+
+
+def _waits_for_ranks(call: str) -> bool:
+    meaning = meaning_of(call)
+    return meaning.kind in WAITING_KINDS and not (meaning.polls or meaning.file_io)
 
 
 def _is_running(library: RankLibrary) -> bool:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import HELD, ProcessState, Status, ranks_of
@@ -16,7 +15,7 @@ _DEATH = re.compile(r"\bKilled\b|Segmentation fault|\bAborted\b|exited on signal
 
 
 def process_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
-    launch, awaited = analysis.launch, ranks_in(analysis.awaited)
+    launch, awaited = analysis.launch, analysis.awaited
     if gone := launch.gone & awaited:
         yield _absence_fact(analysis, "gone", gone, _traces_of_death(launch, gone))
     if ended := launch.ranks_that_are(Status.ENDED) & awaited & analysis.graph.deadlocked:

@@ -6,10 +6,11 @@ import subprocess
 import sys
 
 import msgspec
+import pytest
 
 from hangscope.model.wire import ReportReader, Request, Selector
 from support.jobs import mpi_job
-from support.mpis import OPENMPI4
+from support.mpis import OPENMPI4, OPENMPI5
 from support.tools import require_x86
 
 
@@ -36,3 +37,14 @@ def test_open_mpi_is_tried_only_for_the_kind_of_request_that_is_met():
     with mpi_job(OPENMPI4, "extra_gather.c") as job:
         log = "\n".join(collect(job.pid, verbose=True))
     assert "learned MPI_Irecv" in log and "MPI_Issend" not in log
+
+
+@pytest.mark.parametrize("mpi", [OPENMPI4, OPENMPI5], ids=lambda mpi: mpi.name)
+def test_only_a_rank_of_open_mpi_that_holds_a_message_is_probed_for_it(mpi):
+    require_x86()
+    with mpi_job(mpi, "faults.c", "tag_mismatch") as job:
+        log = "\n".join(collect(job.pid, verbose=True))
+        ranks = job.attach()["ranks"]
+    spared = re.findall(r"rank (\d) .*no buffer in use", log)
+    assert "1" in spared and ranks[1]["arrived"] == []
+    assert "2" not in spared and [message["tag"] for message in ranks[2]["arrived"]] == [8]

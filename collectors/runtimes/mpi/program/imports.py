@@ -47,9 +47,17 @@ class Imports:
     def only_start(self) -> str | None:
         """A process that can have started collectives with only one function has used that one."""
         starts = [name for name in self.possible if starts_collective(name)]
-        # Without this, the program gets at MPI in some other way, such as dlsym.
-        is_the_program = not self.possible.isdisjoint(("MPI_Init", "MPI_Init_thread"))
-        return starts[0] if len(starts) == 1 and is_the_program else None
+        return starts[0] if len(starts) == 1 and self._are_the_programs else None
+
+    @property
+    def may_have_windows(self) -> bool:
+        names = self.possible | self._unbound
+        return not self._are_the_programs or any(name.startswith("MPI_Win_") for name in names)
+
+    @property
+    def _are_the_programs(self) -> bool:
+        """Otherwise the program gets at MPI in some other way, such as dlsym."""
+        return not self.possible.isdisjoint(("MPI_Init", "MPI_Init_thread"))
 
     @cached_property
     def called(self) -> tuple[str, ...]:
