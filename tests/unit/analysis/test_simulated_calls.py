@@ -185,3 +185,11 @@ def test_other_output_inside_a_traceback_is_not_its_exception(exception):
     log = "\n".join([*lines, "step: 4", '  File "b.py", line 9, in parse', exception, "done"])
     (finding, *_) = diagnose([Call("MPI_Finalize"), Call("MPI_Barrier", 0)], log=log).findings
     assert finding.evidence[-2:] == ['log: File "b.py", line 9, in parse', f"log: {exception}"]
+
+
+@pytest.mark.parametrize(("awaited", "culprits"), [([1, 0, 0, 0], ["0-1"]), ([None, 0, 0, 1], [])])
+def test_a_circle_inside_a_broadcast_shows_roots_that_were_not_read_to_differ(awaited, culprits):
+    awaits = [None if rank is None else (rank,) for rank in awaited]
+    diagnosis = diagnose([Call("MPI_Bcast", 0, size=8, awaits=ranks) for ranks in awaits])
+    assert diagnosis.verdict == "stalled"
+    assert [f.culprits for f in diagnosis.findings if not f.note] == culprits

@@ -24,7 +24,7 @@ from hangscope.analysis.runtimes.messaging.amounts import (
     calls_by_rank,
     is_like_the_rest,
 )
-from hangscope.analysis.runtimes.messaging.blame import common_to_all
+from hangscope.analysis.runtimes.messaging.blame import circle_in, common_to_all
 from hangscope.analysis.runtimes.messaging.collective_waits import Collective, CollectiveWaits
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
 from hangscope.analysis.runtimes.messaging.participation import Participation, called_instead
@@ -167,6 +167,24 @@ def size_facts(analysis: WaitAnalysis, collectives: CollectiveWaits) -> Iterator
         subjects = [state for waiter in waiters for state in waiter.states]
         fact = Fact("collectives", subjects, evidence=evidence, values=values, waiters=[key.point])
         yield blame_minority(fact, list(by_size.values()))
+
+
+def circle_facts(analysis: WaitAnalysis, collectives: CollectiveWaits) -> Iterator[Fact]:
+    """All are in one collective whose roots were not read, and some await each other in it."""
+    for key, waiters in collectives.waiters.items():
+        lacks_root = key.root is None and meaning_of(key.name).rooted
+        if not lacks_root or analysis.graph.targets(key.point):
+            continue
+        calls = calls_by_rank(waiters)
+        awaits = {rank: call.awaits or () for rank, call in calls.items()}
+        has_one_size = len({call.size for call in calls.values()}) == 1
+        if has_one_size and (circle := circle_in(analysis.launch, awaits)):
+            subjects = [state for waiter in waiters for state in waiter.states]
+            evidence = [f"inside {key.name}, {name_ranks(circle)} wait for each other's data"]
+            values = {"differ_in": "circle", "call": key.name}
+            fact = Fact("collectives", subjects, circle, evidence, values, waiters=[key.point])
+            fact.confidence, fact.blame_is_certain = "medium", True
+            yield fact
 
 
 def _count_fact(key: Collective, waiters: list[Waiter], pairs: list[Disagreement]) -> Fact:

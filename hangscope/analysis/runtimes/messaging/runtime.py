@@ -7,6 +7,7 @@ from hangscope.analysis.graph.waits import Vertex, Wait
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState
 from hangscope.analysis.runtimes.messaging.collective_facts import (
+    circle_facts,
     collective_facts,
     odd_member_fact,
     size_facts,
@@ -53,6 +54,7 @@ class Messaging(Runtime):
                 yield from message_facts(analysis, self._messages, core, waiters, two_sided)
                 yield from collective_facts(analysis, self._collectives, self._libraries, core)
         yield from size_facts(analysis, self._collectives)
+        yield from circle_facts(analysis, self._collectives)
 
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         if states[0].lead.meaning.is_collective:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-import networkx as nx
-
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import IN_CALL, ProcessState
+from hangscope.analysis.runtimes.messaging.blame import circle_in
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import Operation, PendingCollective
@@ -101,22 +100,13 @@ class StartedWaits:
             if None in counts.values() or key.sequence is None:
                 wait.doubts = (_MAY_HAVE_STARTED,)
         lacks_root = key.root is None and _meaning(key).rooted
-        if not wait.targets and lacks_root and (circle := self._circle_in(awaits)):
+        if not wait.targets and lacks_root and (circle := circle_in(self._launch, awaits)):
             self.circular[key], wait.endless = circle, True
         elif not wait.targets and any(twin.name is None for twin in twins):
             wait.unread = f"the name of {UNNAMED}"
         elif not wait.targets and lacks_root:
             wait.unread = f"the root of {key.name}"
         return wait
-
-    def _circle_in(self, awaits: dict[int, tuple[int, ...]]) -> frozenset[int]:
-        """With one root, members never wait for each other in a circle, unless a network has lost
-        their messages."""
-        if len(self._launch.by_host) > 1:
-            return frozenset()
-        graph = nx.DiGraph([(rank, other) for rank, ranks in awaits.items() for other in ranks])
-        parts = nx.strongly_connected_components(graph)
-        return frozenset(rank for part in parts if len(part) > 1 for rank in part)
 
     def _rivals(self, key: Started, on_its_group: list[Started]) -> frozenset[int]:
         """The ranks that wait for another collective with the same number."""
