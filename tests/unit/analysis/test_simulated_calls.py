@@ -8,8 +8,12 @@ from hangscope.analysis.diagnose import diagnose_capture
 from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
 from hangscope.model.capture import (
     Call,
+    CollectiveCount,
+    Communicator,
     Frame,
+    MpiState,
     Operation,
+    PendingCollective,
     Syscall,
 )
 from hangscope.model.ranksets import unfold
@@ -193,3 +197,51 @@ def test_a_circle_inside_a_broadcast_shows_roots_that_were_not_read_to_differ(aw
     diagnosis = diagnose([Call("MPI_Bcast", 0, size=8, awaits=ranks) for ranks in awaits])
     assert diagnosis.verdict == "stalled"
     assert [f.culprits for f in diagnosis.findings if not f.note] == culprits
+
+
+def first_cause(calls, libraries=()):
+    """Each rank's library holds its entry of `libraries`. Communicator 1 is a copy of the world."""
+    capture = simulated(calls)
+    (node,) = capture.nodes
+    node.communicators = [node.communicators[0], Communicator(f"0-{len(calls) - 1}", 480)]
+    node.mpi_states = list(libraries)
+    for at, process in enumerate(node.processes[: len(libraries)]):
+        process.mpi_state = at
+    cause = diagnose_capture(capture, SIGNATURES).findings[0]
+    return cause.signature, cause.culprits, cause.confidence
+
+
+def waiting_for(name, root=None, awaits=None):
+    collective = PendingCollective(name, root, 1, awaits)
+    return Call("MPI_Wait", operations=(Operation(communicator=0, collective=collective),))
+
+
+@pytest.mark.parametrize(("awaits", "confidence"), [(None, "medium"), ((1,), "high")])
+def test_a_rank_alone_in_a_broadcast_may_lie_behind_one_that_left_it_out(awaits, confidence):
+    calls = [Call("MPI_Bcast", 0, root=1, size=8, awaits=awaits), *[Call("MPI_Barrier", 0)] * 3]
+    assert first_cause(calls) == ("collective-mismatch", "0", confidence)
+
+
+def test_a_broadcast_from_another_root_is_named_where_loops_are_not_read():
+    lone = Call("MPI_Bcast", 0, root=1, size=8, awaits=(1,), message_tag=2)
+    library = MpiState(collective_messages=(Operation("send", 3, 2, 8, 0),))
+    found = first_cause([lone, *[Call("MPI_Finalize")] * 3], [library])
+    assert found == ("collective-mismatch", "0", "medium")
+
+
+def test_unlike_collectives_of_one_number_come_before_what_others_went_on_to():
+    receive = Call("MPI_Wait", operations=(Operation("recv", 0, 7, None, 0),))
+    calls = [waiting_for("MPI_Iallreduce", awaits=(1,)), receive, Call("MPI_Finalize")]
+    calls.append(waiting_for("MPI_Ireduce", root=3, awaits=(0,)))
+    assert first_cause(calls)[:2] == ("collective-mismatch", "0,3")
+
+
+def test_a_neighbourhood_collective_is_no_nonblocking_one_on_another_communicator():
+    def library(on_world, on_copy, *messages):
+        counts = (CollectiveCount(0, on_world), CollectiveCount(1, on_copy))
+        return MpiState(collective_messages=messages, collective_counts=counts)
+
+    ahead = Call("MPI_Neighbor_alltoall", 1, awaits=(1, 3), message_tag=287)
+    calls = [ahead, *[waiting_for("MPI_Iallgather", awaits=(0,))] * 3]
+    libraries = [library(0, 1, Operation("send", 1, 287, 4, 0)), *[library(1, 0)] * 3]
+    assert first_cause(calls, libraries)[:2] == ("collective-mismatch", "0")

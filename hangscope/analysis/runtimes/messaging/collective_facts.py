@@ -76,7 +76,23 @@ def collective_facts(
     if not difference and (instead := _made_instead(analysis, libraries, first, ranks, leavers)):
         values |= {"differ_in": "call", "calls": f"{first.text} and {instead}"}
         evidence.append(f"{name_ranks(leavers)} called {instead}, and {name_ranks(ranks)} did not")
-    yield fact_of_sides(analysis, "collectives", core, list(compared.values()), evidence, values)
+    fact = fact_of_sides(analysis, "collectives", core, list(compared.values()), evidence, values)
+    if fact.culprits == ranks and _may_be_cut_off(first, inside[first], libraries):
+        fact.evidence.append(f"a member that left {first.name} out could also be what holds it up")
+        fact.confidence = "medium"
+    yield fact
+
+
+def _may_be_cut_off(key: Collective, waiters: list[Waiter], libraries: Libraries) -> bool:
+    """A root's data is handed on from member to member. If one of them leaves the call out, only
+    those behind it wait, while the root and the rest go on."""
+    meaning, calls = meaning_of(key.name), calls_by_rank(waiters)
+    if not meaning.rooted or meaning.gathers or key.root in calls or not key.members:
+        return False
+    absent = unfold(key.members).difference(calls)
+    awaits_root = any(key.root in (call.awaits or ()) for call in calls.values())
+    is_new_to_all = libraries.that_never_called(key.name, absent) == absent
+    return len(absent) > 1 and not awaits_root and not is_new_to_all
 
 
 def _made_instead(

@@ -105,13 +105,15 @@ class Participation:
             return None
         own = self._thread.group
         alike = [
-            m for m in self._libraries.collective_messages_at(rank) if m.tag == call.message_tag
+            m
+            for m in self._libraries.collective_messages_at(rank)
+            if m.tag == call.message_tag and not self._waits_for_started_collective(m.sender)
         ]
         on_twin = [m for m in alike if m.group.members == own.members and m.group != own]
         # Whoever is not the root of a broadcast or a scatter hears from just one rank.
         has_one_source = self._meaning.rooted and not self._meaning.gathers and call.root != rank
         from_other = [m for m in alike if m.group == own and has_one_source]
-        if not on_twin and not (from_other and call.in_loop is False and not self._never_called):
+        if not on_twin and not (from_other and not call.in_loop and not self._never_called):
             return None
         self.suspects = frozenset([rank])
         how = "on another communicator" if on_twin else "as if it had another root"
@@ -124,6 +126,11 @@ class Participation:
         fact = Fact("collectives", subjects, self.suspects, evidence, values, waiters=self._core)
         fact.confidence = "medium"
         return fact
+
+    def _waits_for_started_collective(self, rank: int) -> bool:
+        """MPICH tags the messages of those by their number, which another call may have too."""
+        state = self._analysis.launch.ranks.get(rank)
+        return bool(state and pending_collective(state))
 
     def _has_gone_on(self, suspect: ProcessState) -> bool:
         """One that waits for a request may not have come to the call yet, unless it is where the

@@ -19,7 +19,7 @@ from hangscope.analysis.runtimes.messaging.envelopes import Envelopes
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
 from hangscope.analysis.runtimes.messaging.message_facts import message_facts
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits
-from hangscope.analysis.runtimes.messaging.started_facts import form_fact, started_fact
+from hangscope.analysis.runtimes.messaging.started_facts import form_fact, rival_fact, started_fact
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
@@ -69,6 +69,7 @@ class Messaging(Runtime):
         return (
             form_fact(analysis, self._collectives, messages.started, self._libraries, core)
             or odd_member_fact(analysis, self._collectives, self._libraries, core)
+            or rival_fact(analysis, messages.started, self._libraries, core)
             or unstarted_fact(analysis, messages, self._libraries, waiters, core)
             or started_fact(analysis, messages.started, self._libraries, core)
             or near_match_fact(analysis, envelopes, waiters, core)

@@ -43,6 +43,20 @@ def started_fact(
     return parting.not_active() or parting.different()
 
 
+def rival_fact(
+    analysis: WaitAnalysis, started: StartedWaits, libraries: Libraries, core: set[Vertex]
+) -> Fact | None:
+    """Two members wait for different collectives of one number. That is a fault for certain, so
+    whatever the other members have gone on to wait for only follows from it."""
+    for key in started.waiters:
+        if key.point in core and key.sequence and not started.behind[key]:
+            same_number = (other for other in started.waiters if other[2:] == key[2:])
+            if not all(map(key.may_be, same_number)):
+                awaited = analysis.states_in(ranks_in(analysis.graph.targets(key.point)) & core)
+                return _Parting(analysis, started, libraries, core, key, awaited).different()
+    return None
+
+
 def _circular_fact(
     analysis: WaitAnalysis, started: StartedWaits, key: Started, circle: frozenset[int]
 ) -> Fact:
@@ -194,9 +208,14 @@ class _Parting:
         """Whether those that started it are behind in their turn, on a communicator of the same
         members."""
         ours, theirs = self._first.state, self._analysis.launch.ranks.get(min(behind))
-        for entry in library_of(ours).collective_counts if theirs else ():
+        if not theirs:
+            return False
+        for entry in library_of(ours).collective_counts:
             group = ours.communicator(entry.communicator)
-            count = theirs and started_count(theirs, (group.members, group.context))
+            count = started_count(theirs, (group.members, group.context))
+            # The MPICH family also counts the blocking neighbourhood collective that a rank is in.
+            if count and theirs.lead.meaning.among_neighbours and theirs.lead.group == group:
+                count -= 1
             if group.members == self._key.members and count and count > entry.started:
                 return True
         return False
