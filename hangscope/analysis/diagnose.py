@@ -53,11 +53,15 @@ class _Judged(NamedTuple):
 
 def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis:
     """Of several launches in one job, that of the one that is worst off."""
-    diagnosis, launch, graph, groups = _conclude(capture, signatures)
+    diagnosis, program, graph, groups = _conclude(capture, signatures)
+    launch = program.launch
     # In this order, each step of a large job can take the memory that the one before gave back.
     awaited = AwaitedRanks(graph)
     waits_for = [text for alike in launch.classes for text in awaited.of_class(alike)]
     del graph, awaited
+    _add_variables_and_source(diagnosis, program)
+    del program
+    diagnosis.gaps += saved_gaps(launch)
     diagnosis.ranks = rank_summaries(launch, groups, waits_for, Source(capture))
     return diagnosis
 
@@ -79,8 +83,8 @@ def _worst_first(capture: Capture, signatures: list[Signature]) -> list[_Judged]
 
 def _conclude(
     capture: Capture, signatures: list[Signature]
-) -> tuple[Diagnosis, Launch, WaitGraph, list[int]]:
-    """All but the ranks' entries, and what those are made from."""
+) -> tuple[Diagnosis, Program, WaitGraph, list[int]]:
+    """All that needs the runtimes, and what the rest is made from."""
     worst, *others = _worst_first(capture, signatures)
     launch, causes = worst.launch, [finding for finding in worst.findings if not finding.note]
     culprits = unfold_all(cause.culprits for cause in causes)
@@ -89,12 +93,6 @@ def _conclude(
     gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch)]
     if worst.verdict == "stalled" and not causes:
         gaps += unread_gaps(worst.analysed.analysis)
-    # Among ranks at work, values and places differ for no reason.
-    is_explained = bool(causes or _nan_ranks(worst.findings))
-    odd = culprits or _nan_ranks(worst.findings)
-    variables = variable_summaries(worst.program, odd) if is_explained else []
-    gaps += debug_info_gaps(worst.program, variables) if culprits else ()
-    gaps += saved_gaps(launch)
     gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]
     diagnosis = Diagnosis(
         schema=SCHEMA,
@@ -108,10 +106,20 @@ def _conclude(
         differences=[difference.text() for difference in differences(launch)],
         gaps=gaps,
         ranks=[],
-        variables=variables,
-        source=listings(worst.program, odd) if is_explained else [],
     )
-    return diagnosis, launch, worst.analysed.analysis.graph, grouping.of_each_rank()
+    return diagnosis, worst.program, worst.analysed.analysis.graph, grouping.of_each_rank()
+
+
+def _add_variables_and_source(diagnosis: Diagnosis, program: Program) -> None:
+    causes = [finding for finding in diagnosis.findings if not finding.note]
+    culprits = unfold_all(cause.culprits for cause in causes)
+    odd = culprits or _nan_ranks(diagnosis.findings)
+    # Among ranks at work, values and places differ for no reason.
+    if causes or odd:
+        diagnosis.variables = variable_summaries(program, odd)
+        diagnosis.source = listings(program, odd)
+    if culprits:
+        diagnosis.gaps += debug_info_gaps(program, diagnosis.variables)
 
 
 def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:

@@ -41,7 +41,8 @@ class WaitGraph:
         """One of each interchangeable set among them. What is true of it is true of its set."""
         if not self._delegate:
             return vertices
-        return tuple(dict.fromkeys(map(self._delegate.get, vertices, vertices)))
+        delegates = tuple(dict.fromkeys(map(self._delegate.get, vertices, vertices)))
+        return vertices if delegates == vertices else delegates  # which spares a copy for each rank
 
     def wait_of(self, vertex: Vertex) -> Wait:
         return self._waits.get(self._delegate.get(vertex, vertex), _NO_WAIT)

@@ -1,6 +1,7 @@
 """Looking up the source that the collectors recorded."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from hangscope.analysis.program.parting import Path
 from hangscope.model.capture import Block, Capture, Excerpt, Frame
@@ -15,6 +16,12 @@ class Source:
 
     def __bool__(self) -> bool:
         return bool(self._excerpts)
+
+    @cached_property
+    def names_in_blocks(self) -> set[str]:
+        """Those that any loop or branch tests or counts with."""
+        blocks = (block for excerpt in self._excerpts.values() for block in excerpt.enclosing or ())
+        return {name for block in blocks for name in (*block.names, *block.counters)}
 
     def excerpt(self, frame: Frame | None) -> Excerpt | None:
         return self._excerpts.get((frame.file or "", frame.line or 0)) if frame else None

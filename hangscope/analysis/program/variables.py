@@ -46,22 +46,57 @@ class Variable:
 
 
 class JobVariables:
-    """Nothing is gathered until it is asked for."""
+    """Nothing is gathered until it is asked for. Facts need only those that conditions and loops
+    name, so the rest can wait until a large job's graph has given its memory back."""
 
     def __init__(self, launch: Launch, source: Source) -> None:
         self._launch, self._source = launch, source
 
     def __iter__(self) -> Iterator[Variable]:
-        return iter(self._by_key.values())
+        return iter(self._all.values())
 
     def named(self, frame: Frame, names: Iterable[str]) -> list[Variable]:
-        """Of a frame's function, on every rank that is in it."""
-        found = (self._by_key.get((frame.file, frame.function, name)) for name in names)
+        """Of a frame's function, on every rank that is in it. The names are those of a block."""
+        found = (self._in_blocks.get((frame.file, frame.function, name)) for name in names)
         return list(dict.fromkeys(filter(None, found)))
 
     @cached_property
-    def _by_key(self) -> dict[Key, Variable]:
+    def _names(self) -> set[str]:
+        scopes = {scope for node in self._launch.nodes for scope in node.scopes}
+        return {name for scope in scopes for name in scope.names}
+
+    @cached_property
+    def _in_blocks(self) -> dict[Key, Variable]:
+        names = self._names & self._source.names_in_blocks
+        return self._gather(names, {}) if names else {}
+
+    @cached_property
+    def _all(self) -> dict[Key, Variable]:
+        if self._names <= self._source.names_in_blocks:
+            return self._in_blocks
+        return self._gather(self._names, self._in_blocks)
+
+    def _gather(self, names: Set[str], known: dict[Key, Variable]) -> dict[Key, Variable]:
+        """Those with these names, in the order met. The `known` ones are taken as they are."""
         variables: dict[Key, Variable] = {}
+        for scope, ranks, rows in self._rows_by_scope():
+            excerpt = self._source.excerpt(scope.frame)
+            unset = excerpt.unset if excerpt and not excerpt.is_newer else ()
+            for name, column in zip(scope.names, zip(*rows, strict=True), strict=True):
+                key = scope.frame.file, scope.frame.function, name
+                if name in unset or name not in names:
+                    continue
+                if key in known:
+                    variables[key] = known[key]
+                    continue
+                variable = variables.setdefault(key, Variable(name, scope.frame.function))
+                variable.ranks += compress(ranks, column)
+                variable.values += filter(None, column)
+                variable.is_lost |= None in column
+        return variables
+
+    def _rows_by_scope(self) -> Iterator[tuple[Scope, list[int], list[tuple[str | None, ...]]]]:
+        """Ranks of one node that are in a scope, and each one's values there."""
         for node, readings in readings_by_node(self._launch.ranks.values()):
             by_scopes: dict[Hashable, tuple[list[int], list[Held]]] = {}
             for state, held, earlier in readings:
@@ -72,25 +107,7 @@ class JobVariables:
                 rows.append(held)
             for ranks, rows in by_scopes.values():
                 for depth, scope in innermost_scopes(node, rows[0]):
-                    self._add(variables, scope, ranks, [held[depth].values for held in rows])
-        return variables
-
-    def _add(
-        self,
-        variables: dict[Key, Variable],
-        scope: Scope,
-        ranks: list[int],
-        rows: list[tuple[str | None, ...]],
-    ) -> None:
-        excerpt = self._source.excerpt(scope.frame)
-        unset = excerpt.unset if excerpt and not excerpt.is_newer else ()
-        for name, column in zip(scope.names, zip(*rows, strict=True), strict=True):
-            if name not in unset:
-                key = scope.frame.file, scope.frame.function, name
-                variable = variables.setdefault(key, Variable(name, scope.frame.function))
-                variable.ranks += compress(ranks, column)
-                variable.values += filter(None, column)
-                variable.is_lost |= None in column
+                    yield scope, ranks, [held[depth].values for held in rows]
 
 
 def readings_by_node(
