@@ -147,7 +147,7 @@ function moveByKey(event) {
 }
 
 function partial(shown, count, what) {
-  const text = `${shown} of ${count} ${what} shown. The bundle's nodes.jsonl has all that were captured.`;
+  const text = `${shown} of ${count} ${what} shown. The bundle has all that were captured.`;
   return shown < count ? make("p", { className: "dim" }, text) : "";
 }
 
