@@ -30,6 +30,8 @@ WITH_A_WAY_OUT = [
     (HealthyJob(MPICH5, "looks_hung.c", "lock_with_alarm"), "SIGALRM is caught"),
     (HealthyJob(OPENMPI5, "looks_hung.c", "lock_until_child_signals"), "a live child"),
     (HealthyJob(OPENMPI4, "looks_hung.c", "socket_with_timeout"), "may have a timeout"),
+    (HealthyJob(OPENMPI4, "looks_hung.c", "lock_freed_by_child"), "shares its holder's"),
+    (HealthyJob(OPENMPI4, "looks_hung.c", "reply_from_child"), "shares its holder's"),
     (HealthyJob(MPICH4, "looks_hung.c", "timed_thread"), "another thread could act"),
     (HealthyJob(OPENMPI4, "looks_hung.py", "timer_sends"), "another thread could act"),
     (HealthyJob(OPENMPI4, "looks_hung.c", "computing_operator"), "computing inside MPI_Reduce"),

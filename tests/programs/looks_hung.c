@@ -114,7 +114,7 @@ static void lock_freed_by_child(void) {
     if (ready()) flock(fd, LOCK_EX);
 }
 
-static void socket_with_timeout(void) {
+static int connected_to_neighbour(void) {
     struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     socklen_t length = sizeof address;
     int fd = socket(AF_INET, SOCK_STREAM, 0);
@@ -122,10 +122,20 @@ static void socket_with_timeout(void) {
     if (rank == actor) getsockname(fd, &address, &length);
     MPI_Bcast(&address, sizeof address, MPI_BYTE, actor, WORLD);
     if (rank == neighbour && connect(fd, &address, length)) abort();
+    return rank == actor ? accept(fd, NULL, NULL) : fd;
+}
+
+static void socket_with_timeout(void) {
+    int fd = connected_to_neighbour();
     if (!ready()) return;
-    fd = accept(fd, NULL, NULL);
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){seconds}, sizeof(struct timeval));
     recv(fd, &value, 1, 0);
+}
+
+static void reply_from_child(void) {
+    int fd = connected_to_neighbour();
+    if (rank == neighbour && !fork()) sleep(seconds), send(fd, &value, 1, 0), _exit(0);
+    if (ready()) recv(fd, &value, 1, 0);
 }
 
 static void *sleep_then_send(void *unused) { return sleep(seconds), send_to_self(), NULL; }
@@ -276,7 +286,7 @@ static const struct {
     WAY(timed_thread, 1), WAY(thread_with_child, 1), WAY(computing_operator, 0),
     WAY(sleeping_operator, 0), WAY(operator_in_wait, 0), WAY(slow_attribute_callback, 0),
     WAY(long_copies, 0), WAY(sleeping_child, 0), WAY(polling, 0), WAY(all_poll_between_chunks, 0),
-    WAY(writing, 0),
+    WAY(writing, 0), WAY(reply_from_child, 0),
 };
 
 int main(int argc, char **argv) {

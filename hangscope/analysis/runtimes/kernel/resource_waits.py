@@ -10,6 +10,7 @@ from hangscope.analysis.job.ways_out import could_act
 from hangscope.analysis.waiters import Waiter, Waiters
 
 _SERVING_THREAD = Doubt("another thread of its holder could act")
+_SHARER = Doubt("a process that shares its holder's descriptor could act")
 _TIMEOUT = Doubt("its socket may have a timeout")
 
 
@@ -35,8 +36,10 @@ class ResourceWaits:
         label: str,
         holders: Sequence[ProcessState] = (),
         inferred: bool = False,
+        sharers: Sequence[ProcessState] = (),
     ) -> None:
-        """Any one of the holders can serve it, but a lock is free only when all let go."""
+        """Any one of the holders can serve it, but a lock is free only when all let go.
+        `sharers` have a holder's very descriptor, through a fork, and so can act in its place."""
         point = Waitpoint(kind, (waiter.vertex, label), label)
         self.records.append(ResourceWait(kind, waiter, point, holders))
         targets = [self._waiters.vertex_of(holder) for holder in holders]
@@ -47,6 +50,8 @@ class ResourceWaits:
         others = (t for holder in holders for t in holder.others if t is not waiter.thread)
         if any(map(could_act, others)):
             wait.doubts = (_SERVING_THREAD,)
+        if any(could_act(thread) for sharer in sharers for thread in sharer.threads):
+            wait.doubts += (_SHARER,)
         self._holder_waits.append(wait)
 
     def waits(self) -> Iterator[Wait]:

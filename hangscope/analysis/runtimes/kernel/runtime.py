@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Wait
@@ -15,7 +16,7 @@ from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
-from hangscope.model.capture import File, Syscall
+from hangscope.model.capture import File, Socket, Syscall
 from hangscope.model.syscall_names import CHILD_WAITS, EPOLLS, POLLS, READS, WRITES
 
 _IN_MUTEX = re.compile(r"pthread_mutex_\w*lock|__lll_lock_wait")
@@ -61,8 +62,13 @@ class Kernel(Runtime):
         label = f"a lock on {os.path.basename(file.target)}" if file else "a file lock"
         blocker = next((wait for wait in node.lock_waits if wait.waiter == pid), None)
         holder = blocker and self.launch.process_with_pid(node.host, blocker.holder)
+
+        def holds_it(held: File) -> bool:
+            return bool(file and held.lock and held.target == file.target and held is not file)
+
         if holder:
-            self._resources.add("lock", waiter, label, [holder])
+            sharers = self._sharers(holder, holds_it)
+            self._resources.add("lock", waiter, label, [holder], sharers=sharers)
         elif blocker and blocker.holder_name:
             label += f", held by {blocker.holder_name} (pid {blocker.holder}) outside the job"
             self._resources.add("lock", waiter, label)
@@ -72,10 +78,16 @@ class Kernel(Runtime):
                 other
                 for other in self.launch.processes
                 for held in other.process.files
-                if file and held.lock and held.target == file.target and held is not file
+                if holds_it(held)
             ]
             ranks = [other for other in holders if other.rank is not None]
-            self._resources.add("lock", waiter, label, ranks or holders, inferred=True)
+            sharers = [other for other in holders if ranks and other.rank is None]
+            self._resources.add("lock", waiter, label, ranks or holders, True, sharers)
+
+    def _sharers(self, holder: ProcessState, fits: Callable[[File], bool]) -> list[ProcessState]:
+        """The processes beside a holder that are no ranks, and have the same thing open."""
+        beside = (s for s in self.launch.by_host[holder.node.host] if s is not holder)
+        return [s for s in beside if s.rank is None and any(map(fits, s.process.files))]
 
     def _add_futex(self, waiter: Waiter, syscall: Syscall) -> None:
         thread, threads = waiter.thread, waiter.state.threads
@@ -119,7 +131,10 @@ class Kernel(Runtime):
         elif file.tcp:
             peer = self.launch.peer_of(state, file.tcp)
             label = f"the connection to {file.tcp.remote}"
-            self._resources.add("connection", waiter, label, [peer] if peer else [])
+            sharers = self._sharers(peer, partial(_is_other_end, file.tcp)) if peer else []
+            self._resources.add(
+                "connection", waiter, label, [peer] if peer else [], sharers=sharers
+            )
             may_time_out = state.node.checks_ways_out and file.tcp.has_timeout is not False
             if may_time_out and not is_polled:
                 self._resources.may_time_out.add(waiter)
@@ -134,6 +149,10 @@ class Kernel(Runtime):
             if file.target == pipe.target and file.writable != pipe.writable
         ]
         return list(dict.fromkeys([other for other in ends if other is not state] or ends))
+
+
+def _is_other_end(socket: Socket, file: File) -> bool:
+    return bool(file.tcp and (file.tcp.local, file.tcp.remote) == (socket.remote, socket.local))
 
 
 def _is_input(state: ProcessState, file: File) -> bool:
