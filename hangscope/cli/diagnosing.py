@@ -38,9 +38,7 @@ def attach(
     json: options.Json = False,
     stacks: options.Stacks = False,
     check: options.Check = False,
-    no_source: Annotated[
-        bool, Option("--no-source", help="Leave out source text and the values of variables.")
-    ] = False,
+    no_source: options.NoSource = False,
 ) -> None:
     """Capture a running job, name the cause of its hang, and write a bundle."""
     settings = Options(

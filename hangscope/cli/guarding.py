@@ -43,11 +43,12 @@ def run(
     transport: options.Transport = TransportChoice.AUTO,
     output: options.Output = None,
     signatures: options.Signatures = None,
+    no_source: options.NoSource = False,
 ) -> None:
     """Run a job, and capture it when it stalls or is about to time out."""
     from hangscope.guard.launch import run_guarded
 
-    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures)
+    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures, no_source)
     run_guarded(command, settings)
 
 
@@ -61,11 +62,12 @@ def watch(
     transport: options.Transport = TransportChoice.AUTO,
     output: options.Output = None,
     signatures: options.Signatures = None,
+    no_source: options.NoSource = False,
 ) -> None:
     """Guard a job as run does, from the login node, until it ends."""
     from hangscope.guard.watch import watch_job
 
-    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures)
+    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures, no_source)
     if watch_job(job, settings):
         raise typer.Exit(ENDED_STATUS)
 
@@ -86,6 +88,7 @@ def _settings(
     transport: TransportChoice,
     output: Path | None,
     signatures: list[Path] | None,
+    no_source: bool,
 ) -> Settings:
     seconds = parse_duration(window)
     if not seconds:
@@ -104,4 +107,5 @@ def _settings(
         transport,
         output,
         folders,
+        with_source=not no_source,
     )

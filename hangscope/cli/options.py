@@ -23,4 +23,7 @@ Output = Annotated[
 Signatures = Annotated[
     list[Path] | None, Option("--signatures", metavar="DIR", help="Also load the signatures here.")
 ]
+NoSource = Annotated[
+    bool, Option("--no-source", help="Leave out source text and the values of variables.")
+]
 Transport = Annotated[TransportChoice, Option(help="How to reach the nodes.")]

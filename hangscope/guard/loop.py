@@ -158,7 +158,10 @@ class Guard:
 
     def _look(self, target: Target, deadline: float, keep: bool = False) -> Look:
         settings = self._settings
-        capture = capture_job(target, Options(settings.window, deadline, settings.transport))
+        options = Options(
+            settings.window, deadline, settings.transport, with_source=settings.with_source
+        )
+        capture = capture_job(target, options)
         try:
             return capture, self.reporter.diagnose(capture)
         except Exception:

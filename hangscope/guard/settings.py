@@ -19,6 +19,7 @@ class Settings:
     transport: TransportChoice
     output: Path | None
     signature_folders: tuple[Path, ...]
+    with_source: bool
 
 
 class StartedCommand(NamedTuple):

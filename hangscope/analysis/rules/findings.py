@@ -106,7 +106,7 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     if claims_hung and proof.doubts and not is_saved:
         cause = f"The wait may yet end by itself. If it does not: {cause}"
     experiment = signature.experiment if rule.experiment is None else rule.experiment
-    if is_saved and experiment and experiment.startswith("Attach again"):
+    if is_saved and signature.experiment_needs_live_job:
         experiment = None
     return Finding(
         signature=signature.id,

@@ -88,6 +88,7 @@ class Signature(Struct, forbid_unknown_fields=True, kw_only=True):
     advice: list[Text] = []
     hint: list[Hint] = []
     experiment: Text | None = None
+    experiment_needs_live_job: bool = False
     rerun_with_debug_log: bool = False
     sources: list[str] = []
     file: str = ""  # set when it is loaded

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from hangscope import load_bundle
 from support.jobs import local_job
 from support.mpis import MPICH4, OPENMPI4, without_syscall
 from support.tools import HANGSCOPE, diagnosis_of, hangscope, outcome, wait_until
@@ -68,6 +69,14 @@ def test_a_timeout_alone_ends_nothing():
     with guarded(["--timeout=2s", "--window=0.5"], "communicate", 5) as job:
         assert job.process.wait(90) == 0
         assert outcome_in(*bundles(job))[0] == "progressing"
+
+
+@pytest.mark.parametrize(("options", "has_source"), [([], True), (["--no-source"], False)])
+def test_source_and_variables_can_be_left_out(options, has_source):
+    with guarded([*options, "--timeout=4s", "--window=0.2", "--kill"], "nap", 600) as job:
+        assert job.process.wait(90) == 124
+        (node,) = load_bundle(*bundles(job)).nodes
+        assert bool(node.scopes) == has_source
 
 
 def test_a_job_that_ignores_sigterm_is_ended_too():

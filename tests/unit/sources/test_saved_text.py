@@ -270,3 +270,8 @@ DAMAGED_LINES = st.builds(
 def test_no_text_breaks_a_parser_or_is_called_hung(tmp_path_factory, lines):
     folder = tmp_path_factory.getbasetemp()
     assert answer(folder, "\n".join(lines).encode())[0] in ("stalled", "failed", "unknown")
+
+
+def test_nobody_is_told_to_attach_again_to_a_job_that_has_ended():
+    (finding,) = diagnosed(PASTED / "faulthandler-empty-queue.txt").findings
+    assert (finding.signature, finding.experiment) == ("straggler", None)
