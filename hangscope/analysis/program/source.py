@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from hangscope.analysis.program.parting import Path
+from hangscope.analysis.program.parting import Path, shared_depth
 from hangscope.model.capture import Block, Capture, Excerpt, Frame
 from hangscope.model.folding.outlines import outlined_nodes
 
@@ -36,6 +36,20 @@ class Source:
         """Around a frame's line, innermost first. None unless the source can be believed."""
         excerpt = self.excerpt(frame)
         return excerpt.enclosing if excerpt and not excerpt.is_newer else None
+
+    def has_come_through(self, path: Path, earlier: Path) -> bool:
+        """Whether no loop or branch offers a way to `path` that goes round the line of `earlier`."""
+        depth = shared_depth(path, earlier)
+        if depth >= min(len(path), len(earlier)):
+            return False
+        here, there = path[depth], earlier[depth]
+        around = self.blocks(there)
+        if around is None or (here.function, here.file) != (there.function, there.file):
+            return False
+        line = here.line or 0
+        is_in_all = all(block.first <= line <= block.last for block in around)
+        is_plain_call = all(self.blocks(frame) == () for frame in earlier[depth + 1 :])
+        return line > (there.line or 0) and is_in_all and is_plain_call
 
     def blocks_along(self, path: Path) -> Iterator[tuple[Frame, Block]]:
         """Around all the frames of a path, innermost first."""

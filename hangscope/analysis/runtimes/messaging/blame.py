@@ -4,7 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 
 import networkx as nx
 
+from hangscope.analysis.facts.deadlocks import TIE
+from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.wording import name_ranks
 
 
 def common_to_all(pairs: Collection[Collection[int]]) -> frozenset[int]:
@@ -22,3 +25,20 @@ def circle_in(launch: Launch, awaits: Mapping[int, Iterable[int]]) -> frozenset[
     graph = nx.DiGraph([(rank, other) for rank, ranks in awaits.items() for other in ranks])
     parts = nx.strongly_connected_components(graph)
     return frozenset(rank for part in parts if len(part) > 1 for rank in part)
+
+
+def blame_side_left_behind(
+    fact: Fact, sides: list[frozenset[int]], awaits: list[frozenset[int]], finished: frozenset[int]
+) -> None:
+    """Settles a tie between rival collectives. A member that has finished has done its part in its
+    own, so the side that still awaits it is in the other. `awaits` has an entry for each side."""
+    left_behind = [at for at, awaited in enumerate(awaits) if awaited & finished]
+    if TIE not in fact.evidence or len(sides) != 2 or len(left_behind) != 1 or not all(awaits):
+        return
+    (odd,) = left_behind
+    reason = (
+        f"the call of {name_ranks(sides[odd])} still needs {name_ranks(awaits[odd] & finished)}, "
+        "which went on"
+    )
+    fact.evidence = [reason if line == TIE else line for line in fact.evidence]
+    fact.culprits, fact.confidence = sides[odd], "medium"

@@ -24,8 +24,16 @@ from hangscope.analysis.runtimes.messaging.amounts import (
     calls_by_rank,
     is_like_the_rest,
 )
-from hangscope.analysis.runtimes.messaging.blame import circle_in, common_to_all
-from hangscope.analysis.runtimes.messaging.collective_waits import Collective, CollectiveWaits
+from hangscope.analysis.runtimes.messaging.blame import (
+    blame_side_left_behind,
+    circle_in,
+    common_to_all,
+)
+from hangscope.analysis.runtimes.messaging.collective_waits import (
+    Collective,
+    CollectiveWaits,
+    awaited_by,
+)
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
 from hangscope.analysis.runtimes.messaging.participation import Participation, called_instead
 from hangscope.analysis.runtimes.messaging.started_waits import UNNAMED, started_count
@@ -48,7 +56,7 @@ def collective_facts(
     staying = {key: ranks for key, ranks in sides.items() if not meaning_of(key.name).leaving}
     if len(sides) < 2 or not staying:
         return
-    if fact := _odd_root(analysis, libraries, staying, core):
+    if fact := _odd_root(analysis, libraries, staying, inside, core):
         yield fact
         return
     evidence = [_describe(analysis.launch, key, sides) for key in list(sides)[: 2 * MAX_LISTED]]
@@ -56,6 +64,9 @@ def collective_facts(
         values = {"differ_in": "order", "calls": listed((key.name for key in staying), " and ")}
         subjects = analysis.states_in(core)
         yield Fact("collectives", subjects, ranks_of(subjects), evidence, values, waiters=core)
+        return
+    if fact := _other_form(analysis, libraries, sides, inside, core, evidence):
+        yield fact
         return
     yield from _lone_roots(analysis, core, staying, evidence)
 
@@ -81,6 +92,36 @@ def collective_facts(
         fact.evidence.append(f"a member that left {first.name} out could also be what holds it up")
         fact.confidence = "medium"
     yield fact
+
+
+def _other_form(
+    analysis: WaitAnalysis,
+    libraries: Libraries,
+    sides: Sides,
+    waiters: dict[Collective, list[Waiter]],
+    core: set[Vertex],
+    evidence: list[str],
+) -> Fact | None:
+    """A root has had nothing in its gather, and every other member has started one nonblocking
+    collective more than it has."""
+    key, ranks = next(iter(sides.items()))
+    root, call = next(iter(calls_by_rank(waiters[key]).items()), (None, None))
+    if root is None or not call or ranks != {key.root} or not meaning_of(key.name).gathers:
+        return None
+    come = libraries.collective_messages_at(root)
+    if call.message_tag is None or any(message.tag == call.message_tag for message in come):
+        return None
+    launch, identity = analysis.launch, (key.members, key.context)
+    others = unfold(key.members or "") - ranks
+    ours = started_count(launch.ranks[root], identity)
+    theirs = {started_count(state, identity) for state in launch.states_of(others)}
+    if ours is None or theirs != {ours + 1}:
+        return None
+    evidence = [*evidence, f"{name_ranks(others)} started {UNNAMED}, and rank {root} did not"]
+    values = {"differ_in": "call", "calls": f"{key.text} and {UNNAMED}"}
+    fact = fact_of_sides(analysis, "collectives", core, [ranks, others], evidence, values)
+    fact.confidence = "medium"
+    return fact
 
 
 def _may_be_cut_off(key: Collective, waiters: list[Waiter], libraries: Libraries) -> bool:
@@ -139,7 +180,11 @@ def odd_member_fact(
 
 
 def _odd_root(
-    analysis: WaitAnalysis, libraries: Libraries, staying: Sides, core: set[Vertex]
+    analysis: WaitAnalysis,
+    libraries: Libraries,
+    staying: Sides,
+    waiters: dict[Collective, list[Waiter]],
+    core: set[Vertex],
 ) -> Fact | None:
     """Two sides name different roots, and further members have gone on. Those have taken the right
     side's messages, and left the other's lying."""
@@ -153,7 +198,10 @@ def _odd_root(
     values = {"differ_in": "root", "calls": listed((key.text for key in rooted), " and ")}
     odd = [side for side in sides if side & astray]
     if len(odd) != 1 or len(sides[0]) != len(sides[1]):
-        return fact_of_sides(analysis, "collectives", core, sides, evidence, values)
+        fact = fact_of_sides(analysis, "collectives", core, sides, evidence, values)
+        finished = unfold(group.members or "") - inside
+        blame_side_left_behind(fact, sides, [awaited_by(waiters[key]) for key in rooted], finished)
+        return fact
     evidence.append(f"ranks that have gone on did not receive what {name_ranks(odd[0])} sent")
     subjects = analysis.states_in(core)
     return Fact(

@@ -120,11 +120,17 @@ class CollectiveWaits:
         return absent
 
 
+def awaited_by(waiters: list[Waiter]) -> frozenset[int]:
+    """The ranks that their calls are known to need now."""
+    calls = (waiter.thread.call for waiter in waiters if waiter.thread.call)
+    return frozenset(rank for call in calls for rank in call.awaits or ())
+
+
 def _needed_by(waiters: list[Waiter]) -> frozenset[int]:
     """The ranks that the calls are known to await, or else their neighbours."""
-    calls = [waiter.thread.call for waiter in waiters if waiter.thread.call]
-    if awaited := frozenset(rank for call in calls for rank in call.awaits or ()):
+    if awaited := awaited_by(waiters):
         return awaited
+    calls = [waiter.thread.call for waiter in waiters if waiter.thread.call]
     if any(call.sources is None or call.targets is None for call in calls):
         return frozenset()
     return frozenset(r for call in calls for r in (*(call.sources or ()), *(call.targets or ())))

@@ -181,7 +181,7 @@ class Envelopes:
         state = self._launch.ranks.get(message.receiver)
         if not state or message.sender == message.receiver or self.is_being_sent(message):
             return True
-        return state.lead.meaning.is_collective
+        return state.lead.meaning.is_collective or state.lead.meaning.kind == "window"
 
     @cached_property
     def _being_sent(self) -> dict[Message, int | None]:

@@ -1,7 +1,7 @@
 """What the ranks' libraries hold besides their calls, with each communicator looked up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, groupby
 from operator import itemgetter
@@ -57,6 +57,17 @@ class Libraries:
 
     def that_never_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         return _that_list(name, ranks, self._ranks_by_never_called)
+
+    def is_ahead_in_exchange(self, state: ProcessState, others: Container[int]) -> bool:
+        """Whether a rank waits only for messages from `others`, each of which has left the rank's
+        own message lying. They have then not come to that exchange."""
+        operations = (state.lead.call and state.lead.call.operations) or ()
+        for peer in (operation.peer for operation in operations):
+            if not isinstance(peer, int) or peer not in others:
+                return False
+            if all(message.peer != state.rank for message in self.of(peer).arrived or ()):
+                return False
+        return any(operation.kind == "recv" for operation in operations)
 
     def have_made_persistent_requests(self) -> bool:
         """Whether any rank may have."""

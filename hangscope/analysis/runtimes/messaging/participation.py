@@ -12,6 +12,7 @@ from hangscope.analysis.graph.waits import Vertex, ranks_in
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import listed, name_ranks, ranks_are, size_text, whereabouts
+from hangscope.analysis.program.source import Source
 from hangscope.analysis.runtimes.messaging.amounts import calls_by_rank, is_like_the_rest, size_for
 from hangscope.analysis.runtimes.messaging.collective_waits import Collective, collective_of
 from hangscope.analysis.runtimes.messaging.libraries import Libraries, Message
@@ -140,6 +141,8 @@ class Participation:
             return True
         if pending_collective(suspect):
             return location in self._places_of_the_rest
+        if self._libraries.is_ahead_in_exchange(suspect, self._calls):
+            return True
         return location is not None and self._places_of_the_rest == {location}
 
     @cached_property
@@ -190,14 +193,16 @@ class Participation:
     def _posted_at_once(self, call: Call) -> list[int]:
         """The ranks that it expects data from and awaits no more. Open MPI's MPI_Gatherv takes its
         members one by one, in order."""
-        if not call.awaits or not (
-            self._meaning.among_neighbours or call.name.endswith(("v", "w"))
-        ):
+        is_local = self._meaning.among_neighbours
+        if not call.awaits or not (is_local or call.name.endswith(("v", "w"))):
             return []
         expected = [r for share in call.receives or () for r in range(share.first, share.last + 1)]
-        if self._is_open_mpi() and not self._meaning.among_neighbours:
+        if self._vendor() == "Open MPI" and not is_local:
             is_in_order = self._meaning.gathers and self._thread.group.context == 0
             return [rank for rank in expected if is_in_order and rank < min(call.awaits)]
+        # Intel MPI's MPI_Alltoallv can take its partners one at a time, in an order of its own.
+        if self._vendor() == "Intel MPI" and not (self._meaning.gathers or is_local):
+            return []
         return [rank for rank in expected if rank not in call.awaits]
 
     def _is_made_once(self) -> bool:
@@ -212,9 +217,9 @@ class Participation:
         first = {min(self._absent), max(self._absent), ((root or 0) + 1) % launch.size}
         return first.isdisjoint(self.suspects)
 
-    def _is_open_mpi(self) -> bool:
+    def _vendor(self) -> str | None:
         library = self._analysis.launch.ranks[min(self._calls)].model.library
-        return library is not None and library.vendor == "Open MPI"
+        return library.vendor if library else None
 
     def _add_what_they_did(self, fact: Fact) -> None:
         """Sets `differ_in`: whether the suspects left the call out, or made it differently."""
@@ -255,7 +260,14 @@ class Participation:
             unreceived = (m for m in self._messages if m.receiver in self.suspects)
             return were_read and all(message.sender in self._calls for message in unreceived)
         have_called = self._libraries.that_called(self._key.name, self.suspects)
-        return have_called == self.suspects and self._is_made_once()
+        return (have_called == self.suspects and self._is_made_once()) or self._is_on_their_way()
+
+    def _is_on_their_way(self) -> bool:
+        """Whether the source shows that the suspects cannot have gone round the call."""
+        launch = self._analysis.launch
+        source = Source(launch.capture)
+        paths = {state.lead.site.path for state in launch.states_of(self.suspects)}
+        return all(source.has_come_through(path, self._thread.site.path) for path in paths)
 
     def _add_counts(self, fact: Fact) -> None:
         suspect = min(self.suspects)

@@ -9,6 +9,7 @@ from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import at, listed, name_ranks, ranks_are, whereabouts
+from hangscope.analysis.runtimes.messaging.blame import blame_side_left_behind
 from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits
 from hangscope.analysis.runtimes.messaging.libraries import Libraries, never_starts_requests
 from hangscope.analysis.runtimes.messaging.participation import called_instead
@@ -35,7 +36,12 @@ def started_fact(
     if circle := started.circular.get(key):
         return _circular_fact(analysis, started, key, circle)
     awaited = analysis.states_in(ranks_in(analysis.graph.targets(key.point)) & core)
-    if not awaited or not all(map(_is_past_messages, awaited)):
+    inside = ranks_of(waiter.state for waiter in started.waiters[key])
+    have_gone_on = all(
+        _is_past_messages(state) or libraries.is_ahead_in_exchange(state, inside)
+        for state in awaited
+    )
+    if not awaited or not have_gone_on:
         return None
     parting = _Parting(analysis, started, libraries, core, key, awaited)
     if started.behind[key]:
@@ -108,12 +114,12 @@ def form_fact(
 
 
 def _lags(libraries: Libraries, ours: frozenset[int], theirs: frozenset[int]) -> bool:
-    """Whether a rank of ours has started fewer nonblocking collectives on the world."""
+    """Whether all of ours have started fewer nonblocking collectives on the world."""
 
-    def total(ranks: frozenset[int]) -> int:
-        return sum(entry.started for entry in libraries.of(min(ranks)).collective_counts[:1])
+    def total(rank: int) -> int:
+        return sum(entry.started for entry in libraries.of(rank).collective_counts[:1])
 
-    return total(ours) < total(theirs)
+    return max(map(total, ours)) < max(map(total, theirs))
 
 
 def _is_past_messages(state: ProcessState) -> bool:
@@ -193,16 +199,35 @@ class _Parting:
         )
         is_other_call = len(names) > 1 or instead or is_only_ours
         difference = "call" if is_other_call else "root" if len(roots) > 1 else ""
-        theirs = instead or ("another collective" if is_only_ours and len(sides) == 1 else "")
+        theirs = instead or ("another collective" if is_only_ours else "")
         calls = listed([*sides, *filter(None, [theirs])], " and ")
-        if difference == "root" or not instead:
-            # Those that have finished it may have been on either side.
-            finished = frozenset() if len(sides) > 1 else finished
+        if len(sides) > 1:
+            return self._blaming_a_rival(rivals, finished, difference or "arguments")
         fact = self._blaming([*sides.values(), finished], difference or "arguments", calls=calls)
         if not difference:
             fact.confidence = "medium"
-            fact.culprits = ranks_of(self._awaited) if len(sides) == 1 else fact.culprits
+            fact.culprits = ranks_of(self._awaited)
         return fact
+
+    def _blaming_a_rival(
+        self, rivals: list[Started], finished: frozenset[int], difference: str
+    ) -> Fact:
+        """`finished` have made one of the rival collectives. Some can be told by what they called."""
+        keys = list({key.text: key for key in rivals}.values())
+        sides = [self._ranks_at(key) | self._that_made(key, keys, finished) for key in keys]
+        calls = listed((key.text for key in keys), " and ")
+        fact = self._blaming(sides, difference, calls=calls)
+        awaits = [self._started.awaited_in(key) for key in keys]
+        blame_side_left_behind(fact, sides, awaits, finished)
+        if difference == "arguments":
+            fact.confidence = "medium"
+        return fact
+
+    def _that_made(self, key: Started, keys: list[Started], ranks: frozenset[int]) -> frozenset[int]:
+        for other in keys:
+            if other is not key:
+                ranks = self._libraries.that_never_called(other.name or "", ranks)
+        return self._libraries.that_called(key.name or "", ranks)
 
     def _lags_on_a_twin(self, behind: frozenset[int]) -> bool:
         """Whether those that started it are behind in their turn, on a communicator of the same

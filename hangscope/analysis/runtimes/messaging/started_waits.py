@@ -68,6 +68,10 @@ class StartedWaits:
         sequence = found.sequence or started_count(state, (group.members, group.context))
         return Started(found.name, found.root, group.members, group.context, sequence)
 
+    def awaited_in(self, key: Started) -> frozenset[int]:
+        """The ranks from which its waiters need something now."""
+        return frozenset().union(*self._awaited[key].values())
+
     def waits(self) -> Iterator[Wait]:
         """Call it once every waiter has been noted."""
         by_group: dict[Identity, list[Started]] = defaultdict(list)

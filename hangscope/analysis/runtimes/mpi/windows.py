@@ -9,6 +9,7 @@ from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of, where
 from hangscope.analysis.job.wording import MAX_LISTED, name_ranks, whereabouts
 from hangscope.analysis.runtimes.messaging.blame import common_to_all
+from hangscope.analysis.runtimes.messaging.libraries import Libraries
 from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
 from hangscope.analysis.runtimes.mpi.window_waits import WindowWaits
 from hangscope.analysis.wait_analysis import WaitAnalysis
@@ -55,9 +56,8 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
         if waiter.vertex in analysis.graph.deadlocked
         for other in sorted(others)
     ]
-    # A rank that waits for a nonblocking collective has more likely not come to its epoch yet.
-    is_held_before = all(pending_collective(s) for s in analysis.states_in(o for _, o in pairs))
-    if is_held_before or not any(state.rank in core for state, _ in pairs):
+    absent = analysis.states_in(other for _, other in pairs)
+    if not any(state.rank in core for state, _ in pairs) or _are_held_before(analysis, absent):
         return None
     subjects = analysis.states_in(core)
     evidence = whereabouts(subjects)
@@ -74,10 +74,25 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
     # Of the origins that a target waits for, some may have come and gone.
     is_exact = all(len(windows.not_facing[w]) <= 1 for w in windows.not_facing)
     # One that is in a collective which others have left may be held up there by a third.
-    calls = [state.lead.meaning for state in analysis.states_in(other for _, other in pairs)]
+    calls = [state.lead.meaning for state in absent]
     is_exact &= not any(call.is_collective and call.rooted for call in calls)
     fact.confidence = "high" if is_exact and len(culprits) <= 2 else "medium"
     return fact
+
+
+def _are_held_before(analysis: WaitAnalysis, absent: list[ProcessState]) -> bool:
+    """Whether another fault more likely keeps these ranks from their epoch. Each waits for a
+    nonblocking collective, or for a message while one of its sender's or its own lies unreceived."""
+    unreceived = Libraries(analysis.launch).arrived
+    senders = {message.sender for message in unreceived}
+    receivers = {message.receiver for message in unreceived}
+
+    def is_held(state: ProcessState) -> bool:
+        operations = (state.lead.call and state.lead.call.operations) or ()
+        receives = (operation for operation in operations if operation.kind == "recv")
+        return any(op.peer in senders or state.rank in receivers for op in receives)
+
+    return all(pending_collective(state) or is_held(state) for state in absent)
 
 
 def _held_lock(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
