@@ -31,9 +31,13 @@ class Libc:
         self._mutex_locks = self._addresses("pthread_mutex_lock")
         self._avoid_vector_code(space, tid, seconds)
 
-    def emulator(self, space: AddressSpace, tid: int, seconds: float) -> Emulator:
-        """A fresh copy of a process, in which no lock is held."""
-        emulator = Emulator(space, tid, self.patches, seconds)
+    def emulator(
+        self, space: AddressSpace, tid: int, seconds: float, replaced: dict[int, int]
+    ) -> Emulator:
+        """A fresh copy of a process, in which no lock is held. `replaced` gives for some functions
+        another that runs in their place."""
+        jumps = {old: self._emulation.jump(old, new) for old, new in replaced.items()}
+        emulator = Emulator(space, tid, self.patches | jumps, seconds)
 
         def forget_owner(mutex: int) -> None:
             """MPICH records a lock's owner and count behind it, and asserts that they are clear."""

@@ -48,7 +48,9 @@ def run(
     """Run a job, and capture it when it stalls or is about to time out."""
     from hangscope.guard.launch import run_guarded
 
-    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures, no_source)
+    settings = _settings(
+        stall, timeout, kill, on_hang, window, transport, output, signatures, no_source
+    )
     run_guarded(command, settings)
 
 
@@ -67,7 +69,9 @@ def watch(
     """Guard a job as run does, from the login node, until it ends."""
     from hangscope.guard.watch import watch_job
 
-    settings = _settings(stall, timeout, kill, on_hang, window, transport, output, signatures, no_source)
+    settings = _settings(
+        stall, timeout, kill, on_hang, window, transport, output, signatures, no_source
+    )
     if watch_job(job, settings):
         raise typer.Exit(ENDED_STATUS)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.mpis import INTEL_ABI, MPICH4, OPENMPI4, OPENMPI5
+from support.mpis import INTEL_ABI, INTEL_NEW, INTEL_OLD, MPICH4, MPICH5, OPENMPI4, OPENMPI5
 from support.planted.programs import planted_program
 from support.planted.scoring import run_planted
 from support.tools import require_x86
@@ -21,4 +21,29 @@ from support.tools import require_x86
 def test_the_planted_fault_is_named(mpi, language, fault):
     require_x86()
     outcome = run_planted(planted_program(1, language, fault), mpi, language, ("-O2", "-s"))
+    assert outcome.is_right and not outcome.wrong_values, outcome
+
+
+# In each, what follows from the fault looks like a fault of another kind, or of another rank.
+MISLEADING = {
+    "a count of 0 from Python": (6028, INTEL_OLD, "mpi4py"),
+    "a count of 0 before an exchange": (6124, INTEL_OLD, "c"),
+    "a wrong source before an epoch": (6034, INTEL_OLD, "c"),
+    "a wrong destination before an epoch": (6106, INTEL_OLD, "c"),
+    "a wrong source between both forms of a reduce": (6051, MPICH5, "c"),
+    "a wrong tag before an all-to-all": (6109, INTEL_ABI, "c"),
+    "a root in the blocking form": (6060, OPENMPI4, "mpi4py"),
+    "a skipped gather before an exchange": (6061, OPENMPI5, "mpi4py"),
+    "a skipped reduce before another collective": (6110, OPENMPI4, "mpi"),
+    "one root against one": (6092, OPENMPI4, "mpi"),
+    "one collective against one": (6097, OPENMPI5, "mpi4py"),
+    "a stray message that is copied with wide vectors": (6071, INTEL_NEW, "c"),
+    "a group that needs a new block": (6083, INTEL_NEW, "mpi4py"),
+}
+
+
+@pytest.mark.parametrize(("seed", "mpi", "language"), MISLEADING.values(), ids=MISLEADING)
+def test_the_fault_is_told_from_its_consequences(seed, mpi, language):
+    require_x86()
+    outcome = run_planted(planted_program(seed, language), mpi, language, ("-O2", "-s"))
     assert outcome.is_right and not outcome.wrong_values, outcome

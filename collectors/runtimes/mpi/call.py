@@ -208,7 +208,7 @@ class CallInRank:
     def _group_of(self, function: str, handle: int | None) -> Resolved | None:
         with Attempt(f"run MPI_{function}", EmulationError):
             if handle:
-                return self._communicators.of_group(self._library.ask_handle(function, handle))
+                return self._communicators.of_group(self._library.ask_group(function, handle))
         return None
 
     def _handle(self, position: int | None) -> int | None:

@@ -131,9 +131,9 @@ class Communicators:
     def _ask(self, handle: int) -> Resolved | None:
         library = self._library
         is_inter = bool(library.ask("Comm_test_inter", handle))
-        peers = members = local = library.world_ranks(library.ask_handle("Comm_group", handle))
+        peers = members = local = library.world_ranks(library.ask_group("Comm_group", handle))
         if is_inter:
-            peers = library.world_ranks(library.ask_handle("Comm_remote_group", handle))
+            peers = library.world_ranks(library.ask_group("Comm_remote_group", handle))
             members = local + peers
         own = library.ask("Comm_rank", handle)
         if not self._is_sane(members) or local[own % len(local)] != self.rank:

@@ -17,8 +17,15 @@ SECONDS = 8  # for one copy of one rank
 HANDLE_REACH = 512  # how far into an object its first read may be
 LOOK_UP_STEPS = 2000
 STEPS_PER_MEMBER = 100_000
+# A new group can need a new block of them, which Intel MPI clears a byte a step.
+STEPS_FOR_GROUP = 5_000_000
 # For each kind of object in the MPICH family, a function that soon reads from it.
 _READS_FROM = {"Comm": "Comm_size", "Request": "Request_get_status", "Win": "Win_get_group"}
+_WIDE_COPIES = [
+    f"{way}{vectors}"
+    for way in ("", "stream_", "nontemporal_", "stream_nontemporal_", "multipage_")
+    for vectors in ("avx2", "avx512")
+]
 
 
 def find_binary(space: AddressSpace) -> Binary | None:
@@ -65,7 +72,7 @@ class RankLibrary:
 
     @cached_property
     def emulator(self) -> Emulator:
-        emulator = self._libc.emulator(self.space, self.tid, SECONDS)
+        emulator = self._libc.emulator(self.space, self.tid, SECONDS, self._plain_copies())
         # Open MPI's checks would refuse its own tags, and a rank that is in MPI_Finalize.
         if checks := self.object_named("ompi_mpi_param_check"):
             emulator.write(checks, b"\0")
@@ -74,6 +81,14 @@ class RankLibrary:
             if not emulator.word(self.start + offset + 4, 4):
                 emulator.write(self.start + offset + 4, to_bytes(2, 4))
         return emulator
+
+    def _plain_copies(self) -> dict[int, int]:
+        """Intel MPI copies messages with wide vectors, which unicorn lacks. This gives its plain
+        function in place of each such one."""
+        plain = [] if self.is_open_mpi else self._binary.symbols_named("I_MPI_memcpy_sse")
+        names = (f"I_MPI_memcpy_{kind}" for kind in _WIDE_COPIES if plain)
+        symbols = (symbol for name in names for symbol in self._binary.symbols_named(name))
+        return {symbol.address: plain[0].address for symbol in symbols}
 
     @cached_property
     def out(self) -> int:
@@ -112,6 +127,10 @@ class RankLibrary:
         """For a function whose last argument is where a new handle goes."""
         self.call(name, *arguments, self.out, steps=steps)
         return self.emulator.word(self.out, self.abi.handle_size)
+
+    def ask_group(self, name: str, handle: int) -> int:
+        """For a function that gives the group of a communicator, window or file."""
+        return self.ask_handle(name, handle, steps=STEPS_FOR_GROUP)
 
     def integers(self, address: int, count: int) -> list[int]:
         """From the copy."""
@@ -152,7 +171,7 @@ class RankLibrary:
             raise EmulationError("an impossible size")
         if not size:
             return []
-        world = self.ask_handle("Comm_group", self.abi.world)
+        world = self.ask_group("Comm_group", self.abi.world)
         ranks = self.emulator.allocate(4 * size, struct.pack(f"{size}i", *range(size)))
         result = self.emulator.allocate(4 * size)
         steps = MAX_INSTRUCTIONS + size * STEPS_PER_MEMBER

@@ -25,7 +25,7 @@ def read_windows(
     windows = {}
     for handle in _open_windows(library, pools):
         with Attempt("read a window", EmulationError):
-            if on := communicators.of_group(library.ask_handle("Win_get_group", handle)):
+            if on := communicators.of_group(library.ask_group("Win_get_group", handle)):
                 window = Window(communicators.index(on))
                 if "MPI_Win_lock" in used:
                     window = replace(window, locked=_locked_targets(library, handle, on))
@@ -76,8 +76,8 @@ def _group_read_by(library: RankLibrary, function: str, window: int) -> tuple[in
     with Attempt(f"find the group that MPI_{function} would use", EmulationError):
         copy = _copy_that_survives_errors(library, window)
         # In Open MPI every group begins with the same pointer to its class.
-        group_class = copy.emulator.word(copy.ask_handle("Comm_group", copy.abi.world))
-        own_group = copy.ask_handle("Win_get_group", window)
+        group_class = copy.emulator.word(copy.ask_group("Comm_group", copy.abi.world))
+        own_group = copy.ask_group("Win_get_group", window)
         found: list[int] = []
 
         def on_read(address: int, size: int) -> None:

@@ -223,7 +223,9 @@ class _Parting:
             fact.confidence = "medium"
         return fact
 
-    def _that_made(self, key: Started, keys: list[Started], ranks: frozenset[int]) -> frozenset[int]:
+    def _that_made(
+        self, key: Started, keys: list[Started], ranks: frozenset[int]
+    ) -> frozenset[int]:
         for other in keys:
             if other is not key:
                 ranks = self._libraries.that_never_called(other.name or "", ranks)
