@@ -38,7 +38,7 @@ class Source:
         return excerpt.enclosing if excerpt and not excerpt.is_newer else None
 
     def has_come_through(self, path: Path, earlier: Path) -> bool:
-        """Whether no loop or branch offers a way to `path` that goes round the line of `earlier`."""
+        """Whether no loop or branch leads to `path` without passing the line of `earlier`."""
         depth = shared_depth(path, earlier)
         if depth >= min(len(path), len(earlier)):
             return False

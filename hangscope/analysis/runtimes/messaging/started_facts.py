@@ -212,7 +212,7 @@ class _Parting:
     def _blaming_a_rival(
         self, rivals: list[Started], finished: frozenset[int], difference: str
     ) -> Fact:
-        """`finished` have made one of the rival collectives. Some can be told by what they called."""
+        """Each of `finished` made one of the rivals. What it has ever called may tell which."""
         keys = list({key.text: key for key in rivals}.values())
         sides = [self._ranks_at(key) | self._that_made(key, keys, finished) for key in keys]
         calls = listed((key.text for key in keys), " and ")

@@ -82,7 +82,7 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
 
 def _are_held_before(analysis: WaitAnalysis, absent: list[ProcessState]) -> bool:
     """Whether another fault more likely keeps these ranks from their epoch. Each waits for a
-    nonblocking collective, or for a message while one of its sender's or its own lies unreceived."""
+    nonblocking collective, or for a message while one to it, or from its peer, lies unread."""
     unreceived = Libraries(analysis.launch).arrived
     senders = {message.sender for message in unreceived}
     receivers = {message.receiver for message in unreceived}
