@@ -233,7 +233,7 @@ def test_unlike_collectives_of_one_number_come_before_what_others_went_on_to():
     receive = Call("MPI_Wait", operations=(Operation("recv", 0, 7, None, 0),))
     calls = [waiting_for("MPI_Iallreduce", awaits=(1,)), receive, Call("MPI_Finalize")]
     calls.append(waiting_for("MPI_Ireduce", root=3, awaits=(0,)))
-    assert first_cause(calls)[:2] == ("collective-mismatch", "0,3")
+    assert first_cause(calls)[:2] == ("collective-mismatch", "0")  # rank 1 has finished without it
 
 
 def test_a_neighbourhood_collective_is_no_nonblocking_one_on_another_communicator():
