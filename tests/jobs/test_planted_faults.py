@@ -2,6 +2,7 @@
 
 import pytest
 
+from hangscope import diagnose, load_bundle
 from support.mpis import INTEL_ABI, INTEL_NEW, INTEL_OLD, MPICH4, MPICH5, OPENMPI4, OPENMPI5
 from support.planted.programs import planted_program
 from support.planted.scoring import run_planted
@@ -35,6 +36,10 @@ MISLEADING = {
     "a root in the blocking form": (6060, OPENMPI4, "mpi4py"),
     "a skipped gather before an exchange": (6061, OPENMPI5, "mpi4py"),
     "a skipped reduce before another collective": (6110, OPENMPI4, "mpi"),
+    "a skipped gather before persistent requests": (7005, MPICH5, "c"),
+    "a rank that is a round behind its neighbours": (7144, INTEL_OLD, "mpi4py"),
+    "a count of 0 before an epoch": (7169, INTEL_NEW, "c"),
+    "a wrong communicator before a nonblocking call": (7197, MPICH5, "mpi4py"),
     "one root against one": (6092, OPENMPI4, "mpi"),
     "one collective against one": (6097, OPENMPI5, "mpi4py"),
     "a stray message that is copied with wide vectors": (6071, INTEL_NEW, "c"),
@@ -47,3 +52,11 @@ def test_the_fault_is_told_from_its_consequences(seed, mpi, language):
     require_x86()
     outcome = run_planted(planted_program(seed, language), mpi, language, ("-O2", "-s"))
     assert outcome.is_right and not outcome.wrong_values, outcome
+
+
+def test_a_count_of_0_in_a_loop_is_not_said_to_be_a_skipped_call():
+    require_x86()
+    outcome = run_planted(planted_program(7222, "c"), INTEL_OLD, "c", ("-O2", "-s"))
+    (cause, *_) = diagnose(load_bundle(outcome.bundle)).findings
+    assert cause.title.startswith("Rank 0 left out MPI_Gatherv or passed a count of 0")
+    assert cause.confidence == "medium"

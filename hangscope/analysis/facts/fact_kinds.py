@@ -17,7 +17,16 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "waiting": (),
     "log": (),
     "deadlock": (),
-    "collectives": ("differ_in", "alone", "calls", "leavers", "waiters", "amounts", "request"),
+    "collectives": (
+        "differ_in",
+        "alone",
+        "calls",
+        "leavers",
+        "waiters",
+        "amounts",
+        "request",
+        "may_be_zero",
+    ),
     "messages": (
         "pattern",
         "calls",

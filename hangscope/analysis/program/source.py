@@ -37,6 +37,10 @@ class Source:
         excerpt = self.excerpt(frame)
         return excerpt.enclosing if excerpt and not excerpt.is_newer else None
 
+    def is_unconditional(self, path: Path) -> bool:
+        """Whether a path is known to lie in no loop or branch."""
+        return bool(path) and all(self.blocks(frame) == () for frame in path)
+
     def has_come_through(self, path: Path, earlier: Path) -> bool:
         """Whether no loop or branch leads to `path` without passing the line of `earlier`."""
         depth = shared_depth(path, earlier)

@@ -1,7 +1,7 @@
 """What the ranks' libraries hold besides their calls, with each communicator looked up."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, groupby
 from operator import itemgetter
@@ -58,16 +58,16 @@ class Libraries:
     def that_never_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         return _that_list(name, ranks, self._ranks_by_never_called)
 
-    def is_ahead_in_exchange(self, state: ProcessState, others: Container[int]) -> bool:
-        """Whether a rank waits only for messages from `others`, each of which has left the rank's
-        own message lying. They have then not come to that exchange."""
-        operations = (state.lead.call and state.lead.call.operations) or ()
-        for peer in (operation.peer for operation in operations):
-            if not isinstance(peer, int) or peer not in others:
-                return False
-            if all(message.peer != state.rank for message in self.of(peer).arrived or ()):
-                return False
-        return any(operation.kind == "recv" for operation in operations)
+    def is_ahead_in_exchange(self, state: ProcessState, others: Collection[int]) -> bool:
+        """Whether a rank waits for messages from `others` alone, while one of them has left the
+        rank's own message lying. They have then not come to that exchange."""
+        call = state.lead.call
+        # In a loop, it may instead be making one round too many.
+        operations = (call.operations or ()) if call and not call.in_loop else ()
+        if all(op.kind != "recv" for op in operations):
+            return False
+        has_sent = any(rank in others for rank in self._receivers.get(state.rank, ()))
+        return has_sent and all(op.peer in others for op in operations if op.kind == "recv")
 
     def have_made_persistent_requests(self) -> bool:
         """Whether any rank may have."""
@@ -76,6 +76,14 @@ class Libraries:
 
     def of(self, rank: int) -> LibraryState:
         return library_of(self._launch.ranks.get(rank))
+
+    @cached_property
+    def _receivers(self) -> dict[int | None, list[int]]:
+        """The ranks at which each sender's messages lie."""
+        found: dict[int | None, list[int]] = defaultdict(list)
+        for message in self.arrived:
+            found[message.sender].append(message.receiver)
+        return found
 
     @cached_property
     def _collective_messages(self) -> dict[tuple[str | None, int | None], list[Message]]:

@@ -83,21 +83,27 @@ class Participation:
         reason, is_sure = self._sign_that_others_took_part()
         if not reason:
             return None
+        fact = self._fact(reason)
+        are_past_it = all(s.lead.meaning.is_collective or pending_collective(s) for s in suspects)
+        fact.confidence = "high" if is_sure and (are_past_it or self._never_called) else "medium"
+        self._add_what_they_did(fact)
+        return fact
+
+    def _fact(self, reason: str) -> Fact:
+        """That blames the suspects."""
+        subjects = self._analysis.states_in(self._core)
         awaited = f"{name_ranks(self._calls)} still need{'s' * (len(self._calls) == 1)}"
-        evidence = whereabouts(self._analysis.states_in(self._core))
+        evidence = whereabouts(subjects)
         evidence += [f"in {self._key.name}, {awaited} {name_ranks(self.suspects)}", reason]
+        theirs = (state.lead.doing for state in self._analysis.states_in(self.suspects))
         values = {
             "call": self._key.name,
             "location": place(self._thread.site.location),
             "waiters": name_ranks(self._calls),
             "leavers": ranks_are(self.suspects),
-            "calls": listed([self._key.name, *(s.lead.doing for s in suspects)], " and "),
+            "calls": listed([self._key.name, *theirs], " and "),
         }
-        subjects = self._analysis.states_in(self._core)
-        fact = Fact("collectives", subjects, self.suspects, evidence, values, waiters=self._core)
-        fact.confidence = "high" if is_sure else "medium"
-        self._add_what_they_did(fact)
-        return fact
+        return Fact("collectives", subjects, self.suspects, evidence, values, waiters=self._core)
 
     def _misaddressed(self) -> Fact | None:
         """A rank is alone in the call, and the same call's data has come to it in another way."""
@@ -108,7 +114,7 @@ class Participation:
         alike = [
             m
             for m in self._libraries.collective_messages_at(rank)
-            if m.tag == call.message_tag and not self._waits_for_started_collective(m.sender)
+            if m.tag == call.message_tag and not self._may_use_its_tag(m.sender)
         ]
         on_twin = [m for m in alike if m.group.members == own.members and m.group != own]
         # Whoever is not the root of a broadcast or a scatter hears from just one rank.
@@ -128,22 +134,33 @@ class Participation:
         fact.confidence = "medium"
         return fact
 
-    def _waits_for_started_collective(self, rank: int) -> bool:
-        """MPICH tags the messages of those by their number, which another call may have too."""
+    def _may_use_its_tag(self, rank: int) -> bool:
+        """MPICH tags nonblocking and neighbourhood collectives alike, by their number."""
         state = self._analysis.launch.ranks.get(rank)
-        return bool(state and pending_collective(state))
+        return self._meaning.among_neighbours and bool(state and pending_collective(state))
 
     def _has_gone_on(self, suspect: ProcessState) -> bool:
-        """One that waits for a request may not have come to the call yet, unless it is where the
-        members are that have made it."""
-        location = suspect.lead.site.location
-        if suspect.lead.meaning.is_collective:
+        """One that waits for a message may not have come to the call yet."""
+        site, meaning = suspect.lead.site, suspect.lead.meaning
+        if meaning.is_collective or meaning.kind == "window":
             return True
+        is_with_the_rest = site.location is not None and site.location in self._places_of_the_rest
         if pending_collective(suspect):
-            return location in self._places_of_the_rest
+            return is_with_the_rest
         if self._libraries.is_ahead_in_exchange(suspect, self._calls):
             return True
-        return location is not None and self._places_of_the_rest == {location}
+        path = self._thread.site.path
+        if self._source.is_unconditional(path) and self._source.has_come_through(site.path, path):
+            return True
+        return is_with_the_rest and not self._is_a_round_behind(suspect)
+
+    def _is_a_round_behind(self, suspect: ProcessState) -> bool:
+        """The ranks at its line have sent to those in the call, and it has not."""
+        arrived = (m for rank in self._calls for m in self._libraries.of(rank).arrived or ())
+        senders = {message.peer for message in arrived}
+        operations = (suspect.lead.call and suspect.lead.call.operations) or ()
+        awaits_them = any(op.kind == "recv" and op.peer in self._calls for op in operations)
+        return awaits_them and bool(senders) and suspect.rank not in senders
 
     @cached_property
     def _places_of_the_rest(self) -> set[Frame | None]:
@@ -246,7 +263,7 @@ class Participation:
         else:
             fact.values["differ_in"] = "absence"
             if key.name.endswith(("v", "w")) and not self._never_called:
-                fact.confidence = "medium"  # a count of 0 would look the same
+                fact.values["may_be_zero"], fact.confidence = "yes", "medium"
 
     def _seem_to_have_made_it(self) -> bool:
         """With a count of 0, a member makes the call and sends nothing."""
@@ -264,10 +281,17 @@ class Participation:
 
     def _is_on_their_way(self) -> bool:
         """Whether the source shows that the suspects cannot have gone round the call."""
-        launch = self._analysis.launch
-        source = Source(launch.capture)
-        paths = {state.lead.site.path for state in launch.states_of(self.suspects)}
-        return all(source.has_come_through(path, self._thread.site.path) for path in paths)
+        source, path = self._source, self._thread.site.path
+        leads = (state.lead for state in self._analysis.launch.states_of(self.suspects))
+        return all(
+            source.has_come_through(lead.site.path, path)
+            or (lead.meaning.leaving and source.is_unconditional(path))
+            for lead in leads
+        )
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source(self._analysis.launch.capture)
 
     def _add_counts(self, fact: Fact) -> None:
         suspect = min(self.suspects)

@@ -36,7 +36,12 @@ def started_fact(
     if circle := started.circular.get(key):
         return _circular_fact(analysis, started, key, circle)
     awaited = analysis.states_in(ranks_in(analysis.graph.targets(key.point)) & core)
-    inside = ranks_of(waiter.state for waiter in started.waiters[key])
+    inside = ranks_of(
+        waiter.state
+        for other in started.waiters
+        if other.may_be(key)
+        for waiter in started.waiters[other]
+    )
     have_gone_on = all(
         _is_past_messages(state) or libraries.is_ahead_in_exchange(state, inside)
         for state in awaited

@@ -57,7 +57,8 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
         for other in sorted(others)
     ]
     absent = analysis.states_in(other for _, other in pairs)
-    if not any(state.rank in core for state, _ in pairs) or _are_held_before(analysis, absent):
+    in_epoch = ranks_of(state for state, _ in pairs)
+    if in_epoch.isdisjoint(core) or _are_held_before(analysis, absent, in_epoch):
         return None
     subjects = analysis.states_in(core)
     evidence = whereabouts(subjects)
@@ -68,31 +69,37 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
             evidence.append(f"{state.name} has started on rank {other}, which has not posted to it")
     culprits = common_to_all([(state.rank or 0, other) for state, other in pairs])
     first = pairs[0][0]
-    values = {"pattern": "epochs", "waiters": name_ranks(ranks_of(state for state, _ in pairs))}
+    values = {"pattern": "epochs", "waiters": name_ranks(in_epoch)}
     values |= {"call": first.lead.doing, "location": place(first.lead.site.location)}
     fact = Fact("messages", subjects, culprits, evidence, values, waiters=core)
     # Of the origins that a target waits for, some may have come and gone.
     is_exact = all(len(windows.not_facing[w]) <= 1 for w in windows.not_facing)
-    # One that is in a collective which others have left may be held up there by a third.
+    # One that waits for a message, or in a call that others have left, may be held up by a third.
     calls = [state.lead.meaning for state in absent]
-    is_exact &= not any(call.is_collective and call.rooted for call in calls)
+    is_exact &= all(
+        call.kind == "window" or (call.is_collective and not call.rooted) for call in calls
+    )
     fact.confidence = "high" if is_exact and len(culprits) <= 2 else "medium"
     return fact
 
 
-def _are_held_before(analysis: WaitAnalysis, absent: list[ProcessState]) -> bool:
-    """Whether another fault more likely keeps these ranks from their epoch. Each waits for a
-    nonblocking collective, or for a message while one to it, or from its peer, lies unread."""
-    unreceived = Libraries(analysis.launch).arrived
-    senders = {message.sender for message in unreceived}
-    receivers = {message.receiver for message in unreceived}
+def _are_held_before(
+    analysis: WaitAnalysis, absent: list[ProcessState], in_epoch: frozenset[int]
+) -> bool:
+    """Whether another fault more likely keeps these ranks from their epoch."""
+    libraries = Libraries(analysis.launch)
+    senders = {message.sender for message in libraries.arrived}
+    receivers = {message.receiver for message in libraries.arrived}
 
     def is_held(state: ProcessState) -> bool:
+        if state.lead.meaning.rooted:  # which those in the epoch may have made and left
+            return libraries.that_called(state.lead.doing, in_epoch) == in_epoch
         operations = (state.lead.call and state.lead.call.operations) or ()
         receives = (operation for operation in operations if operation.kind == "recv")
-        return any(op.peer in senders or state.rank in receivers for op in receives)
+        has_stray_message = any(op.peer in senders or state.rank in receivers for op in receives)
+        return has_stray_message or bool(pending_collective(state))
 
-    return all(pending_collective(state) or is_held(state) for state in absent)
+    return all(map(is_held, absent))
 
 
 def _held_lock(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
