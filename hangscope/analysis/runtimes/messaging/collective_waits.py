@@ -50,6 +50,9 @@ class Collective(NamedTuple):
         return all(a is None or b is None or a == b for a, b in zip(self, other, strict=True))
 
 
+Sides = dict[Collective, frozenset[int]]  # the ranks of a deadlock's core in each collective
+
+
 def collective_of(thread: ThreadState) -> Collective:
     name = thread.doing.replace("MPI_Init_thread", "MPI_Init")
     root = thread.call.root if thread.call else None

@@ -1,15 +1,30 @@
 """What a group of ranks waits for, in a few words."""
 
 from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
+from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
-from hangscope.analysis.job.wording import listed, name_ranks, operation_text
-from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits, collective_of
+from hangscope.analysis.job.wording import (
+    Whereabouts,
+    at,
+    listed,
+    name_ranks,
+    operation_text,
+    ranks_are,
+    short_set,
+)
+from hangscope.analysis.runtimes.messaging.collective_waits import (
+    Collective,
+    CollectiveWaits,
+    Sides,
+    collective_of,
+)
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits, operations_of
 from hangscope.analysis.runtimes.messaging.started_waits import Started
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE
 from hangscope.model.capture import Operation
+from hangscope.model.ranksets import unfold
 
 
 def collective_text(
@@ -90,3 +105,15 @@ def _peers_text(peers: frozenset[int], steps: set[int], size: int) -> str:
     if len(steps) > 1 or not step:
         return name_ranks(peers)
     return f"each one's rank+{step}" if 2 * step <= size else f"each one's rank-{size - step}"
+
+
+def describe_side(launch: Launch, key: Collective, sides: Sides) -> str:
+    """A line of evidence that says which ranks are in a collective."""
+    lead = launch.ranks[min(sides[key])].lead
+    on = f" on {lead.group.name}" if lead.group.name else ""
+    has_namesake = sum(other.name == key.name for other in sides) > 1
+    if key.members and not on and (has_namesake or unfold(key.members) != launch.everyone):
+        number = "" if key.context is None else f" {key.context}"
+        on = f" on communicator{number} of ranks {short_set(unfold(key.members))}"
+    line = f"{ranks_are(sides[key])} in {key.text}{on}{at(lead)}"
+    return line if has_namesake else Whereabouts(line)

@@ -62,6 +62,11 @@ class NearMatch(NamedTuple):
         return frozenset(by_difference.get(self.difference, (sender, receiver)))
 
 
+class _Awaiting(NamedTuple):
+    ranks: set[int | None]
+    peers: set[object]  # from which they wait to receive
+
+
 class Envelopes:
     """Of one launch."""
 
@@ -158,22 +163,30 @@ class Envelopes:
         return [NearMatch("destination", receive, message) for message in elsewhere]
 
     def _is_early(self, receive: Receive, message: Message) -> bool:
-        """Whether it belongs to a later exchange: its sender has gone on to another line, at which
-        a third rank waits for that very tag."""
-        sender = self._launch.ranks.get(message.sender)
-        location = sender.lead.site.location if sender else None
-        if location is None or location == receive.state.lead.site.location:
-            return False
-        return bool(self._awaiting.get((location, message.tag), set()) - {message.sender})
+        """Whether it belongs to a later exchange. A third rank then waits for that very tag at
+        another line: the one to which the sender has gone on, or for the receiver's own message."""
+        sender, own = self._launch.ranks.get(message.sender), receive.state.lead.site.location
+        senders_line = sender.lead.site.location if sender else None
+        awaiting = self._awaiting.get(message.tag, {})
+        return any(
+            location not in (None, own) and (location == senders_line or receive.rank in peers)
+            for location, (ranks, peers) in awaiting.items()
+            if len(ranks) > 1 or message.sender not in ranks
+        )
 
     @cached_property
-    def _awaiting(self) -> dict[tuple[object, object], set[int | None]]:
-        """The ranks that wait to receive, by their line and the tag."""
-        found: dict[tuple[object, object], set[int | None]] = defaultdict(set)
+    def _awaiting(self) -> dict[object, dict[object, _Awaiting]]:
+        """By the tag that they wait to receive, and by their line."""
+        found: dict[object, dict[object, _Awaiting]] = defaultdict(dict)
         for waiter in self._messages.waiters.values():
+            location = waiter.thread.site.location
             for operation in operations_of(waiter):
                 if operation.kind == "recv":
-                    found[waiter.thread.site.location, operation.tag].add(waiter.state.rank)
+                    by_line = found[operation.tag]
+                    if location not in by_line:
+                        by_line[location] = _Awaiting(set(), set())
+                    by_line[location].ranks.add(waiter.state.rank)
+                    by_line[location].peers.add(operation.peer)
         return found
 
     def _will_not_be_received(self, message: Message) -> bool:

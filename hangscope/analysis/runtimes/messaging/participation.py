@@ -122,7 +122,9 @@ class Participation:
         from_other = [m for m in alike if m.group == own and has_one_source]
         if not on_twin and not (from_other and not call.in_loop and not self._never_called):
             return None
-        self.suspects = frozenset([rank])
+        # If the data of other members has come in the right way, the sender is the odd one.
+        has_company = on_twin and any(m.group == own for m in alike) and self._meaning.gathers
+        self.suspects = frozenset(m.sender for m in on_twin) if has_company else frozenset([rank])
         how = "on another communicator" if on_twin else "as if it had another root"
         sender = (on_twin or from_other)[0].sender
         subjects = self._analysis.states_in(self._core)

@@ -7,7 +7,6 @@ from hangscope.analysis.graph.waits import Vertex, Wait
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState
 from hangscope.analysis.runtimes.messaging.collective_facts import (
-    circle_facts,
     collective_facts,
     odd_member_fact,
     size_facts,
@@ -19,6 +18,7 @@ from hangscope.analysis.runtimes.messaging.envelopes import Envelopes
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
 from hangscope.analysis.runtimes.messaging.message_facts import message_facts
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits
+from hangscope.analysis.runtimes.messaging.rooted_facts import circle_facts
 from hangscope.analysis.runtimes.messaging.started_facts import form_fact, rival_fact, started_fact
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
