@@ -20,8 +20,12 @@ def attach(seed, count, window):
     with job.start(seconds=600) as running:
         for _ in range(count):
             options = ("--pid", running.pid, "--json", "--window", window, "-o", running.folder)
-            diagnosis = diagnosis_of(hangscope("attach", *options))
-            verdicts[diagnosis["verdict"]] += 1
+            done = hangscope("attach", *options)
+            # Some libraries run a slow operator on another rank, and the job is over at once.
+            if done.returncode and running.process.poll() == 0:
+                verdicts["jobs that had finished"] += 1
+                break
+            verdicts[diagnosis_of(done)["verdict"]] += 1
     print(f"{seed} {job}: {dict(verdicts)}", flush=True)
     return verdicts
 
