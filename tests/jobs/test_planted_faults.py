@@ -43,6 +43,7 @@ MISLEADING = {
     "a skipped gather before a neighbourhood call": (8017, INTEL_ABI, "c"),
     "a message never sent before another exchange": (8010, OPENMPI4, "c"),
     "one sender on a wrong communicator": (8195, INTEL_NEW, "c"),
+    "a wrong root on the way to the right one": (9015, MPICH5, "mpi4py"),
     "one root against one": (6092, OPENMPI4, "mpi"),
     "one collective against one": (6097, OPENMPI5, "mpi4py"),
     "a stray message that is copied with wide vectors": (6071, INTEL_NEW, "c"),

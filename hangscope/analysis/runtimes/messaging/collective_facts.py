@@ -101,7 +101,8 @@ def _may_have_had_no_data(
     """The name of a collective that the culprits may have made with a count of 0, and left."""
     for key, ranks in staying.items():
         has_counts = key.name.endswith(("v", "w")) and meaning_of(key.name).rooted
-        if has_counts and culprits.isdisjoint(ranks) and libraries.that_called(key.name, culprits):
+        may_have_called = culprits - libraries.that_never_called(key.name, culprits)
+        if has_counts and may_have_called and culprits.isdisjoint(ranks):
             return key.name
     return None
 

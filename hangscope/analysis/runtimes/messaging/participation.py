@@ -197,6 +197,11 @@ class Participation:
         states = self._analysis.launch.states_of(self._absent)
         if any(state.lead.doing == name for state in states):
             return "", False
+        if senders := others & {m.sender for m in self._messages if m.receiver in self.suspects}:
+            return (
+                f"what {name_ranks(senders)} sent in it lies at {name_ranks(self.suspects)}",
+                False,
+            )
         # That points to a count of 0, which only a call with counts for each rank allows.
         is_varying = name.endswith(("v", "w"))
         if (
