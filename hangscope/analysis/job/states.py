@@ -10,7 +10,16 @@ from msgspec import Struct
 from hangscope.analysis.graph.waits import Doubt
 from hangscope.analysis.job.sites import Site
 from hangscope.model.calls import Meaning, meaning_of
-from hangscope.model.capture import Call, Communicator, File, Node, Process, Syscall, Thread
+from hangscope.model.capture import (
+    Call,
+    Communicator,
+    File,
+    Node,
+    Operation,
+    Process,
+    Syscall,
+    Thread,
+)
 from hangscope.model.folding.outlines import Outline
 from hangscope.model.folding.twins import Twins
 
@@ -55,6 +64,11 @@ class ThreadState(Struct, eq=False, gc=False):
     @property
     def meaning(self) -> Meaning:
         return meaning_of(self.call and self.call.name)
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        """What its call is known to wait for."""
+        return (self.call and self.call.operations) or ()
 
     @property
     def communicates(self) -> bool:

@@ -18,6 +18,11 @@ class Disagreement(NamedTuple):
     expected: int
 
 
+def has_counts_per_rank(name: str) -> bool:
+    """Whether a collective is a `v` or `w` form, in which a count can be 0 for one rank alone."""
+    return name.endswith(("v", "w"))
+
+
 def calls_by_rank(waiters: Iterable[Waiter]) -> dict[int, Call]:
     return {rank: w.thread.call for w in waiters if w.thread.call for rank in w.ranks}
 
@@ -28,7 +33,7 @@ def disagreements(waiters: Sequence[Waiter]) -> list[Disagreement]:
     sizes = {
         share.size for call in known for share in (*(call.sends or ()), *(call.receives or ()))
     }
-    if not known or (len(sizes) == 1 and not known[0].name.endswith(("v", "w"))):
+    if not known or (len(sizes) == 1 and not has_counts_per_rank(known[0].name)):
         return []
     calls, found = calls_by_rank(waiters), []
     for sender, receiver in dict.fromkeys(islice(_pairs(calls), MAX_PAIRS)):

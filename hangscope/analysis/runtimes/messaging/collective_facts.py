@@ -8,21 +8,14 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ranks_of
-from hangscope.analysis.job.wording import (
-    MAX_LISTED,
-    listed,
-    name_ranks,
-    ranks_are,
-    size_text,
-)
+from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, ranks_are, size_text
 from hangscope.analysis.runtimes.messaging.amounts import (
     Disagreement,
     calls_by_rank,
+    has_counts_per_rank,
     is_like_the_rest,
 )
-from hangscope.analysis.runtimes.messaging.blame import (
-    common_to_all,
-)
+from hangscope.analysis.runtimes.messaging.blame import common_to_all
 from hangscope.analysis.runtimes.messaging.collective_waits import (
     Collective,
     CollectiveWaits,
@@ -100,7 +93,7 @@ def _may_have_had_no_data(
 ) -> str | None:
     """The name of a collective that the culprits may have made with a count of 0, and left."""
     for key, ranks in staying.items():
-        has_counts = key.name.endswith(("v", "w")) and meaning_of(key.name).rooted
+        has_counts = has_counts_per_rank(key.name) and meaning_of(key.name).rooted
         may_have_called = culprits - libraries.that_never_called(key.name, culprits)
         if has_counts and may_have_called and culprits.isdisjoint(ranks):
             return key.name

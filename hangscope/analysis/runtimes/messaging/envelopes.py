@@ -38,9 +38,8 @@ class Receive(NamedTuple):
     @property
     def is_only_posted(self) -> bool:
         """Whether its rank's call is for something else."""
-        call = self.state.lead.call
-        is_polled = self.state.lead.meaning.polls
-        return not is_polled and self.operation not in ((call and call.operations) or ())
+        lead = self.state.lead
+        return not lead.meaning.polls and self.operation not in lead.operations
 
     def takes_tag(self, message: Message) -> bool:
         return self.operation.tag in (message.tag, "any")
@@ -108,7 +107,7 @@ class Envelopes:
         if peers and self._messages.has_any("recv"):
             yield from self._receives_outside({waiter.state.rank for waiter in waiters})
         for state in self._launch.states_of(peers)[:MAX_PEERS]:
-            awaited = (state.lead.call and state.lead.call.operations) or ()
+            awaited = state.lead.operations
             for operation in library_of(state).posted:
                 if operation.kind == "recv" and operation not in awaited:
                     yield Receive(state, operation)

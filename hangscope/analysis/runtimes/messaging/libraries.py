@@ -61,13 +61,12 @@ class Libraries:
     def is_ahead_in_exchange(self, state: ProcessState, others: Collection[int]) -> bool:
         """Whether a rank waits for messages from `others` alone, while one of them has left the
         rank's own message lying. They have then not come to that exchange."""
-        call = state.lead.call
+        peers = [op.peer for op in state.lead.operations if op.kind == "recv"]
         # In a loop, it may instead be making one round too many.
-        operations = (call.operations or ()) if call and not call.in_loop else ()
-        if all(op.kind != "recv" for op in operations):
+        if not peers or (state.lead.call and state.lead.call.in_loop):
             return False
         has_sent = any(rank in others for rank in self._receivers.get(state.rank, ()))
-        return has_sent and all(op.peer in others for op in operations if op.kind == "recv")
+        return has_sent and all(peer in others for peer in peers)
 
     def have_made_persistent_requests(self) -> bool:
         """Whether any rank may have."""

@@ -13,7 +13,12 @@ from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import listed, name_ranks, ranks_are, size_text, whereabouts
 from hangscope.analysis.program.source import Source
-from hangscope.analysis.runtimes.messaging.amounts import calls_by_rank, is_like_the_rest, size_for
+from hangscope.analysis.runtimes.messaging.amounts import (
+    calls_by_rank,
+    has_counts_per_rank,
+    is_like_the_rest,
+    size_for,
+)
 from hangscope.analysis.runtimes.messaging.collective_waits import Collective, collective_of
 from hangscope.analysis.runtimes.messaging.libraries import Libraries, Message
 from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
@@ -83,19 +88,19 @@ class Participation:
         reason, is_sure = self._sign_that_others_took_part()
         if not reason:
             return None
-        fact = self._fact(reason)
+        fact = self._fact(suspects, reason)
         are_past_it = all(s.lead.meaning.is_collective or pending_collective(s) for s in suspects)
         fact.confidence = "high" if is_sure and (are_past_it or self._never_called) else "medium"
         self._add_what_they_did(fact)
         return fact
 
-    def _fact(self, reason: str) -> Fact:
+    def _fact(self, suspects: list[ProcessState], reason: str) -> Fact:
         """That blames the suspects."""
         subjects = self._analysis.states_in(self._core)
         awaited = f"{name_ranks(self._calls)} still need{'s' * (len(self._calls) == 1)}"
         evidence = whereabouts(subjects)
         evidence += [f"in {self._key.name}, {awaited} {name_ranks(self.suspects)}", reason]
-        theirs = (state.lead.doing for state in self._analysis.states_in(self.suspects))
+        theirs = (state.lead.doing for state in suspects)
         values = {
             "call": self._key.name,
             "location": place(self._thread.site.location),
@@ -158,11 +163,14 @@ class Participation:
 
     def _is_a_round_behind(self, suspect: ProcessState) -> bool:
         """The ranks at its line have sent to those in the call, and it has not."""
-        arrived = (m for rank in self._calls for m in self._libraries.of(rank).arrived or ())
-        senders = {message.peer for message in arrived}
-        operations = (suspect.lead.call and suspect.lead.call.operations) or ()
+        senders, operations = self._senders_to_the_call, suspect.lead.operations
         awaits_them = any(op.kind == "recv" and op.peer in self._calls for op in operations)
         return awaits_them and bool(senders) and suspect.rank not in senders
+
+    @cached_property
+    def _senders_to_the_call(self) -> set[object]:
+        """The ranks whose messages lie unreceived at those in the call."""
+        return {m.peer for rank in self._calls for m in self._libraries.of(rank).arrived or ()}
 
     @cached_property
     def _places_of_the_rest(self) -> set[Frame | None]:
@@ -203,7 +211,7 @@ class Participation:
                 False,
             )
         # That points to a count of 0, which only a call with counts for each rank allows.
-        is_varying = name.endswith(("v", "w"))
+        is_varying = has_counts_per_rank(name)
         if (
             is_varying
             and self._is_made_once()
@@ -218,7 +226,7 @@ class Participation:
         """The ranks that it expects data from and awaits no more. Open MPI's MPI_Gatherv takes its
         members one by one, in order."""
         is_local = self._meaning.among_neighbours
-        if not call.awaits or not (is_local or call.name.endswith(("v", "w"))):
+        if not call.awaits or not (is_local or has_counts_per_rank(call.name)):
             return []
         expected = [r for share in call.receives or () for r in range(share.first, share.last + 1)]
         if self._vendor() == "Open MPI" and not is_local:
@@ -269,12 +277,12 @@ class Participation:
             self._add_counts(fact)
         else:
             fact.values["differ_in"] = "absence"
-            if key.name.endswith(("v", "w")) and not self._never_called:
+            if has_counts_per_rank(key.name) and not self._never_called:
                 fact.values["may_be_zero"], fact.confidence = "yes", "medium"
 
     def _seem_to_have_made_it(self) -> bool:
         """With a count of 0, a member makes the call and sends nothing."""
-        if not self._key.name.endswith(("v", "w")) or self._never_called:
+        if not has_counts_per_rank(self._key.name) or self._never_called:
             return False
         if not self._meaning.rooted and not self._meaning.among_neighbours:
             # Had they left it out, what the ranks that have gone on sent them would be lying there.

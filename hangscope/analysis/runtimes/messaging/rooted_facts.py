@@ -7,17 +7,9 @@ from hangscope.analysis.facts.deadlocks import fact_of_sides, is_lone_side
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.wording import (
-    listed,
-    name_ranks,
-)
-from hangscope.analysis.runtimes.messaging.amounts import (
-    calls_by_rank,
-)
-from hangscope.analysis.runtimes.messaging.blame import (
-    blame_side_left_behind,
-    circle_in,
-)
+from hangscope.analysis.job.wording import listed, name_ranks
+from hangscope.analysis.runtimes.messaging.amounts import calls_by_rank
+from hangscope.analysis.runtimes.messaging.blame import blame_side_left_behind, circle_in
 from hangscope.analysis.runtimes.messaging.collective_waits import (
     Collective,
     CollectiveWaits,

@@ -204,10 +204,10 @@ class _Parting:
         )
         is_other_call = len(names) > 1 or instead or is_only_ours
         difference = "call" if is_other_call else "root" if len(roots) > 1 else ""
-        theirs = instead or ("another collective" if is_only_ours else "")
-        calls = listed([*sides, *filter(None, [theirs])], " and ")
         if len(sides) > 1:
             return self._blaming_a_rival(rivals, finished, difference or "arguments")
+        theirs = instead or ("another collective" if is_only_ours else "")
+        calls = listed([*sides, *filter(None, [theirs])], " and ")
         fact = self._blaming([*sides.values(), finished], difference or "arguments", calls=calls)
         if not difference:
             fact.confidence = "medium"

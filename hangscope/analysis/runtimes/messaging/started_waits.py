@@ -132,7 +132,7 @@ class StartedWaits:
         for rank, state in self._launch.ranks.items():
             for operation in library_of(state).posted if state.status in IN_CALL else ():
                 key = self.key_of(state, operation)
-                is_awaited = any(op.collective for op in _operations(state))
+                is_awaited = any(op.collective for op in state.lead.operations)
                 if key and not is_awaited:
                     posted[key.members].append((key, rank))
         return posted
@@ -140,16 +140,12 @@ class StartedWaits:
 
 def pending_collective(state: ProcessState) -> PendingCollective | None:
     """The one that a rank's call waits for, if it waits for just that."""
-    operations = _operations(state)
+    operations = state.lead.operations
     return operations[0].collective if len(operations) == 1 else None
 
 
 def _meaning(key: Started) -> Meaning:
     return meaning_of(meaning_of(key.name).blocking_form)
-
-
-def _operations(state: ProcessState) -> tuple[Operation, ...]:
-    return (state.lead.call and state.lead.call.operations) or ()
 
 
 def _is_behind(count: int | None, key: Started) -> bool:

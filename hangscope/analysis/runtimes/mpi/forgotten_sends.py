@@ -14,7 +14,7 @@ from hangscope.model.capture import Operation
 def recover_sends(launch: Launch) -> None:
     """Fills in a rank's unread sends, where exactly as many of its messages lie unreceived."""
     senders = [
-        state for state in launch.ranks.values() if any(map(_is_forgotten, _operations(state)))
+        state for state in launch.ranks.values() if any(map(_is_forgotten, state.lead.operations))
     ]
     if not senders or launch.unseen:
         return
@@ -24,7 +24,7 @@ def recover_sends(launch: Launch) -> None:
     for message in Libraries(launch).arrived:
         by_sender[message.sender].append(message)
     for state in senders:
-        operations = _operations(state)
+        operations = state.lead.operations
         known = {(op.peer, op.tag) for op in operations if op.kind == "send"}
         messages = [m for m in by_sender[state.rank or 0] if (m.receiver, m.tag) not in known]
         if state.lead.call and len(messages) == sum(map(_is_forgotten, operations)):
@@ -60,10 +60,6 @@ def _filled(state: ProcessState, send: Operation, messages: list[Message]) -> Op
         first.size if is_shared("size") else None,
         index,
     )
-
-
-def _operations(state: ProcessState) -> tuple[Operation, ...]:
-    return (state.lead.call and state.lead.call.operations) or ()
 
 
 def _is_forgotten(operation: Operation) -> bool:

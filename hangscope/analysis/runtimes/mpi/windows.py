@@ -94,8 +94,7 @@ def _are_held_before(
     def is_held(state: ProcessState) -> bool:
         if state.lead.meaning.rooted:  # which those in the epoch may have made and left
             return libraries.that_called(state.lead.doing, in_epoch) == in_epoch
-        operations = (state.lead.call and state.lead.call.operations) or ()
-        receives = (operation for operation in operations if operation.kind == "recv")
+        receives = (operation for operation in state.lead.operations if operation.kind == "recv")
         has_stray_message = any(op.peer in senders or state.rank in receivers for op in receives)
         return has_stray_message or bool(pending_collective(state))
 
