@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.call_accuracy import BUILDS
 from support.lab import running_lab
-from support.mpis import ALL, OTHERS
+from support.mpis import ALL, OTHERS, installed_at
 from support.planted.programs import SUFFIXES, planted_program
 from support.planted.scoring import run_planted
 
@@ -24,6 +24,7 @@ parser.add_argument("--programs", type=int, default=200)
 parser.add_argument(
     "--mpi", nargs="*", default=[mpi.name for mpi in LIBRARIES if mpi.library.exists()]
 )
+parser.add_argument("--prefix", nargs="*", default=[], type=Path, help="other MPI installs")
 parser.add_argument("--languages", nargs="*", default=list(SUFFIXES))
 parser.add_argument("--lab", action="store_true", help="put the ranks on two nodes")
 parser.add_argument("--keep", type=Path, help="a folder for each program's bundle")
@@ -46,11 +47,9 @@ def print_table(heading, outcomes_by_name):
     print()
 
 
+chosen = [*(m for m in LIBRARIES if m.name in options.mpi), *map(installed_at, options.prefix)]
 settings = [
-    (mpi, language)
-    for language in options.languages
-    for mpi in LIBRARIES
-    if mpi.name in options.mpi and language not in mpi.lacks
+    (mpi, language) for language in options.languages for mpi in chosen if language not in mpi.lacks
 ]
 by_library, by_fault, hung = defaultdict(list), defaultdict(list), []
 with running_lab() if options.lab else contextlib.nullcontext() as lab:

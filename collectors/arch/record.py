@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from hangscope.model.proctext import RawSyscall
 from hangscope.model.syscalls import Read
@@ -22,6 +22,24 @@ class SyscallRestart(NamedTuple):
 class CallTarget(NamedTuple):
     address: int
     is_slot: bool  # the address is not the function's, but that of a word that points to it
+
+
+class EmulatedProcess(Protocol):
+    """What an instruction that runs outside unicorn needs of the emulator."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+    def load_operand(self, address: int, size: int) -> bytes: ...
+    def store_operand(self, address: int, data: bytes) -> None: ...
+
+
+class MissingInstructions(Protocol):
+    """Runs the instructions that unicorn lacks, in one copy of a process."""
+
+    def look_over(self, start: int, code: bytes) -> None:
+        """Takes each stretch of code as it is copied."""
+
+    def run(self) -> bool:
+        """Takes over at an instruction that unicorn has rejected. False if it cannot."""
 
 
 class Emulation(NamedTuple):
@@ -46,6 +64,7 @@ class Emulation(NamedTuple):
     jump: Callable[[int, int], bytes]  # from the first address to the second
     # Code for malloc and its kin around a counter. With it, a running interpreter can be asked.
     allocator_code: Callable[[int], dict[str, bytes]] | None = None
+    missing_instructions: Callable[[Any, EmulatedProcess], MissingInstructions] | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import unicorn
 from hangscope.model.syscalls import FUTEX_COMMAND, FUTEX_WAITS
 from hangscope.model.verbose import Attempt
 
-from ..words import WORD_MASK, from_bytes, to_unsigned
+from ..words import WORD_BYTES, WORD_MASK, from_bytes, to_unsigned
 from .address_space import AddressSpace
 
 PAGE_BYTES = 4096
@@ -66,15 +66,21 @@ class Emulator:
         self._chunks: set[int] = set()
         self._memory: list[mmap.mmap] = []
         self._free = SCRATCH + STACK_SIZE
+        self._watchers: list[tuple[OnAccess, bool]] = []  # each with whether it wants writes
         _refuse_huge_pages()
         self._cpu = self._emulation.new_cpu()
         self._cpu.ctl_set_tcg_buffer_size(8 << 20)
         self._cpu.mem_map(SCRATCH, STACK_SIZE + HEAP_SIZE)
         self._cpu.hook_add(unicorn.UC_HOOK_MEM_UNMAPPED, self._on_unmapped)
+        self._cpu.hook_add(unicorn.UC_HOOK_INSN_INVALID, self._on_invalid_instruction)
         self._emulation.hook_syscalls(self._cpu, self._serve_syscall)
         # Code that was translated while there was no memory hook would pass by those added later.
         self._cpu.hook_add(unicorn.UC_HOOK_MEM_READ, lambda *_: None, begin=1, end=1)
         self._cpu.reg_write(self._emulation.thread_pointer, thread_pointer)
+        missing = self._emulation.missing_instructions
+        self._missing_instructions = missing(self._cpu, self) if missing else None
+        # unicorn reports no new block of code until it has run one.
+        self.call(self.allocate(PAGE_BYTES, self._emulation.return_zero))
 
     def allocate(self, size: int, content: bytes = b"") -> int:
         """The address of fresh, zeroed pages that begin with `content`."""
@@ -98,6 +104,16 @@ class Emulator:
         if data and self._load(address, len(data)):
             self._cpu.mem_write(address, data)
 
+    def load_operand(self, address: int, size: int) -> bytes:
+        """A read by an instruction that runs outside unicorn."""
+        self._note_access(address, size, is_write=False)
+        return bytes(self._cpu.mem_read(address, size))
+
+    def store_operand(self, address: int, data: bytes) -> None:
+        """A write by an instruction that runs outside unicorn."""
+        self._note_access(address, len(data), is_write=True)
+        self._cpu.mem_write(address, data)
+
     def call(self, function: int, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> int | None:
         """Runs a function that takes integers. Returns its result, or None after `stop`."""
         cpu, emulation = self._cpu, self._emulation
@@ -107,13 +123,18 @@ class Emulator:
             cpu.reg_write(register, word)
         pc, self._stopped, self._last_words = self.space.real(function), False, ""
         self._futex_waits = 0
-        while time.monotonic() < self._deadline:
+        self._failure: EmulationError | None = None
+        while True:
+            self._check_deadline()
+            self._has_new_code = False
             try:
                 cpu.emu_start(pc, SCRATCH, count=steps)
                 fault = None
             except unicorn.UcError as error:
                 fault = error
             pc = cpu.reg_read(emulation.pc)
+            if self._failure:
+                raise self._failure
             if self._last_words:
                 raise AbortedError(self._last_words)
             if self._futex_waits > MAX_FUTEX_WAITS:
@@ -122,6 +143,8 @@ class Emulator:
                 return None
             if pc == SCRATCH:
                 return int(cpu.reg_read(emulation.result))
+            if self._has_new_code:
+                continue
             if length := emulation.skippable_length(self.read(pc, 4)):
                 pc += length
             elif fault and fault.errno == unicorn.UC_ERR_INSN_INVALID:
@@ -130,7 +153,6 @@ class Emulator:
                 raise EmulationError(f"{fault} at {self._describe(pc)}")
             else:
                 raise OutOfStepsError(f"still at {self._describe(pc)} after {steps} instructions")
-        raise EmulationError("out of time")
 
     def stop(self) -> None:
         """Ends the running call, from a hook."""
@@ -162,18 +184,47 @@ class Emulator:
         kind = unicorn.UC_HOOK_MEM_WRITE if writes else unicorn.UC_HOOK_MEM_READ
         spans = ((1, SCRATCH - 1), (SCRATCH + STACK_SIZE, WORD_MASK))
         handles = [self._cpu.hook_add(kind, hook, begin=low, end=high) for low, high in spans]
+        self._watchers.append((on_access, writes))
         try:
             yield
         finally:
+            self._watchers.pop()
             for handle in handles:
                 self._cpu.hook_del(handle)
+
+    def _check_deadline(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise EmulationError("out of time")
+
+    def _on_invalid_instruction(self, *_: object) -> bool:
+        try:
+            self._check_deadline()
+            return bool(self._missing_instructions and self._missing_instructions.run())
+        except EmulationError as error:  # unicorn would report the instruction in its place
+            self._failure = error
+            return False
+
+    def _note_access(self, address: int, size: int, is_write: bool) -> None:
+        """Watchers hear of it a word at a time, as they do from unicorn."""
+        if not self._load(address, size):
+            raise EmulationError(f"nothing is mapped at {address:#x}")
+        for on_access, wants_writes in self._watchers:
+            if wants_writes == is_write and not SCRATCH <= address < SCRATCH + STACK_SIZE:
+                for offset in range(0, size, WORD_BYTES):
+                    on_access(address + offset, min(WORD_BYTES, size - offset))
 
     def _describe(self, address: int) -> str:
         image = self.space.image_at(self.space.common(address))
         return f"{image.path}+{address - image.start:#x}" if image else f"{address:#x}"
 
-    def _on_unmapped(self, _cpu: object, _kind: int, address: int, size: int, *_: object) -> bool:
-        return self._load(address, size)
+    def _on_unmapped(self, _cpu: object, kind: int, address: int, size: int, *_: object) -> bool:
+        is_loaded = self._load(address, size)
+        if kind != unicorn.UC_MEM_FETCH_UNMAPPED:
+            return is_loaded
+        # A translation that began before its page was there could never be withdrawn. So this one
+        # is given up, and `call` starts it again.
+        self._has_new_code = is_loaded
+        return False
 
     def _serve_syscall(self) -> None:
         cpu, emulation = self._cpu, self._emulation
@@ -220,7 +271,10 @@ class Emulator:
                     for low, data in self.space.target.borrowed_pages(mapping, *overlap):
                         self._cpu.mem_write(low, data)
                 for low, high in self.space.target.harmless_runs(mapping, *overlap):
-                    self._cpu.mem_write(low, self.space.read(low, high - low))
+                    data = self.space.read(low, high - low)
+                    self._cpu.mem_write(low, data)
+                    if self._missing_instructions and "x" in mapping.permissions:
+                        self._missing_instructions.look_over(low, data)
             for at, code in self._patches.items():
                 if start <= at < end:
                     self._cpu.mem_write(at, code)

@@ -10,15 +10,13 @@ from unicorn import x86_const
 from ..record import Emulation
 from .allocator import allocator_code
 from .convention import ARGUMENT_REGISTERS, SYSCALL_REGISTERS
+from .unicorn_registers import register
+from .vector_unit import VectorUnit
 
 # The dynamic linker saves vector state with xsave, xsavec and xrstor, which unicorn lacks.
 _STATE_SAVES = (b"\x0f\xae\x64\x24", b"\x0f\xc7\x64\x24", b"\x0f\xae\x6c\x24")
 _STATE_SAVE_LENGTH = 5
 _JUMP_LENGTH = 5
-
-
-def _register(name: str) -> int:
-    return int(getattr(x86_const, f"UC_X86_REG_{name.upper()}"))
 
 
 def _hook_syscalls(cpu: Any, serve: Callable[[], None]) -> None:
@@ -28,22 +26,23 @@ def _hook_syscalls(cpu: Any, serve: Callable[[], None]) -> None:
 def _prepare_stack(cpu: Any, top: int, return_address: int, arguments: list[int]) -> None:
     sp = top - 8  # as after a call from an aligned stack
     cpu.mem_write(sp, struct.pack(f"{1 + len(arguments)}Q", return_address, *arguments))
-    cpu.reg_write(_register("rsp"), sp)
+    cpu.reg_write(register("rsp"), sp)
 
 
 EMULATION = Emulation(
     new_cpu=lambda: unicorn.Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64),
-    pc=_register("rip"),
-    result=_register("rax"),
-    thread_pointer=_register("fs_base"),
-    arguments=tuple(map(_register, ARGUMENT_REGISTERS)),
-    syscall_number=_register("rax"),
-    syscall_arguments=tuple(map(_register, SYSCALL_REGISTERS)),
+    pc=register("rip"),
+    result=register("rax"),
+    thread_pointer=register("fs_base"),
+    arguments=tuple(map(register, ARGUMENT_REGISTERS)),
+    syscall_number=register("rax"),
+    syscall_arguments=tuple(map(register, SYSCALL_REGISTERS)),
     hook_syscalls=_hook_syscalls,
     prepare_stack=_prepare_stack,
     skippable_length=lambda code: _STATE_SAVE_LENGTH if code.startswith(_STATE_SAVES) else 0,
     return_zero=b"\x31\xc0\xc3",  # xor eax, eax; ret
     return_fresh_id=b"\x0f\x31\x48\x0f\xba\xe8\x3f\xc3",  # rdtsc; bts rax, 63; ret
     allocator_code=allocator_code,
+    missing_instructions=VectorUnit,
     jump=lambda start, target: b"\xe9" + struct.pack("i", target - start - _JUMP_LENGTH),
 )

@@ -79,9 +79,19 @@ class Instruction(NamedTuple):
 
 class Code(Listing[Instruction]):
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
-        for start, size, mnemonic, _ in _finder.disasm_lite(code, address):
-            own = code[start - address : start - address + size]
-            yield Instruction(mnemonic.split()[-1], start, start + size, own)
+        return instructions_in(code, address)
+
+
+def instructions_in(code: bytes, address: int) -> Iterator[Instruction]:
+    """As many as the code, which lies at `address`, begins with."""
+    for start, size, mnemonic, _ in _finder.disasm_lite(code, address):
+        own = code[start - address : start - address + size]
+        yield Instruction(mnemonic.split()[-1], start, start + size, own)
+
+
+def decode_fully(code: bytes) -> Any:
+    """capstone's record of one instruction, as if at address 0."""
+    return next(_detailed.disasm(code, 0))
 
 
 def address_taken_by(instruction: Instruction) -> int | None:
@@ -95,23 +105,25 @@ def address_taken_by(instruction: Instruction) -> int | None:
 @cache
 def _operands(code: bytes) -> tuple[Operand, ...]:
     """Of an instruction at address 0, so that all its repeats share one decoding."""
-    return tuple(map(_operand, next(_detailed.disasm(code, 0)).operands))
+    return tuple(map(_operand, decode_fully(code).operands))
 
 
 def _operand(operand: Any) -> Operand:
     if operand.type == x86_const.X86_OP_IMM:
         return int(operand.imm)
     if operand.type == x86_const.X86_OP_REG:
-        name = _register_name(operand.reg)
+        name = register_name(operand.reg)
         return Register(name, operand.size) if name in _WHOLE_REGISTERS else None
     memory = operand.mem
-    base, index, segment = map(_register_name, (memory.base, memory.index, memory.segment))
+    numbers = (memory.base, memory.index, memory.segment)
+    base, index, segment = (register_name(number) if number else None for number in numbers)
     if segment in ("fs", "gs"):
         base, index = segment, index or base
     return Memory(base, index, memory.scale, memory.disp, operand.size)
 
 
 @cache
-def _register_name(register: int) -> str | None:
-    name: str | None = _detailed.reg_name(register) if register else None
-    return _WHOLE_REGISTERS.get(name or "", name)
+def register_name(register: int) -> str:
+    """From capstone's number. A part of a general register gets the name of the whole."""
+    name: str = _detailed.reg_name(register)
+    return _WHOLE_REGISTERS.get(name, name)

@@ -1,0 +1,119 @@
+"""Runs AVX instructions in unicorn's place, for libraries that were compiled for their own CPU.
+
+In the copy, each one's first byte is replaced by an invalid opcode just before it first runs.
+"""
+
+from typing import Any
+
+import unicorn
+
+from ...words import WORD_BYTES, from_bytes, to_bytes, to_unsigned
+from ..record import EmulatedProcess
+from .instructions import Register
+from .unicorn_registers import register
+from .vector_instructions import (
+    MAX_INSTRUCTION_BYTES,
+    Address,
+    Mask,
+    Operand,
+    Vector,
+    VectorInstruction,
+    has_avx,
+    vector_instructions,
+)
+from .vector_operations import LANE_BYTES, WIDEST_BYTES
+
+_INVALID_OPCODE = b"\x06"
+_SSE_REGISTERS, _VECTOR_REGISTERS, _MASK_REGISTERS = 16, 32, 8
+_SEGMENT_BASES = {"fs": "fs_base", "gs": "gs_base"}
+
+
+class VectorUnit:
+    """The low 16 bytes of the first 16 registers stay in unicorn, where SSE code also uses them."""
+
+    def __init__(self, cpu: Any, process: EmulatedProcess) -> None:
+        self._cpu, self._process = cpu, process
+        self._replaced: dict[int, VectorInstruction] = {}
+        self._vectors = [bytes(WIDEST_BYTES)] * _VECTOR_REGISTERS
+        self._masks = [bytes(WORD_BYTES)] * _MASK_REGISTERS
+        self._next_instruction = 0
+
+    def look_over(self, start: int, code: bytes) -> None:
+        """Takes a stretch of code that was just copied. One with no AVX costs nothing later."""
+        if has_avx(code):
+            hook, last = unicorn.UC_HOOK_EDGE_GENERATED, start + len(code) - 1
+            self._cpu.hook_add(hook, self._replace_in_block, begin=start, end=last)
+
+    def run(self) -> bool:
+        """Runs the row of replaced instructions at the program counter. False if there is none."""
+        pc = start = int(self._cpu.reg_read(register("rip")))
+        while (instruction := self._replaced.get(pc)) and self._ran(instruction, pc):
+            pc += instruction.length
+        if pc != start:
+            self._cpu.reg_write(register("rip"), pc)
+        return pc != start
+
+    def _replace_in_block(self, cpu: Any, block: Any, *_: object) -> None:
+        """unicorn has translated the block, and is about to run it for the first time."""
+        start, size, read = block.pc, block.size, self._process.read
+        # A block that ends at a rejected instruction has only that one's first bytes.
+        code = read(start, size + MAX_INSTRUCTION_BYTES) or read(start, size)
+        found = vector_instructions(code, size)
+        for offset, instruction in found.items():
+            self._replaced[start + offset] = instruction
+            cpu.mem_write(start + offset, _INVALID_OPCODE)
+        if found:
+            cpu.ctl_remove_cache(start, start + size)
+            cpu.reg_write(register("rip"), start)  # which leaves the old translation
+
+    def _ran(self, instruction: VectorInstruction, pc: int) -> bool:
+        if instruction.mnemonic == "vzeroupper":
+            self._vectors[:_SSE_REGISTERS] = [bytes(WIDEST_BYTES)] * _SSE_REGISTERS
+            return True
+        if not instruction.operation:
+            return False
+        self._next_instruction = pc + instruction.length
+        destination, *sources = instruction.operands
+        try:
+            result = instruction.operation(*map(self._read, sources))
+        except ArithmeticError:  # where the CPU would give an infinity
+            return False
+        self._write(destination, result)
+        return True
+
+    def _read(self, operand: Operand) -> bytes | int:
+        match operand:
+            case Vector(number, size) if number < _SSE_REGISTERS:
+                low = to_bytes(self._cpu.reg_read(register(f"xmm{number}")), LANE_BYTES)
+                return low + self._vectors[number][LANE_BYTES:size]
+            case Vector(number, size):
+                return self._vectors[number][:size]
+            case Mask(number):
+                return self._masks[number]
+            case Register(name, size):
+                return to_bytes(self._cpu.reg_read(register(name)), size)
+            case Address():
+                return self._process.load_operand(self._address(operand), operand.size)
+        return operand
+
+    def _write(self, operand: Operand, result: bytes) -> None:
+        match operand:
+            case Vector(number, size):
+                self._vectors[number] = whole = result[:size].ljust(WIDEST_BYTES, b"\0")
+                if number < _SSE_REGISTERS:
+                    self._cpu.reg_write(register(f"xmm{number}"), from_bytes(whole[:LANE_BYTES]))
+            case Mask(number, size):
+                self._masks[number] = result.ljust(size, b"\0")
+            case Register(name):
+                self._cpu.reg_write(register(name), from_bytes(result))
+            case Address():
+                self._process.store_operand(self._address(operand), result[: operand.size])
+
+    def _address(self, operand: Address) -> int:
+        total = operand.displacement
+        for name, factor in operand.terms:
+            if name == "rip":
+                total += self._next_instruction
+            else:
+                total += factor * self._cpu.reg_read(register(_SEGMENT_BASES.get(name, name)))
+        return to_unsigned(total)
