@@ -56,8 +56,8 @@ class Emulation(NamedTuple):
     hook_syscalls: Callable[[Any, Callable[[], None]], None]
     # Takes the CPU, the top of a stack, a return address, and the arguments that get no register.
     prepare_stack: Callable[[Any, int, int, list[int]], None]
-    # The length of an instruction that unicorn lacks and that may be left out, or else 0.
-    skippable_length: Callable[[bytes], int]
+    # Instructions of the dynamic linker's that unicorn lacks, each with one to run in its place.
+    linker_replacements: Mapping[bytes, bytes]
     # Machine code for patching a copy of libc.
     return_zero: bytes
     return_fresh_id: bytes  # a new number each time, with only the top bit of its high half set

@@ -1,6 +1,5 @@
 """What must change in an emulator's copy of libc for a rank's functions to run there."""
 
-import os
 import re
 import struct
 
@@ -30,6 +29,7 @@ class Libc:
         self.patches |= dict.fromkeys(self._addresses("pthread_self"), emulation.return_fresh_id)
         self._mutex_locks = self._addresses("pthread_mutex_lock")
         self._avoid_vector_code(space, tid, seconds)
+        self._replace_in_linker(space)
 
     def emulator(
         self, space: AddressSpace, tid: int, seconds: float, replaced: dict[int, int]
@@ -72,7 +72,16 @@ class Libc:
                 if chosen and baseline and chosen != baseline:
                     self.patches[space.common(chosen)] = self._emulation.jump(chosen, baseline)
 
+    def _replace_in_linker(self, space: AddressSpace) -> None:
+        for image in space.images_named("ld-"):
+            for mapping in space.mappings_between(image.start, image.end):
+                if "x" not in mapping.permissions:
+                    continue
+                code = space.read(mapping.start, mapping.end - mapping.start)
+                for old, new in self._emulation.linker_replacements.items():
+                    for found in re.finditer(re.escape(old), code):
+                        self.patches[space.common(mapping.start + found.start())] = new
+
 
 def _binaries(space: AddressSpace, *prefixes: str) -> list[Binary]:
-    images = (i for i in space.images if os.path.basename(i.path).startswith(prefixes))
-    return [binary_of(space, image) for image in images]
+    return [binary_of(space, image) for image in space.images_named(*prefixes)]

@@ -56,6 +56,10 @@ class AddressSpace:
     def image_at(self, common: int) -> Image | None:
         return self._by_slot.get(common >> SLOT_BITS)
 
+    def images_named(self, *prefixes: str) -> list[Image]:
+        """Those whose file names begin with one of these."""
+        return [i for i in self.images if os.path.basename(i.path).startswith(prefixes)]
+
     def common(self, address: int) -> int:
         """Anything that is not within an image is left as it is."""
         plain = address & self.architecture.address_mask

@@ -77,6 +77,7 @@ class Emulator:
         # Code that was translated while there was no memory hook would pass by those added later.
         self._cpu.hook_add(unicorn.UC_HOOK_MEM_READ, lambda *_: None, begin=1, end=1)
         self._cpu.reg_write(self._emulation.thread_pointer, thread_pointer)
+        self._fresh_cpu = self._cpu.context_save()
         missing = self._emulation.missing_instructions
         self._missing_instructions = missing(self._cpu, self) if missing else None
         # unicorn reports no new block of code until it has run one.
@@ -145,14 +146,13 @@ class Emulator:
                 return int(cpu.reg_read(emulation.result))
             if self._has_new_code:
                 continue
-            if length := emulation.skippable_length(self.read(pc, 4)):
-                pc += length
-            elif fault and fault.errno == unicorn.UC_ERR_INSN_INVALID:
-                raise UnsupportedInstructionError(f"{fault} at {self._describe(pc)}")
-            elif fault:
-                raise EmulationError(f"{fault} at {self._describe(pc)}")
-            else:
+            if not fault:
                 raise OutOfStepsError(f"still at {self._describe(pc)} after {steps} instructions")
+            if fault.errno == unicorn.UC_ERR_INSN_INVALID:
+                raise UnsupportedInstructionError(f"{fault} at {self._describe(pc)}")
+            # The CPU remembers its exceptions, and would halt for good at the third.
+            cpu.context_restore(self._fresh_cpu)
+            raise EmulationError(f"{fault} at {self._describe(pc)}")
 
     def stop(self) -> None:
         """Ends the running call, from a hook."""

@@ -61,7 +61,7 @@ EMULATION = Emulation(
     syscall_arguments=tuple(map(_register, SYSCALL_REGISTERS)),
     hook_syscalls=_hook_syscalls,
     prepare_stack=_prepare_stack,
-    skippable_length=lambda code: 0,
+    linker_replacements={},
     return_zero=_code(0xD2800000, _RETURN),  # mov x0, 0
     # mrs x0, cntvct_el0; mov w0, w0; orr x0, x0, 1 << 63
     return_fresh_id=_code(0xD53BE040, 0x2A0003E0, 0xB2410000, _RETURN),

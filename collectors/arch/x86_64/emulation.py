@@ -9,13 +9,14 @@ from unicorn import x86_const
 
 from ..record import Emulation
 from .allocator import allocator_code
+from .avx.unit import VectorUnit
 from .convention import ARGUMENT_REGISTERS, SYSCALL_REGISTERS
 from .unicorn_registers import register
-from .vector_unit import VectorUnit
 
-# The dynamic linker saves vector state with xsave, xsavec and xrstor, which unicorn lacks.
-_STATE_SAVES = (b"\x0f\xae\x64\x24", b"\x0f\xc7\x64\x24", b"\x0f\xae\x6c\x24")
-_STATE_SAVE_LENGTH = 5
+# To bind a function, the dynamic linker saves the vector registers on the stack. unicorn has only
+# the older instructions for that.
+_FXSAVE, _FXRSTOR = b"\x0f\xae\x44\x24", b"\x0f\xae\x4c\x24"
+_XSAVE, _XSAVEC, _XRSTOR = b"\x0f\xae\x64\x24", b"\x0f\xc7\x64\x24", b"\x0f\xae\x6c\x24"
 _JUMP_LENGTH = 5
 
 
@@ -39,7 +40,7 @@ EMULATION = Emulation(
     syscall_arguments=tuple(map(register, SYSCALL_REGISTERS)),
     hook_syscalls=_hook_syscalls,
     prepare_stack=_prepare_stack,
-    skippable_length=lambda code: _STATE_SAVE_LENGTH if code.startswith(_STATE_SAVES) else 0,
+    linker_replacements={_XSAVE: _FXSAVE, _XSAVEC: _FXSAVE, _XRSTOR: _FXRSTOR},
     return_zero=b"\x31\xc0\xc3",  # xor eax, eax; ret
     return_fresh_id=b"\x0f\x31\x48\x0f\xba\xe8\x3f\xc3",  # rdtsc; bts rax, 63; ret
     allocator_code=allocator_code,

@@ -4,8 +4,7 @@ It knows its own objects in every version. Whatever a question changes, it chang
 """
 
 import ast
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -147,24 +146,20 @@ class Interpreter:
 
 def addresses(space: AddressSpace, function: str, libraries: tuple[str, ...]) -> list[int]:
     """Of a function in the libraries whose names begin with one of these."""
-    binaries = (binary_of(space, image) for image in _images(space, libraries))
+    binaries = (binary_of(space, image) for image in space.images_named(*libraries))
     return [symbol.address for binary in binaries for symbol in binary.symbols_named(function)]
-
-
-def _images(space: AddressSpace, prefixes: tuple[str, ...]) -> Iterator[Image]:
-    return (i for i in space.images if os.path.basename(i.path).startswith(prefixes))
 
 
 def _interpreter_image(space: AddressSpace) -> Image:
     """The executable's interpreter comes first: an extension may have loaded an unused one."""
-    for image in (*space.images[:1], *_images(space, ("python3", "libpython3"))):
+    for image in (*space.images[:1], *space.images_named("python3", "libpython3")):
         if binary_of(space, image).symbols_named("PyGILState_Ensure"):
             return image
     raise EmulationError("the interpreter's functions were not found")
 
 
 def _libc_patches(space: AddressSpace, tid: int) -> dict[int, bytes]:
-    key = next((image.common for image in _images(space, LIBC)), 0)
+    key = next((image.common for image in space.images_named(*LIBC)), 0)
     if key not in _libcs:
         _libcs[key] = Libc(space, tid, SECONDS)
     # The interpreter tells its threads apart by this function's result.

@@ -7,24 +7,31 @@ from typing import Any
 
 import unicorn
 
-from ...words import WORD_BYTES, from_bytes, to_bytes, to_unsigned
-from ..record import EmulatedProcess
-from .instructions import Register
-from .unicorn_registers import register
-from .vector_instructions import (
+from hangscope.model.verbose import log
+
+from ....words import WORD_BYTES, from_bytes, to_bytes, to_unsigned
+from ...record import EmulatedProcess
+from ..instructions import Register
+from ..unicorn_registers import register
+from .decoding import (
     MAX_INSTRUCTION_BYTES,
     Address,
+    Destination,
+    Flags,
+    Gather,
     Mask,
+    Masking,
     Operand,
     Vector,
     VectorInstruction,
     has_avx,
     vector_instructions,
 )
-from .vector_operations import LANE_BYTES, WIDEST_BYTES
+from .elements import LANE_BYTES, WIDEST_BYTES, chosen, sign_bits, signed_in, split
 
 _INVALID_OPCODE = b"\x06"
 _SSE_REGISTERS, _VECTOR_REGISTERS, _MASK_REGISTERS = 16, 32, 8
+_ARITHMETIC_FLAGS = 0x8D5
 _SEGMENT_BASES = {"fs": "fs_base", "gs": "gs_base"}
 
 
@@ -71,32 +78,57 @@ class VectorUnit:
             self._vectors[:_SSE_REGISTERS] = [bytes(WIDEST_BYTES)] * _SSE_REGISTERS
             return True
         if not instruction.operation:
+            log.debug("the emulator lacks this form of %s", instruction.mnemonic)
             return False
         self._next_instruction = pc + instruction.length
-        destination, *sources = instruction.operands
         try:
-            result = instruction.operation(*map(self._read, sources))
-        except ArithmeticError:  # where the CPU would give an infinity
+            result = instruction.operation(*map(self._read, instruction.sources))
+        except ArithmeticError:  # where the CPU would give an infinity, or its mark for too large
             return False
-        self._write(destination, result)
+        if instruction.masking:
+            self._write_masked(instruction.destination, result, instruction.masking)
+        else:
+            self._write(instruction.destination, result)
         return True
 
     def _read(self, operand: Operand) -> bytes | int:
         match operand:
-            case Vector(number, size) if number < _SSE_REGISTERS:
-                low = to_bytes(self._cpu.reg_read(register(f"xmm{number}")), LANE_BYTES)
-                return low + self._vectors[number][LANE_BYTES:size]
-            case Vector(number, size):
-                return self._vectors[number][:size]
+            case Vector():
+                return self._vector(operand)
             case Mask(number):
                 return self._masks[number]
             case Register(name, size):
                 return to_bytes(self._cpu.reg_read(register(name)), size)
             case Address():
-                return self._process.load_operand(self._address(operand), operand.size)
+                loaded = self._process.load_operand(self._address(operand), operand.size)
+                return loaded * operand.repeats
+            case Gather():
+                return self._gather(operand)
         return operand
 
-    def _write(self, operand: Operand, result: bytes) -> None:
+    def _gather(self, gather: Gather) -> bytes:
+        base, size, mask = self._address(gather.base), gather.base.size, gather.mask
+        if isinstance(mask, Mask):
+            bits = from_bytes(self._masks[mask.number])
+        else:
+            bits = sign_bits(self._vector(mask), size)
+        indexes = signed_in(self._vector(gather.indexes), gather.index_size)
+        elements = split(self._vector(gather.others), size)[: len(indexes)]
+        for at in range(len(elements)):
+            if bits >> at & 1:
+                address = to_unsigned(base + indexes[at] * gather.scale)
+                elements[at] = self._process.load_operand(address, size)
+        self._write(mask, b"")
+        return b"".join(elements)
+
+    def _vector(self, vector: Vector) -> bytes:
+        value = self._vectors[vector.number][: vector.size]
+        if vector.number >= _SSE_REGISTERS:
+            return value
+        low = self._cpu.reg_read(register(f"xmm{vector.number}"))
+        return to_bytes(low, LANE_BYTES) + value[LANE_BYTES:]
+
+    def _write(self, operand: Destination, result: bytes) -> None:
         match operand:
             case Vector(number, size):
                 self._vectors[number] = whole = result[:size].ljust(WIDEST_BYTES, b"\0")
@@ -108,6 +140,22 @@ class VectorUnit:
                 self._cpu.reg_write(register(name), from_bytes(result))
             case Address():
                 self._process.store_operand(self._address(operand), result[: operand.size])
+            case Flags():
+                others = self._cpu.reg_read(register("eflags")) & ~_ARITHMETIC_FLAGS
+                self._cpu.reg_write(register("eflags"), others | from_bytes(result))
+
+    def _write_masked(self, operand: Destination, result: bytes, masking: Masking) -> None:
+        bits, size = from_bytes(self._masks[masking.mask.number]), masking.element_size
+        match operand:
+            case Vector():
+                rest = bytes(operand.size) if masking.clears_the_rest else self._vector(operand)
+                self._write(operand, chosen(size, rest, result, bits))
+            case Mask():
+                self._write(operand, to_bytes(from_bytes(result) & bits))
+            case Address():
+                for index, element in enumerate(split(result, size)):
+                    if bits >> index & 1:
+                        self._process.store_operand(self._address(operand) + index * size, element)
 
     def _address(self, operand: Address) -> int:
         total = operand.displacement
