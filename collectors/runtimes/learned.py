@@ -15,14 +15,14 @@ Result = TypeVar("Result")
 class Learned(Generic[Result]):
     def __init__(self, what: str, attempts: int = ATTEMPTS) -> None:
         self._what, self._attempts = what, attempts
-        self._result: Result | None = None
+        self.result: Result | None = None
 
     def get(self, learn: Callable[[], Result]) -> Result | None:
         """The first result that `learn` gave, or None once its attempts are used up."""
-        while self._result is None and self._attempts:
+        while self.result is None and self._attempts:
             self._attempts -= 1
             start = time.monotonic()
             with Attempt(f"learn {self._what}", EmulationError):
-                self._result = learn()
+                self.result = learn()
                 log.debug("learned %s in %.2f s", self._what, time.monotonic() - start)
-        return self._result
+        return self.result

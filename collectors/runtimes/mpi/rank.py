@@ -41,9 +41,15 @@ class LibraryCache:
         self.libc: Learned[Libc] = Learned("how to emulate libc")
         self.communicators: Learned[CommunicatorLayout] = Learned("how communicators are laid out")
         self.requests: Learned[KnownRequests] = Learned("how requests are laid out")
+        self.requests_at_exit: Learned[KnownRequests] = Learned("requests, from MPI_Finalize")
         self.thread_level: Learned[int] = Learned("the thread level")
         self.pools = Pools()
         self.type_sizes: dict[int | None, int] = {}  # of the predefined ones
+
+    def requests_for(self, is_torn_down: bool) -> Learned[KnownRequests]:
+        """In MPI_Finalize the MPICH family may have closed its network. What can then be learned
+        from a rank, or cannot, must not hold for those that still communicate."""
+        return self.requests_at_exit if is_torn_down and not self.requests.result else self.requests
 
 
 class RankReader:
@@ -82,7 +88,9 @@ class RankReader:
             log.debug("reading no more: the library's world is smaller than the launcher's")
             return {tid: reading}
         communicators = Communicators(library, layout, cache.pools, ranks[0])
-        rank = _Rank(library, cache, communicators, ranks, imports)
+        is_leaving = any(meaning_of(t.boundary.name or "").leaving for t in threads.values())
+        requests = cache.requests_for(is_torn_down=is_leaving and not library.is_open_mpi)
+        rank = _Rank(library, cache, requests, communicators, ranks, imports)
         calls = {at: rank.call_of(thread, len(threads)) for at, thread in threads.items()}
         names = frozenset(call.name for call in calls.values() if call)
         if self._budget.allows(names):
@@ -101,12 +109,13 @@ class _Rank:
         self,
         library: RankLibrary,
         cache: LibraryCache,
+        known_requests: Learned[KnownRequests],
         communicators: Communicators,
         ranks: Sequence[int],
         imports: Imports,
     ) -> None:
         self._library, self._cache, self._ranks, self._imports = library, cache, ranks, imports
-        self.communicators = communicators
+        self._known_requests, self.communicators = known_requests, communicators
 
     def call_of(self, thread: ThreadInCall, threads_in_mpi: int) -> Call | None:
         library = self._library
@@ -180,7 +189,7 @@ class _Rank:
     @cached_property
     def _requests(self) -> RankRequests | None:
         library, layout, ranks = self._library, self.communicators.layout, self._ranks
-        known = self._cache.requests.get(lambda: KnownRequests(library, layout, ranks))
+        known = self._known_requests.get(lambda: KnownRequests(library, layout, ranks))
         if not known:
             return None
         return RankRequests(library, known, self.communicators, self._cache.pools)
