@@ -60,7 +60,7 @@ class Libc:
         ]
 
     def _avoid_vector_code(self, space: AddressSpace, tid: int, seconds: float) -> None:
-        """unicorn lacks the wide vectors. Ask each resolver what it would choose on a bare CPU."""
+        """AVX is slow to emulate. Ask each resolver what it would choose on a bare CPU."""
         real, plain = Emulator(space, tid, {}, seconds), Emulator(space, tid, {}, seconds)
         for linker in _binaries(space, "ld-"):
             for features in linker.symbols_named("_rtld_global_ro"):

@@ -83,8 +83,8 @@ class RankLibrary:
         return emulator
 
     def _plain_copies(self) -> dict[int, int]:
-        """Intel MPI copies messages with wide vectors, which unicorn lacks. This gives its plain
-        function in place of each such one."""
+        """Intel MPI copies messages with wide vectors, which are slow to emulate. This gives its
+        plain function in place of each such one."""
         plain = [] if self.is_open_mpi else self._binary.symbols_named("I_MPI_memcpy_sse")
         names = (f"I_MPI_memcpy_{kind}" for kind in _WIDE_COPIES if plain)
         symbols = (symbol for name in names for symbol in self._binary.symbols_named(name))
