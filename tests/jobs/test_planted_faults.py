@@ -44,6 +44,11 @@ MISLEADING = {
     "a message never sent before another exchange": (8010, OPENMPI4, "c"),
     "one sender on a wrong communicator": (8195, INTEL_NEW, "c"),
     "a wrong root on the way to the right one": (9015, MPICH5, "mpi4py"),
+    "a wrong root that has finished": (11131, INTEL_ABI, "c"),
+    "a count of 0 before a neighbourhood call": (11141, INTEL_NEW, "mpi4py"),
+    "another collective, whose rank has finished": (11064, OPENMPI4, "mpi4py"),
+    "a lock that only one other rank ever took": (11072, MPICH4, "c"),
+    "a wrong root that awaits a rank which has gone on": (10009, MPICH4, "c"),
     "one root against one": (6092, OPENMPI4, "mpi"),
     "one collective against one": (6097, OPENMPI5, "mpi4py"),
     "a stray message that is copied with wide vectors": (6071, INTEL_NEW, "c"),
@@ -64,3 +69,10 @@ def test_a_count_of_0_in_a_loop_is_not_said_to_be_a_skipped_call():
     (cause, *_) = diagnose(load_bundle(outcome.bundle)).findings
     assert cause.title.startswith("Rank 0 left out MPI_Gatherv or passed a count of 0")
     assert cause.confidence == "medium"
+
+
+@pytest.mark.parametrize(("seed", "mpi"), [(11122, INTEL_OLD), (11083, OPENMPI5)])
+def test_a_wrong_root_that_leaves_no_trace_blames_nobody_else_with_confidence(seed, mpi):
+    require_x86()
+    outcome = run_planted(planted_program(seed, "mpi4py"), mpi, "mpi4py", ())
+    assert outcome.hung and not outcome.is_confidently_wrong, outcome

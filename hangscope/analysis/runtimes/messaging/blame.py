@@ -33,7 +33,11 @@ def blame_side_left_behind(
     """Settles a tie between rival collectives. A member that has finished has done its part in its
     own, so the side that still awaits it is in the other. `awaits` has an entry for each side."""
     left_behind = [at for at, awaited in enumerate(awaits) if awaited & finished]
-    if TIE not in fact.evidence or len(sides) != 2 or len(left_behind) != 1 or not all(awaits):
+    if TIE not in fact.evidence or not finished:
+        return
+    # Those that have finished took one side, so the tie is only in what could be read.
+    fact.confidence = "medium"
+    if len(sides) != 2 or len(left_behind) != 1 or not all(awaits):
         return
     (odd,) = left_behind
     reason = (
@@ -41,4 +45,4 @@ def blame_side_left_behind(
         "which went on"
     )
     fact.evidence = [reason if line == TIE else line for line in fact.evidence]
-    fact.culprits, fact.confidence = sides[odd], "medium"
+    fact.culprits = sides[odd]

@@ -34,6 +34,7 @@ from hangscope.analysis.runtimes.messaging.started_waits import UNNAMED, started
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import meaning_of
+from hangscope.model.capture import Communicator
 from hangscope.model.ranksets import unfold
 
 
@@ -59,7 +60,7 @@ def collective_facts(
     if fact := other_form_fact(analysis, libraries, sides, inside, core, evidence):
         yield fact
         return
-    yield from lone_root_facts(analysis, core, staying, evidence)
+    yield from lone_root_facts(analysis, libraries, core, staying, evidence)
 
     difference = _difference(staying)
     compared = staying if difference else sides
@@ -75,7 +76,9 @@ def collective_facts(
         "leavers": ranks_are(leavers),
     }
     (first, ranks), *_ = staying.items()
-    if not difference and (instead := _made_instead(analysis, libraries, first, ranks, leavers)):
+    if not difference and (
+        instead := _made_instead(analysis, libraries, first, inside[first], leavers)
+    ):
         values |= {"differ_in": "call", "calls": f"{first.text} and {instead}"}
         evidence.append(f"{name_ranks(leavers)} called {instead}, and {name_ranks(ranks)} did not")
     fact = fact_of_sides(analysis, "collectives", core, list(compared.values()), evidence, values)
@@ -104,17 +107,25 @@ def _made_instead(
     analysis: WaitAnalysis,
     libraries: Libraries,
     key: Collective,
-    inside: frozenset[int],
+    waiters: list[Waiter],
     leavers: frozenset[int],
 ) -> str:
     """The collective that the ranks which are shutting down made in place of one, if any."""
+    calls = calls_by_rank(waiters)
+    inside = frozenset().union(*(waiter.ranks for waiter in waiters))
     if libraries.that_never_called(key.name, leavers) == leavers:
         return called_instead(libraries, leavers, inside)
     ours, theirs = (
         started_count(analysis.launch.ranks[min(side)], (key.members, key.context))
         for side in (inside, leavers)
     )
-    return UNNAMED if ours is not None and theirs is not None and ours < theirs else ""
+    if ours is not None and theirs is not None and ours < theirs:
+        return UNNAMED
+    # Each kind of collective has a tag of its own. MPI_Finalize's barrier carries no data.
+    tags = {call.message_tag for call in calls.values()}
+    lying = libraries.collective_messages(Communicator(key.members, key.context))
+    senders = {m.sender for m in lying if m.size and m.receiver in inside and m.tag not in tags}
+    return "another collective" if None not in tags and tags and leavers <= senders else ""
 
 
 def odd_member_fact(
@@ -126,14 +137,18 @@ def odd_member_fact(
         for key, waiters in collectives.waiters.items()
         if key.point in core
     }
-    found = {}
+    found, delivered = {}, {}
     for key in list(staying)[:MAX_LISTED]:
         if not meaning_of(key.name).synchronising and not key.unread:
             participation = Participation(analysis, libraries, key, collectives.waiters[key], core)
             if fact := participation.fact():
                 found[key] = fact, participation.suspects
+                delivered[key] = participation.delivered
     candidates = {key: staying[key] for key in found}
     found = {key: found[key] for key in found if not _comes_later(key, candidates, libraries)}
+    # A rank that has done its part in one of them, and is now in another, shows their order.
+    have_delivered = frozenset().union(*(delivered[key] for key in found))
+    found = {key: found[key] for key in found if have_delivered.isdisjoint(staying[key])} or found
     # A rank that is held up in one of them has not left the other out, but not come to it.
     held_up = frozenset().union(*(staying[key] - found[key][1] for key in found))
     found = {key: pair for key, pair in found.items() if not pair[1] <= held_up} or found

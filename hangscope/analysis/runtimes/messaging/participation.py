@@ -177,11 +177,26 @@ class Participation:
         others = self._analysis.launch.states_of(self._absent - self.suspects)
         return {state.lead.site.location for state in others}
 
+    @cached_property
+    def delivered(self) -> frozenset[int]:
+        """The members that have left the call, and whose data it is known to have taken."""
+        expected = (rank for call in self._calls.values() for rank in self._posted_at_once(call))
+        return (self._absent - self.suspects).intersection(expected)
+
+    @cached_property
+    def _awaited(self) -> frozenset[int]:
+        return ranks_in(rank for call in self._calls.values() for rank in call.awaits or ())
+
+    @cached_property
+    def _astray(self) -> list[Message]:
+        """What the suspects sent in a gather or a reduce, to ranks that are not in it."""
+        sent = (m for m in self._messages if m.sender in self.suspects and self._meaning.gathers)
+        return [message for message in sent if message.receiver not in self._calls]
+
     def _find_suspects(self) -> frozenset[int]:
-        awaited = ranks_in(rank for call in self._calls.values() for rank in call.awaits or ())
         # A library that forgets its pending sends shows them only where they have come.
         not_receiving = {m.receiver for m in self._messages if m.sender in self._calls}
-        suspects = (awaited & self._absent) or (self._absent & not_receiving)
+        suspects = (self._awaited & self._absent) or (self._absent & not_receiving)
         if self._never_called and self._never_called != self._absent:
             return self._never_called
         return suspects
@@ -199,12 +214,13 @@ class Participation:
         receivers = self._calls.keys() if self._meaning.gathers else self.suspects
         if senders := others & {m.sender for m in self._messages if m.receiver in receivers}:
             return f"what {name_ranks(senders)} sent in it has arrived", True
-        expected = {rank for call in self._calls.values() for rank in self._posted_at_once(call)}
-        if delivered := others & expected:
-            return f"it has received from {name_ranks(delivered)}", True
+        if self.delivered:
+            return f"it has received from {name_ranks(self.delivered)}", True
         states = self._analysis.launch.states_of(self._absent)
         if any(state.lead.doing == name for state in states):
             return "", False
+        if self._astray and self.suspects <= self._awaited:
+            return f"{name_ranks(self.suspects)} made it, but sent the data elsewhere", False
         if senders := others & {m.sender for m in self._messages if m.receiver in self.suspects}:
             return (
                 f"what {name_ranks(senders)} sent in it lies at {name_ranks(self.suspects)}",
@@ -259,7 +275,6 @@ class Participation:
         theirs = {collective_of(state.lead) for state in launch.states_of(self.suspects)}
         others = launch.states_of(self._absent - self.suspects)
         is_apart = not theirs & {collective_of(state.lead) for state in others}
-        astray = [m for m in self._messages if m.sender in self.suspects]
         instead = called_instead(self._libraries, self.suspects, self._absent - self.suspects)
         if is_apart and all(other[:3] == key[:3] for other in theirs):
             fact.values["differ_in"] = "root"
@@ -270,7 +285,7 @@ class Participation:
             fact.values["differ_in"] = "call"
         elif instead and self._never_called:
             fact.values |= {"differ_in": "call", "calls": f"{key.name} and {instead}"}
-        elif astray and self._meaning.gathers and astray[0].receiver not in self._calls:
+        elif astray := self._astray:
             fact.values |= {"differ_in": "root", "calls": f"{key.name} with different roots"}
             fact.evidence.append(f"rank {astray[0].sender} sent to rank {astray[0].receiver} in it")
         elif self._seem_to_have_made_it():

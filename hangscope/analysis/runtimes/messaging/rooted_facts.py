@@ -87,7 +87,11 @@ def other_form_fact(
 
 
 def lone_root_facts(
-    analysis: WaitAnalysis, core: set[Vertex], staying: Sides, evidence: list[str]
+    analysis: WaitAnalysis,
+    libraries: Libraries,
+    core: set[Vertex],
+    staying: Sides,
+    evidence: list[str],
 ) -> Iterator[Fact]:
     """A root is alone in a gather or a reduce."""
     for key, ranks in staying.items():
@@ -101,8 +105,26 @@ def lone_root_facts(
         if key.root is None:
             fact.evidence.append("inferred: it is the root, since only a root waits for the others")
             fact.confidence = "medium"
+        if missing := _may_be_the_only_one_missing(analysis.launch, libraries, key, min(ranks)):
+            fact.evidence.append(
+                f"it waits only for {name_ranks(missing)}, so the others may have made the call"
+            )
+            fact.confidence = "medium"
         fact.evidence += _placement(analysis.launch)
         yield fact
+
+
+def _may_be_the_only_one_missing(
+    launch: Launch, libraries: Libraries, key: Collective, root: int
+) -> frozenset[int]:
+    """The one rank that the root awaits. Intel MPI's root takes the others' data as it comes, so
+    none lies there to show whether they took part."""
+    model, call = launch.ranks[root].model, launch.ranks[root].lead.call
+    awaited, others = frozenset((call and call.awaits) or ()), unfold(key.members or "") - {root}
+    if not model.library or model.library.vendor != "Intel MPI" or len(awaited) != 1:
+        return frozenset()
+    may_have_called = others - awaited - libraries.that_never_called(key.name, others)
+    return awaited if may_have_called else frozenset()
 
 
 def circle_facts(analysis: WaitAnalysis, collectives: CollectiveWaits) -> Iterator[Fact]:

@@ -43,9 +43,13 @@ def idle_target_facts(analysis: WaitAnalysis, windows: WindowWaits) -> Iterator[
 
 def _holds_no_lock(state: ProcessState) -> bool:
     library = library_of(state)
-    may_lock_all = "MPI_Win_lock_all" in library.called
     was_read = bool(library.windows) and all(window.locked == () for window in library.windows)
-    return not may_lock_all and (was_read or "MPI_Win_lock" in library.never_called)
+    return _never_locked(state) or (was_read and "MPI_Win_lock_all" not in library.called)
+
+
+def _never_locked(state: ProcessState) -> bool:
+    library = library_of(state)
+    return "MPI_Win_lock" in library.never_called and "MPI_Win_lock_all" not in library.called
 
 
 def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
@@ -106,7 +110,7 @@ def _held_lock(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) 
     lockers = where(states, lambda state: state.lead.meaning.needs_lock)
     if not lockers:
         return None
-    candidates = [state for state in states if not state.lead.meaning.needs_lock]
+    candidates = [s for s in states if not s.lead.meaning.needs_lock and not _never_locked(s)]
     known = (ranks for waiter, ranks in windows.holders.items() if waiter.vertex in core)
     holders = frozenset().union(*known) & ranks_of(states)
     holders = holders or ranks_of(state for state in candidates if state.model.holds_window_lock)
