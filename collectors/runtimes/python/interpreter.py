@@ -4,7 +4,9 @@ It knows its own objects in every version. Whatever a question changes, it chang
 """
 
 import ast
+import marshal
 from collections.abc import Callable
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +15,7 @@ import msgspec
 from ...stacks.symbols import binary_of
 from ...target.address_space import AddressSpace, Image
 from ...target.emulator import EmulationError, Emulator
+from ...words import to_bytes
 from ..libc import Libc
 from .allocators import forget_free_memory
 
@@ -22,8 +25,9 @@ SECONDS = 8
 MAX_STEPS = 150_000_000  # for one call
 MAX_ANSWER_BYTES = 32 << 20
 HEAP_BYTES = 64 << 20  # for a malloc of our own, since the copy of libc's may be locked or torn
-FILE_NAME = b"<hangscope>\0"
+FILE_NAME = "<hangscope>"
 PY_FILE_INPUT, MARSHAL_VERSION = 257, 4
+OPTIMIZE = 2  # which leaves out docstrings
 GIL_LOCKED_OFFSET = -16  # from the GIL's condition variable, in struct _gil_runtime_state
 LIBC = ("libpthread", "libc.", "libc-")
 # The vDSO's clock is not copied, and no other thread runs that could signal a condition.
@@ -80,10 +84,7 @@ class Interpreter:
         """Defines the functions of a source file in the copy. It is compiled once a node."""
         key = self._image.common, module
         if key not in _compiled:
-            source, name = self._text(module.read_text()), self._bytes(FILE_NAME)
-            code = self._object("Py_CompileStringExFlags", source, name, PY_FILE_INPUT, 0, 2)
-            marshalled = self._object("PyMarshal_WriteObjectToString", code, MARSHAL_VERSION)
-            _compiled[key] = self._content(marshalled)
+            _compiled[key] = self._compile(module.read_text())
         data = _compiled[key]
         code = self._object("PyMarshal_ReadObjectFromString", self._bytes(data), len(data))
         self._object("PyEval_EvalCode", code, self._scope, self._scope)
@@ -99,6 +100,15 @@ class Interpreter:
 
     def ask_for_bytes(self, function: str) -> bytes:
         return self._content(self._result(function, ()))
+
+    def _compile(self, source: str) -> bytes:
+        """That takes the copy a second, so our own interpreter does it if it has that bytecode."""
+        if to_bytes(self._call("PyImport_GetMagicNumber"), len(MAGIC_NUMBER)) == MAGIC_NUMBER:
+            ours = compile(source, FILE_NAME, "exec", dont_inherit=True, optimize=OPTIMIZE)
+            return marshal.dumps(ours, MARSHAL_VERSION)
+        text, name = self._text(source), self._text(FILE_NAME)
+        code = self._object("Py_CompileStringExFlags", text, name, PY_FILE_INPUT, 0, OPTIMIZE)
+        return self._content(self._object("PyMarshal_WriteObjectToString", code, MARSHAL_VERSION))
 
     def _result(self, function: str, objects: tuple[int, ...]) -> int:
         callee = self._object("PyDict_GetItemString", self._scope, self._text(function))

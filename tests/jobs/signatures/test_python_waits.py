@@ -1,10 +1,15 @@
 """Python's own waits, in real programs with no ranks."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from hangscope import load_bundle
+from hangscope.collectors.runtimes.python import interpreter
+from hangscope.collectors.runtimes.python.answer import QUESTION, Variables
+from hangscope.collectors.target.address_space import AddressSpace
+from hangscope.collectors.target.live import LiveProcess
 from support.blanking import overclaims, readable_fields
 from support.tools import causes, finding, hangscope, marked_line, outcome, require_x86
 from support.training import await_stillness, python_job
@@ -66,6 +71,18 @@ def test_numbers_are_read_unless_the_source_is_left_out():
         for name, value in zip(node.scopes[read.scope].names, read.values, strict=True)
     }
     assert values == {"lingers": "false", "retries": "3", "loss": "nan", "broken": "true"}
+
+
+def test_an_interpreter_of_another_version_compiles_the_question_itself(monkeypatch):
+    require_x86()
+    monkeypatch.setattr(interpreter, "MAGIC_NUMBER", b"none")
+    monkeypatch.setattr(interpreter, "_compiled", {})
+    with python_job("lock_order") as job, closing(LiveProcess(job.pid)) as process:
+        await_stillness(job)
+        copy = interpreter.Interpreter(AddressSpace(process), job.pid, [], is_running=False)
+        copy.load(QUESTION)
+        threads = copy.ask("variables", Variables).values()
+    assert any(values.get("loss") == "nan" for frames in threads for _, _, values in frames)
 
 
 def test_the_demo_needs_neither_mpi_nor_torch(tmp_path):

@@ -29,9 +29,9 @@ MASK_OPERATIONS = dict(masks.operations())
 FLAG_OPERATIONS = dict(masks.flag_operations())
 
 # Code that computes in vector registers also moves values into them, or clears them.
-_AVX_MOVES = re.compile(
-    rb"\xc5[\xf8-\xff][\x10\x11\x28\x29\x57\x6e\x6f\x77\x7e\x7f\x92\x93\xd6\xef]"
-    rb"|\xc4[\xc1\xe1][\x79\xf9][\x6e\x7e]"
+_AVX_MOVES = (  # two patterns that each begin with one byte are searched faster than their union
+    re.compile(rb"\xc5[\xf8-\xff][\x10\x11\x28\x29\x57\x6e\x6f\x77\x7e\x7f\x92\x93\xd6\xef]"),
+    re.compile(rb"\xc4[\xc1\xe1][\x79\xf9][\x6e\x7e]"),
 )
 _AVX_PREFIX = re.compile(rb"[\x2e\x3e\x64\x65\x67]*[\x62\xc4\xc5]")
 # These have the same prefix, but write no vector register, and unicorn has them.
@@ -104,7 +104,7 @@ class VectorInstruction(NamedTuple):
 
 def has_avx(code: bytes) -> bool:
     """A quick look at a long stretch of code. It can err towards yes."""
-    return bool(_AVX_MOVES.search(code))
+    return any(pattern.search(code) for pattern in _AVX_MOVES)
 
 
 @cache
