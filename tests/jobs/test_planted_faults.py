@@ -71,8 +71,10 @@ def test_a_count_of_0_in_a_loop_is_not_said_to_be_a_skipped_call():
     assert cause.confidence == "medium"
 
 
-@pytest.mark.parametrize(("seed", "mpi"), [(11122, INTEL_OLD), (11083, OPENMPI5)])
-def test_a_wrong_root_that_leaves_no_trace_blames_nobody_else_with_confidence(seed, mpi):
+@pytest.mark.parametrize(
+    ("seed", "mpi"), [(11122, INTEL_OLD), (11083, OPENMPI5), (12109, OPENMPI5)]
+)
+def test_a_fault_that_leaves_no_trace_blames_nobody_else_with_confidence(seed, mpi):
     require_x86()
     outcome = run_planted(planted_program(seed, "mpi4py"), mpi, "mpi4py", ())
     assert outcome.hung and not outcome.is_confidently_wrong, outcome

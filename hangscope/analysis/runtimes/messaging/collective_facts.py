@@ -20,6 +20,7 @@ from hangscope.analysis.runtimes.messaging.collective_waits import (
     Collective,
     CollectiveWaits,
     Sides,
+    awaited_by,
 )
 from hangscope.analysis.runtimes.messaging.descriptions import describe_side
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
@@ -85,7 +86,10 @@ def collective_facts(
     if fact.culprits == ranks and may_be_cut_off(first, inside[first], libraries):
         fact.evidence.append(f"a member that left {first.name} out could also be what holds it up")
         fact.confidence = "medium"
-    if name := _may_have_had_no_data(fact.culprits, staying, libraries):
+    name = _may_have_had_no_data(fact.culprits, staying, libraries)
+    if fact.culprits == ranks and _may_lack_only_some_data(first, inside[first], libraries):
+        name = first.name
+    if name:
         fact.evidence.append(f"a count of 0 in {name} would look the same")
         fact.confidence = "medium"
     yield fact
@@ -101,6 +105,15 @@ def _may_have_had_no_data(
         if has_counts and may_have_called and culprits.isdisjoint(ranks):
             return key.name
     return None
+
+
+def _may_lack_only_some_data(key: Collective, waiters: list[Waiter], libraries: Libraries) -> bool:
+    """Whether the other members may all have made the call, and a few of them with a count of 0."""
+    if not has_counts_per_rank(key.name) or meaning_of(key.name).rooted:
+        return False
+    absent = unfold(key.members or "").difference(calls_by_rank(waiters))
+    awaited = awaited_by(waiters)
+    return bool(awaited) and awaited < absent and not libraries.that_never_called(key.name, absent)
 
 
 def _made_instead(
