@@ -8,7 +8,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Vertex, ranks_in
+from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import listed, name_ranks, ranks_are, size_text, whereabouts
@@ -19,7 +19,11 @@ from hangscope.analysis.runtimes.messaging.amounts import (
     is_like_the_rest,
     size_for,
 )
-from hangscope.analysis.runtimes.messaging.collective_waits import Collective, collective_of
+from hangscope.analysis.runtimes.messaging.collective_waits import (
+    Collective,
+    awaited_by,
+    collective_of,
+)
 from hangscope.analysis.runtimes.messaging.libraries import Libraries, Message
 from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
 from hangscope.analysis.wait_analysis import WaitAnalysis
@@ -65,7 +69,7 @@ class Participation:
     ) -> None:
         self._analysis, self._libraries, self._key, self._core = analysis, libraries, key, core
         self._thread, self._meaning = waiters[0].thread, meaning_of(key.name)
-        self._calls = calls_by_rank(waiters)
+        self._calls, self._awaited = calls_by_rank(waiters), awaited_by(waiters)
         self._absent = unfold(key.members or "").difference(self._calls)
         tags = {call.message_tag for call in self._calls.values()} - {None}
         on_group = libraries.collective_messages(self._thread.group)
@@ -182,10 +186,6 @@ class Participation:
         """The members that have left the call, and whose data it is known to have taken."""
         expected = (rank for call in self._calls.values() for rank in self._posted_at_once(call))
         return (self._absent - self.suspects).intersection(expected)
-
-    @cached_property
-    def _awaited(self) -> frozenset[int]:
-        return ranks_in(rank for call in self._calls.values() for rank in call.awaits or ())
 
     @cached_property
     def _astray(self) -> list[Message]:
