@@ -9,7 +9,6 @@ from itertools import chain
 
 from hangscope.analysis.diagnosis import Finding
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.facts.fact_kinds import RELEASED_FACTS
 from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.states import ranks_of
 from hangscope.analysis.rules.conditions import LogIndex, Match, match
@@ -44,7 +43,7 @@ def _chosen_hits(
             hits = [
                 hit
                 for rule in signature.when
-                for fact in _facts_named(rule.fact, by_kind)
+                for fact in by_kind[rule.fact]
                 if (found := match(rule, fact, analysis.launch, log))
                 if (hit := _hit(signature, rule, fact, found, log))
             ]
@@ -64,13 +63,6 @@ def _blaming(signature: Signature) -> Iterator[None]:
         yield
     except SlowPatternError as error:
         raise SlowSignatureError(signature, str(error)) from None
-
-
-def _facts_named(name: str, by_kind: dict[str, list[Fact]]) -> Iterator[Fact]:
-    if name not in RELEASED_FACTS:
-        return iter(by_kind[name])
-    kind, value, pattern = RELEASED_FACTS[name]
-    return (fact for fact in by_kind[kind] if re.fullmatch(pattern, fact.values.get(value, "")))
 
 
 def _hit(signature: Signature, rule: Rule, fact: Fact, found: Match, log: LogIndex) -> Hit | None:

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from packaging.specifiers import SpecifierSet
 
 from hangscope.analysis.diagnosis import Confidence, Verdict
-from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS, general_fact
+from hangscope.analysis.facts.fact_kinds import COMMON_VALUES, FACT_KINDS
 from hangscope.errors import HangscopeError
 from hangscope.model.verbose import log
 
@@ -182,7 +182,7 @@ def _check(signature: Signature) -> None:
 
 
 def _check_rule(signature: Signature, rule: Rule) -> None:
-    if general_fact(rule.fact) not in FACT_KINDS:
+    if rule.fact not in FACT_KINDS:
         raise ValueError(f"there is no fact {rule.fact!r}; choose from {', '.join(FACT_KINDS)}")
     if rule.fact == "log" and not rule.log:
         raise ValueError("the fact 'log' needs phrases in `log`")
@@ -194,7 +194,7 @@ def _check_rule(signature: Signature, rule: Rule) -> None:
         rule.experiment or signature.experiment or "",
         *(hint.advice for hint in signature.hint),
     ]
-    known = {*COMMON_VALUES, *FACT_KINDS[general_fact(rule.fact)]}
+    known = {*COMMON_VALUES, *FACT_KINDS[rule.fact]}
     for name in (*PLACEHOLDER.findall(" ".join(texts)), *rule.values):
         if name not in known:
             raise ValueError(f"the fact {rule.fact!r} has no value {{{name}}}")

@@ -1,17 +1,10 @@
-"""Signatures that a site writes, today or against an earlier release."""
-
-import zipfile
+"""Signatures that a site writes."""
 
 import pytest
 
-from hangscope import diagnose, load_bundle
-from hangscope.analysis.diagnose import diagnose_capture
-from hangscope.analysis.facts.fact_kinds import FACT_KINDS, RELEASED_FACTS
-from hangscope.analysis.rules.signatures import load_folders
+from hangscope import diagnose
 from hangscope.model.capture import Call
-from support.catalogue import LOCAL_CASES
 from support.simulation import job_in_calls
-from support.tools import TESTS
 
 ONE_AGAINST_MANY = """
 verdict = "hung"
@@ -52,14 +45,3 @@ def test_a_signature_cannot_raise_the_verdict(tmp_path):
     (tmp_path / "ours.toml").write_text(rule)
     diagnosis = diagnose(job_in_calls([None, FINALIZE]), signatures=[tmp_path])
     assert (diagnosis.findings[0].signature, diagnosis.verdict) == ("ours", "stalled")
-
-
-def test_the_signature_files_of_the_first_release_still_fire(tmp_path):
-    zipfile.ZipFile(TESTS / "data/format-1-signatures.zip").extractall(tmp_path)
-    released = load_folders([tmp_path])
-    used = {rule.fact for signature in released for rule in signature.when}
-    assert used - FACT_KINDS.keys() == RELEASED_FACTS.keys()
-    recorded = list((TESTS / "data/format-1-hangs").iterdir())
-    expected = {case.id: case.signature for case in LOCAL_CASES}
-    fired = {p.stem: diagnose_capture(load_bundle(p), released).findings[0] for p in recorded}
-    assert recorded and all(expected[name] == found.signature for name, found in fired.items())
