@@ -14,8 +14,8 @@ from hangscope.model.syscall_names import READS, WRITES
 from hangscope.model.verbose import Attempt
 
 from ..target import procfs
+from ..target.descriptors import copy_descriptor
 
-PIDFD_GETFD = 438  # on every architecture
 TIMEVAL_BYTES = 16
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -49,13 +49,7 @@ def _has_timeout(pid: int, fd: int) -> bool:
 @contextlib.contextmanager
 def borrowed_socket(pid: int, fd: int) -> Iterator[int]:
     """A copy of a process's descriptor, for what only the socket itself tells."""
-    process = os.pidfd_open(pid)
-    try:
-        borrowed = _libc.syscall(PIDFD_GETFD, process, fd, 0)
-    finally:
-        os.close(process)
-    if borrowed < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    borrowed = copy_descriptor(pid, fd)
     try:
         yield borrowed
     finally:

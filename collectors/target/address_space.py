@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..arch.record import CallTarget
 from ..words import from_bytes
+from .descriptors import memory_file
 from .elf import function_starts
 from .interface import LoadedFile, Mapping, Target
 
@@ -106,7 +107,7 @@ class AddressSpace:
         """A descriptor for the image's file. Raises OSError."""
         if image.path != "[vdso]":
             return self.target.open_file(image.path)
-        fd = os.memfd_create("vdso")
+        fd = memory_file("vdso")
         os.write(fd, self.read(image.start, image.end - image.start))
         return fd
 

@@ -11,6 +11,7 @@ from hangscope.model.syscalls import Read
 from hangscope.model.verbose import Attempt
 
 from ..words import from_bytes, to_bytes
+from .descriptors import memory_file
 
 COMPRESSED = 0x800
 SHT_PROGBITS, SHT_X86_64_UNWIND = 1, 0x70000001
@@ -66,7 +67,7 @@ def with_plain_unwind_table(fd: int) -> int:
         unusual = [index for index, (kind,) in enumerate(types) if kind == SHT_X86_64_UNWIND]
         size = os.fstat(fd).st_size
         if unusual and size <= MAX_COPIED_BYTES:
-            copy = os.memfd_create("elf")
+            copy = memory_file("elf")
             os.sendfile(copy, fd, 0, size)
             for index in unusual:
                 os.pwrite(copy, to_bytes(SHT_PROGBITS, 4), table + index * _SECTION.size + 4)

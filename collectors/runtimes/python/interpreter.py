@@ -26,7 +26,8 @@ MAX_STEPS = 150_000_000  # for one call
 MAX_ANSWER_BYTES = 32 << 20
 HEAP_BYTES = 64 << 20  # for a malloc of our own, since the copy of libc's may be locked or torn
 FILE_NAME = "<hangscope>"
-PY_FILE_INPUT, MARSHAL_VERSION = 257, 4
+PY_FILE_INPUT = 257
+NEWEST_MARSHAL_VERSION = 99  # an interpreter writes the newest that it has, up to this
 OPTIMIZE = 2  # which leaves out docstrings
 GIL_LOCKED_OFFSET = -16  # from the GIL's condition variable, in struct _gil_runtime_state
 LIBC = ("libpthread", "libc.", "libc-")
@@ -105,10 +106,11 @@ class Interpreter:
         """That takes the copy a second, so our own interpreter does it if it has that bytecode."""
         if to_bytes(self._call("PyImport_GetMagicNumber"), len(MAGIC_NUMBER)) == MAGIC_NUMBER:
             ours = compile(source, FILE_NAME, "exec", dont_inherit=True, optimize=OPTIMIZE)
-            return marshal.dumps(ours, MARSHAL_VERSION)
+            return marshal.dumps(ours)
         text, name = self._text(source), self._text(FILE_NAME)
         code = self._object("Py_CompileStringExFlags", text, name, PY_FILE_INPUT, 0, OPTIMIZE)
-        return self._content(self._object("PyMarshal_WriteObjectToString", code, MARSHAL_VERSION))
+        marshalled = self._object("PyMarshal_WriteObjectToString", code, NEWEST_MARSHAL_VERSION)
+        return self._content(marshalled)
 
     def _result(self, function: str, objects: tuple[int, ...]) -> int:
         callee = self._object("PyDict_GetItemString", self._scope, self._text(function))

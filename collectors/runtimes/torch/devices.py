@@ -1,7 +1,6 @@
 """Asking NVML for each GPU's state, and NCCL's RAS service for its report. Each has a deadline."""
 
 import ipaddress
-import os
 import socket
 import subprocess
 import sys
@@ -13,6 +12,8 @@ import msgspec
 from hangscope.model.capture import Gpu, Node, Process
 from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.recording.tables import Tables
+
+from ...target.descriptors import memory_file
 
 NVML_SECONDS = 4
 RAS_PORT = "28028"
@@ -48,7 +49,7 @@ def _uses_cuda(node: Node, process: Process) -> bool:
 def _read_gpus(tables: Tables) -> None:
     command = [sys.executable, "-P", "-m", f"{__package__}.nvml"]
     # No pipe, because a process that is stuck in the driver cannot be waited for.
-    with open(os.memfd_create("nvml"), "w+b") as output:
+    with open(memory_file("nvml"), "w+b") as output:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
             failure = "it failed" if child.wait(NVML_SECONDS) else None
