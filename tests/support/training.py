@@ -40,8 +40,8 @@ def training_job(*arguments, start="fork", ranks=3, environment=None):
     return local_job([PYTHON, *launcher, training_script(), *arguments], settings, ready=ranks)
 
 
-def python_job(*arguments):
-    return local_job([PYTHON, published(PROGRAMS / "python_waits.py"), *arguments], ready=1)
+def python_job(*arguments, python=PYTHON):
+    return local_job([python, published(PROGRAMS / "python_waits.py"), *arguments], ready=1)
 
 
 def await_stillness(job, running=0):

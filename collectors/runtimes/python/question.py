@@ -55,7 +55,7 @@ class _EntryProbe:
 
 
 def state() -> "dict[str, Any]":
-    thread_module = sys.modules["_thread"]
+    locks = sys.modules["_thread"].LockType, sys.modules["_thread"].RLock
     with _EntryProbe() as entering:
         threads = [
             {
@@ -70,7 +70,8 @@ def state() -> "dict[str, Any]":
         ]
     return {
         "version": sys.version_info[:2],
-        "lock_types": [id(thread_module.LockType), id(thread_module.RLock)],
+        "lock_types": [id(kind) for kind in locks],
+        "lock_methods": [(id(kind.__enter__), id(kind.__exit__)) for kind in locks],
         "frame_size": type(sys._getframe()).__basicsize__,
         "threads": threads,
         "handles_signals": _handles_signals(),
