@@ -5,6 +5,28 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from hangscope.model.privacy import (
+    Account,
+    Address,
+    Argument,
+    CodePath,
+    DataPath,
+    Dropped,
+    ErrorText,
+    Host,
+    Hosts,
+    LaunchName,
+    Name,
+    Numbers,
+    Output,
+    Public,
+    Sentence,
+    Setting,
+    SourceText,
+    Symbol,
+    User,
+)
+
 MAX_RANKS = 1 << 22
 Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 Index = Annotated[int, Meta(ge=0)]
@@ -24,10 +46,10 @@ class Value(Struct, omit_defaults=True, gc=False, frozen=True):
 class Frame(Value, frozen=True):
     """A native frame has a module and an offset in it; a Python frame has neither."""
 
-    function: str | None = None
-    file: str | None = None
+    function: Symbol | None = None
+    file: CodePath | None = None
     line: int | None = None
-    module: str | None = None
+    module: CodePath | None = None
     offset: int | None = None
     interrupted: bool = False  # by a signal, whose handler is the frames before this one
 
@@ -39,12 +61,12 @@ class Scope(Value, frozen=True):
     """The names of the numbers and booleans that a native or Python frame holds."""
 
     frame: Frame
-    names: tuple[str, ...]
+    names: tuple[SourceText, ...]
 
 
 class Variables(Value, frozen=True):
     scope: Index  # into Node.scopes
-    values: tuple[str | None, ...]  # one a name: "11", "0.5", "nan", "true"; None if not read
+    values: tuple[SourceText | None, ...]  # one a name: "11", "nan", "true"; None if not read
 
 
 class Block(Value, frozen=True):
@@ -54,32 +76,32 @@ class Block(Value, frozen=True):
     first: int  # a line, as are the rest
     last: int
     tests: tuple[int, ...] = ()  # where it is decided whether to enter, repeat or leave it
-    names: tuple[str, ...] = ()  # that those tests use
-    counters: tuple[str, ...] = ()  # the variables to which a loop adds one
-    index: str | None = None  # of a counted loop, if afterwards it tells how far the loop went
+    names: tuple[SourceText, ...] = ()  # that those tests use
+    counters: tuple[SourceText, ...] = ()  # the variables to which a loop adds one
+    index: SourceText | None = None  # of a counted loop, if it later tells how far the loop went
 
 
 class Excerpt(Value, frozen=True):
     """The source around the line of a frame."""
 
-    file: str
+    file: CodePath
     line: int
-    text: tuple[tuple[int, str], ...] = ()  # numbered lines; none in a public copy
+    text: tuple[tuple[int, SourceText], ...] = ()  # numbered lines; none in a public copy
     enclosing: tuple[Block, ...] | None = None  # innermost first; None where not understood
     is_newer: bool = False  # the file changed after the program was built, or a script started
-    unset: tuple[str, ...] = ()  # variables that the code up to this line gives no value
+    unset: tuple[SourceText, ...] = ()  # variables that the code up to this line gives no value
 
 
 class Communicator(Value, frozen=True):
-    members: str | None = None  # world ranks, folded
+    members: Numbers | None = None  # world ranks, folded
     context: int | None = None  # with the members, the same on every rank
-    name: str | None = None
+    name: Name | None = None
 
 
 class PendingCollective(Value, frozen=True):
     """A nonblocking or persistent collective."""
 
-    name: str | None = None  # of the call that started it
+    name: Public | None = None  # of the call that started it
     root: Rank | None = None
     sequence: int | None = None  # its number among those on its communicator, from 1
     awaits: tuple[Rank, ...] | None = None  # the ranks from which it needs something now
@@ -105,7 +127,7 @@ class Share(Value, frozen=True):
 
 
 class Call(Value, frozen=True):
-    name: str
+    name: Public
     communicator: Index | None = None
     root: Rank | None = None
     size: int | None = None
@@ -145,19 +167,19 @@ class MpiState(Value, frozen=True):
     collective_counts: tuple[CollectiveCount, ...] = ()
     windows: tuple[Window, ...] = ()
     # From the dynamic linker, which binds a function when it is first called.
-    called: tuple[str, ...] = ()
-    never_called: tuple[str, ...] = ()
+    called: tuple[Public, ...] = ()
+    never_called: tuple[Public, ...] = ()
 
 
 class IssuedCall(Value, frozen=True):
     """One entry of PyTorch's Flight Recorder."""
 
-    name: str  # such as dist.all_reduce
+    name: Public  # such as dist.all_reduce
     order: int  # among the calls of all the rank's groups
     sequence: int | None = None  # among the group's collectives, from 1; None for a message
     finished: bool = False
     elements: int | None = None  # of all its inputs
-    dtype: str | None = None
+    dtype: Public | None = None
     peer: Rank | None = None  # of a message
     stack: Index | None = None  # into Node.stacks: the Python frames that issued it
 
@@ -166,7 +188,7 @@ class GroupHistory(Value, frozen=True):
     """One process group, as one of its members has it."""
 
     communicator: Index
-    backend: str | None = None
+    backend: Public | None = None
     issued: int | None = None  # the sequence number of its last collective; 0 before the first
     calls: tuple[IssuedCall, ...] = ()  # oldest first: the latest, and the first unfinished ones
 
@@ -183,7 +205,7 @@ class TorchState(Value, frozen=True):
 class PythonState(Value, frozen=True):
     """What an interpreter said of itself."""
 
-    error: str | None = None  # the uncaught exception of its main thread: `ValueError: no data`
+    error: ErrorText | None = None  # its main thread's uncaught exception: `ValueError: no data`
     error_stack: Index | None = None  # into Node.stacks
     handles_signals: bool = False  # the program has a signal handler of its own
     replaced_workers: int = 0  # of the pool that it waits for, other than by maxtasksperchild
@@ -193,33 +215,33 @@ class PythonWait(Value, frozen=True):
     """What a sleeping Python thread waits for, beyond what its stack shows."""
 
     threads: tuple[int, ...] | None = None  # the lock's holder, or all that must end
-    lock: str | None = None  # the name of a variable that refers to the lock
+    lock: SourceText | None = None  # the name of a variable that refers to the lock
     seconds_left: int | None = None  # of a sleep
 
 
 class Gpu(Value, frozen=True):
     index: int
-    name: str = ""
+    name: Public = ""
     busy_percent: int | None = None
     pids: tuple[int, ...] = ()  # that compute on it
-    fault: str | None = None
+    fault: Public | None = None
 
 
 class Syscall(Value, frozen=True):
-    name: str
+    name: Public
     fds: tuple[int, ...] = ()  # those it waits on
     timed: bool = False  # it returns by itself
     owner: int | None = None  # the thread that holds the awaited mutex, or is being joined
     child: int | None = None
-    path: str | None = None
+    path: DataPath | None = None
     spinning: bool = False  # caught in passing, not asleep in it
 
 
 class Thread(Record):
     tid: int
-    name: str = ""
-    state: str = ""
-    wchan: str | None = None
+    name: Name = ""
+    state: Public = ""
+    wchan: Public | None = None
     syscall: Syscall | None = None
     other_syscalls: tuple[Syscall, ...] = ()  # that it also spins through
     stack: Index | None = None  # into Node.stacks, as are the next three
@@ -253,9 +275,9 @@ class Thread(Record):
 
 
 class Socket(Value, frozen=True):
-    local: str
-    remote: str
-    state: str
+    local: Address
+    remote: Address
+    state: Public
     unsent: int = 0
     unread: int = 0
     retransmits: int = 0
@@ -268,7 +290,7 @@ class Socket(Value, frozen=True):
 class File(Record):
     fd: int
     kind: FileKind
-    target: str
+    target: DataPath
     writable: bool = False
     position: int | None = None
     advanced: int = 0  # how far the position moved during the window
@@ -278,29 +300,29 @@ class File(Record):
 
 
 class Library(Value, frozen=True):
-    vendor: str
-    version: str | None = None
-    path: str = ""
-    fabric: tuple[str, ...] = ()  # the network plug-ins that are loaded
+    vendor: Public
+    version: Public | None = None
+    path: CodePath = ""
+    fabric: tuple[Public, ...] = ()  # the network plug-ins that are loaded
 
 
 class Process(Record):
     pid: int
     parent: int = 0
-    name: str = ""
+    name: Name = ""
     role: Role = "other"
     rank: Rank | None = None  # wrappers and children carry their rank's
-    world: str | None = None  # the same for all ranks of one launch
+    world: LaunchName | None = None  # the same for all ranks of one launch
     world_size: Annotated[int, Meta(ge=0, le=MAX_RANKS)] | None = None
     local_size: int | None = None  # how many of them the launcher put on this node
-    step: str | None = None
-    command: tuple[str, ...] = ()
-    executable: str | None = None
-    state: str = ""
+    step: Numbers | None = None
+    command: tuple[Argument, ...] = ()
+    executable: CodePath | None = None
+    state: Public = ""
     age_seconds: int = 0
-    tracer: str | None = None
+    tracer: Name | None = None
     dumping_core: bool = False
-    affinity: str | None = None
+    affinity: Numbers | None = None
     environment: Index | None = None  # into Node.environments
     limits: Index | None = None  # into Node.limits
     library: Library | None = None
@@ -319,7 +341,7 @@ class Process(Record):
     caught_signals: Annotated[int, Meta(ge=0)] | None = None  # bit N-1 stands for signal N
     timers: int | None = None  # POSIX timers, armed or not
     # Only what a dead job left behind tells these.
-    fatal_error: str | None = None  # the signal or exception of which it died
+    fatal_error: ErrorText | None = None  # the signal or exception of which it died
     timed_out: bool = False  # it gave up waiting for other ranks
     stands_for_many: bool = False  # its stack was given as that of "all other ranks"
 
@@ -327,31 +349,31 @@ class Process(Record):
 class LockWait(Value, frozen=True):
     waiter: int
     holder: int
-    holder_name: str = ""
+    holder_name: Name = ""
 
 
 class Mount(Value, frozen=True):
-    point: str
-    filesystem: str
-    source: str = ""
+    point: DataPath
+    filesystem: Public
+    source: Dropped = ""
     free_bytes: int | None = None
     total_bytes: int | None = None
 
 
 class Interface(Value, frozen=True):
-    name: str
-    addresses: tuple[str, ...] = ()  # with prefix lengths
+    name: Name
+    addresses: tuple[Address, ...] = ()  # with prefix lengths
     up: bool = True
     mtu: int = 0
 
 
 class Machine(Record):
-    architecture: str = ""
-    cpu_vendor: str = ""
-    cpu_model: str = ""
+    architecture: Public = ""
+    cpu_vendor: Public = ""
+    cpu_model: Public = ""
     cpus: int = 0
-    kernel: str = ""
-    os: str = ""
+    kernel: Public = ""
+    os: Public = ""
     memory_bytes: int = 0
     memory_available_bytes: int = 0
     cgroup_memory_bytes: int | None = None
@@ -360,27 +382,27 @@ class Machine(Record):
     ptrace_scope: int | None = None
     has_watchpoints: bool | None = None  # whether the kernel lends a debug register
     interfaces: list[Interface] = []
-    fabric_devices: list[str] = []
+    fabric_devices: list[Name] = []
     mounts: list[Mount] = []
 
 
 class Log(Record):
-    path: str
+    path: DataPath
     size: int = 0
-    head: str = ""
-    middle: str = ""  # excerpts
-    tail: str = ""  # empty where the head is the whole file
+    head: Output = ""
+    middle: Output = ""  # excerpts
+    tail: Output = ""  # empty where the head is the whole file
 
 
 class Gap(Value, frozen=True):
-    hosts: str
-    what: str
-    remedy: str
-    ranks: str = ""  # folded; only in a node's own gaps
+    hosts: Hosts
+    what: Sentence
+    remedy: Sentence
+    ranks: Numbers = ""  # folded; only in a node's own gaps
 
 
 class Node(Record):
-    host: str
+    host: Host
     window: float = 0.0  # seconds watched; 0 for a single sample
     complete: bool = True  # whether every process of the job on this node is listed
     # Whether its collector looks for timers, caught signals and signs of waiting. Where it does,
@@ -394,11 +416,11 @@ class Node(Record):
     excerpts: list[Excerpt] = []
     communicators: list[Communicator] = []
     mpi_states: list[MpiState] = []
-    environments: list[dict[str, str]] = []
-    limits: list[dict[str, int]] = []
+    environments: list[dict[Setting, Setting]] = []
+    limits: list[dict[Public, int]] = []
     lock_waits: list[LockWait] = []
     gpus: list[Gpu] = []
-    nccl_report: str | None = None  # from NCCL's RAS service, about the whole job
+    nccl_report: Output | None = None  # from NCCL's RAS service, about the whole job
     # For the shared pages that changed during the window, the pids that have each mapped in.
     # None where shared memory could not be watched.
     shared_activity: list[tuple[int, ...]] | None = None
@@ -410,24 +432,24 @@ class Node(Record):
 
 
 class Job(Record):
-    id: str
-    name: str = ""
-    scheduler: str | None = None
-    user: str = ""
-    account: str = ""
-    state: str = ""
-    hosts: list[str] = []
-    command: str = ""
-    outputs: list[str] = []
+    id: Numbers
+    name: Name = ""
+    scheduler: Public | None = None
+    user: User = ""
+    account: Account = ""
+    state: Public = ""
+    hosts: list[Host] = []
+    command: Dropped = ""
+    outputs: list[DataPath] = []
     exclusive: bool | None = None
 
 
 class Capture(Record):
     job: Job
-    taken: str = ""  # ISO 8601
+    taken: Numbers = ""  # ISO 8601
     window: float = 0.0  # as asked for
     nodes: Sequence[Node] = []  # a list, or for a large job folding.outlines.FoldedNodes
-    silent_hosts: list[str] = []  # did not answer at all, as opposed to refusing us
+    silent_hosts: list[Host] = []  # did not answer at all, as opposed to refusing us
     logs: list[Log] = []
     gaps: list[Gap] = []
     is_saved: bool = False  # put together from text and core files, and not by collectors

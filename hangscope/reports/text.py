@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from hangscope.logs.lines import strip_escapes
 from hangscope.model.capture import Log
-from hangscope.model.loglines import strip_escapes
 
 # Control characters, and those that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

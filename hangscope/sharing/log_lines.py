@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from hangscope.analysis.rules.conditions import EPILOGUE, LogIndex
 from hangscope.analysis.rules.signatures import Conditions, Signature
 from hangscope.analysis.summary.verdict import CRASH
+from hangscope.logs.lines import lines_of, without_prefixes
 from hangscope.model.capture import Capture
-from hangscope.model.loglines import lines_of, without_prefixes
 
 _RUNTIMES = re.compile(
     r"^\W{0,3}(\d{1,7}\] )?MPI startup\(\)|^\W{0,3}(srun|sbatch|slurmstepd|forrtl|libfabric):"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from hangscope.model.loglines import strip_escapes
+from hangscope.logs.lines import strip_escapes
 from hangscope.sharing import vocabulary as public
 from hangscope.sharing.addresses import HARDWARE_ADDRESS, IPV4, IPV6, Addresses
 from hangscope.sharing.literals import Literals, lowered

@@ -4,9 +4,9 @@ from hangscope.analysis.job.judging import NodeJudge
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.traffic import discount_foreign_traffic, mark_connections
+from hangscope.logs.lines import lines_of
 from hangscope.model.capture import Capture, Process
 from hangscope.model.folding.outlines import outlined_nodes, outlines_of
-from hangscope.model.loglines import lines_of
 from hangscope.model.roles import WRAPPERS
 
 

@@ -13,7 +13,7 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of, where
 from hangscope.analysis.rules.patterns import search
 from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
-from hangscope.model.loglines import Line
+from hangscope.logs.lines import Line
 
 # What a scheduler or launcher adds when it ends a job.
 EPILOGUE = re.compile(

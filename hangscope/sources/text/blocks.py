@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import IO, NamedTuple
 
+from hangscope.logs.lines import strip_escapes
 from hangscope.model.capture import Log
 from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode
-from hangscope.model.loglines import strip_escapes
 
 BLOCK_BYTES = 256 << 10
 CONTEXT_BYTES = 1000

@@ -3,8 +3,8 @@
 import re
 from collections import deque
 
+from hangscope.logs.lines import plain_text
 from hangscope.model.logfile import decode
-from hangscope.model.loglines import plain_text
 from hangscope.sources.text.formats.registry import FORMATS
 from hangscope.sources.text.origins import heading_of, split_prefix
 from hangscope.sources.text.records import Origin, SavedProcess

@@ -11,8 +11,8 @@ from hangscope.analysis.runtimes.python.waits import PythonWaiter, PythonWaits, 
 from hangscope.analysis.runtimes.python.workers import descendants, main_thread
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import vertex_for
+from hangscope.logs.lines import Line
 from hangscope.model.frames.python_names import standard_name
-from hangscope.model.loglines import Line
 
 
 def producer_facts(analysis: WaitAnalysis, waits: PythonWaits) -> Iterator[Fact]:

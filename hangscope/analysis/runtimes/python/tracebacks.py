@@ -3,7 +3,7 @@
 import re
 
 from hangscope.analysis.job.states import ProcessState
-from hangscope.model.loglines import Line
+from hangscope.logs.lines import Line
 
 MAX_TRACEBACK_LINES = 400
 # Unbuffered, Python writes this line in pieces, and other output can land between them.
