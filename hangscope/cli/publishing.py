@@ -19,6 +19,7 @@ from hangscope.reports.text import one_line
 MAX_EXAMPLES = 3
 GITHUB_ATTACHMENT_BYTES = 25_000_000
 _KEPT_SOURCE = "\nAlso kept, as you asked: lines of source, and the values of variables."
+_READ_FIRST = "Read the report and logs.txt before you post; --redact WORD removes more."
 _HEADINGS = {
     "host": "Hosts",
     "domain": "Domains",
@@ -26,6 +27,7 @@ _HEADINGS = {
     "account": "Accounts",
     "address": "Addresses",
     "path": "Path parts",
+    "name": "Names",
     "word": "Your words",
 }
 
@@ -111,21 +113,22 @@ def share(
             else:
                 more = ", ..." * (len(pairs) > MAX_EXAMPLES)
                 _row(heading, f"{len(pairs)}: {', '.join(pairs[:MAX_EXAMPLES])}{more}")
-    _row("Secrets", f"{published.redaction.secrets} removed")
+    _row("Commands", "only the programs and their launchers' known options were kept")
+    if keep_logs or keep_source:
+        _row("Secrets", f"{published.redaction.secrets} removed from the text that you kept")
     if published.has_lost_source:
         _row("Source", "its text and the values of variables were removed; see --keep-source")
-    if published.lines_left_out:
-        count = published.lines_left_out
-        _row("Logs", f"{count} of the program's own lines were left out; see --keep-logs")
-    logs = "the logs' prose" if keep_logs else "the runtimes' log lines"
+    if count := published.redaction.lines_left_out:
+        _row("Logs", f"{count} lines with no known message were left out; see --keep-logs")
+    logs = "the logs' prose" if keep_logs else "the runtimes' known messages"
     same = (
         "the same diagnosis" if published.is_same_diagnosis else "a vaguer diagnosis without them"
     )
     print(
         f"\nThe copy gives {same}. Nothing was uploaded."
-        f"\nKept: the names of the job, programs, functions and source files, and {logs}."
+        f"\nKept: the names of programs, functions and source files, and {logs}."
         f"{_KEPT_SOURCE if keep_source else ''}"
-        "\nRead the report and logs.txt before you post; --redact WORD removes more."
+        f"\n{_READ_FIRST if keep_logs or keep_source else '--redact WORD removes more.'}"
     )
     if size > GITHUB_ATTACHMENT_BYTES:
         print("The copy is over GitHub's 25 MB for an attachment: link to it instead.")

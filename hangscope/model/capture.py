@@ -401,6 +401,39 @@ class Gap(Value, frozen=True):
     ranks: Numbers = ""  # folded; only in a node's own gaps
 
 
+Event = Literal[
+    "waiting",  # the writer has waited long, and still does
+    "waited",  # it gave up waiting
+    "cut-off",  # it failed because another process did
+    "absent",  # it gave up waiting for the awaited ranks
+    "missing",  # it still waits for the awaited ranks
+    "lost",  # the awaited ranks died, or no longer answer
+    "differs",  # a rank's call or model is not that of another rank
+    "crashed",  # the writer itself failed
+    "progress",  # how many collectives the writer has issued and completed
+    "folded",  # the same line of other ranks was left out of the log
+]
+
+
+class Report(Value, frozen=True):
+    """What one known message in a dead job's log says. hangscope/logs/known lists the messages."""
+
+    framework: Public
+    event: Event
+    text: ErrorText = ""  # the line; only the first few of each kind have it
+    speaker: Rank | None = None  # in the world
+    member: Rank | None = None  # the rank in its group that the message speaks of
+    group: int | None = None  # a number that the members of a process group share; 0 by default
+    awaited: Numbers = ""  # folded
+    operation: Name = ""
+    value: Name = ""  # what the ranks should agree on
+    count: int | None = None  # of those that came
+    size: int | None = None  # of those that were expected
+    sequence: int | None = None
+    enqueued: int | None = None
+    completed: int | None = None
+
+
 class Node(Record):
     host: Host
     window: float = 0.0  # seconds watched; 0 for a single sample
@@ -452,4 +485,5 @@ class Capture(Record):
     silent_hosts: list[Host] = []  # did not answer at all, as opposed to refusing us
     logs: list[Log] = []
     gaps: list[Gap] = []
+    reports: list[Report] = []
     is_saved: bool = False  # put together from text and core files, and not by collectors

@@ -54,7 +54,7 @@ def markdown_report(capture: Capture, diagnosis: Diagnosis, public: bool = False
         end = list(_within(reversed(log_end(log, LOG_LINES)), LOG - 10))[::-1]
         parts += [f"### End of the log {_code(one_line(log.path, 100))}", _block(end, LOG)]
     privacy = (
-        "Hosts, users, paths and addresses are pseudonyms."
+        "Hosts, users, paths, addresses and other names are pseudonyms."
         if public
         else "Not redacted: `hangscope share` writes the version to post."
     )

@@ -28,7 +28,7 @@ class Addresses:
         self._scrambled = cache(self._scramble)
 
     def ip(self, text: str) -> str | None:
-        """None for what is no address."""
+        """Return an address's pseudonym, or None if the text is no address."""
         if text in self.changed:
             return self.changed[text]
         try:
@@ -50,7 +50,7 @@ class Addresses:
         return self.changed[text]
 
     def hardware(self, text: str) -> str:
-        """A MAC address or an InfiniBand GUID."""
+        """Return the pseudonym of a MAC address or an InfiniBand GUID."""
         return self.changed.setdefault(text.lower(), f"hwaddr{len(self.changed) + 1}")
 
     def _network(self, version: int, network: int) -> int:

@@ -1,4 +1,4 @@
-"""A second look at a public copy, by other means than those that made it."""
+"""Checking a public copy before it is written, by other means than those that made it."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture
 from hangscope.model.folding.outlines import outlined_nodes
 from hangscope.sharing.redaction import Redaction, strings_in
-from hangscope.sharing.vocabulary import HARDWARE, PUBLIC_FOLDER, ordinary_words
+from hangscope.sharing.vocabulary import KERNEL_FILE, PUBLIC_FOLDER, is_public_name, ordinary_words
 
 MIN_LENGTH = 5  # shorter names also occur by chance
 Outcome = tuple[Verdict, list[tuple[str, str, str]]]
@@ -23,9 +23,9 @@ def check_nothing_is_left(original: Capture, redaction: Redaction) -> None:
         name.lower() for name in names if len(name) >= MIN_LENGTH and not name.isdecimal()
     } - {"localhost", *ordinary_words()}
     for text in _texts(redaction.capture):
-        text = HARDWARE.sub("", text).lower()
+        text = KERNEL_FILE.sub("", text).lower()
         words = {*re.findall(r"[\w-]+", text), *re.findall(r"[\d.]+\d", text)}
-        if left := [word for word in words & private if not PUBLIC_FOLDER.fullmatch(word)]:
+        if left := [word for word in words & private if not _is_public(word)]:
             raise HangscopeError(
                 f"Nothing was written: {left[0]!r} would still be in the public copy.",
                 f"Add `--redact {left[0]}`, and please report this.",
@@ -43,6 +43,10 @@ def check_same_findings(original: Outcome, public: Outcome) -> None:
 
 def outcome(verdict: Verdict, findings: list[Finding]) -> Outcome:
     return verdict, [(f.signature, f.confidence, f.culprits) for f in findings]
+
+
+def _is_public(word: str) -> bool:
+    return bool(PUBLIC_FOLDER.fullmatch(word)) or is_public_name(word)
 
 
 def _texts(capture: Capture) -> Iterator[str]:

@@ -7,12 +7,12 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def lowered(text: str) -> str:
-    """Unlike str.lower, it never changes the length."""
+    """Lower the ASCII letters. Unlike str.lower, this never changes the length."""
     return text.translate(_LOWER)
 
 
 class Literals:
-    """A regular expression of 100,000 alternatives would try each at every place."""
+    """A set of strings to find. A regular expression would try each of them at every place."""
 
     def __init__(self) -> None:
         self._known: set[str] = set()

@@ -12,7 +12,6 @@ from hangscope.model.capture import Capture
 from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
 from hangscope.sharing.checks import check_nothing_is_left, check_same_findings, outcome
-from hangscope.sharing.log_lines import with_diagnostic_lines_only
 from hangscope.sharing.redaction import Private, Redaction, redact
 from hangscope.sharing.source import has_source, without_source
 
@@ -24,21 +23,16 @@ class Published:
     redaction: Redaction
     has_lost_source: bool
     is_same_diagnosis: bool
-    lines_left_out: int
 
 
 def publish(capture: Capture, output: Path | None, private: Private) -> Published:
-    """No member of the original zip is copied: each is made anew from the public capture."""
+    """Write both files. Each member of the zip is made anew from the public capture."""
     check_writable(bundle_path("public", output))
     # A site's own signatures may name the site, and the reader will not have them.
     signatures = load_folders([BUILT_IN])
     redaction = redact(capture, private)
     public = redaction.capture
     check_nothing_is_left(capture, redaction)
-    # Only now: a line that is left out may have shown which words of the rest are private.
-    lines_left_out = 0
-    if private.output:
-        public, lines_left_out = with_diagnostic_lines_only(public, signatures)
     whole = outcome(*verdict_and_findings(capture, signatures))
     diagnosis = diagnose_capture(public, signatures)
     shown = outcome(diagnosis.verdict, diagnosis.findings)
@@ -60,11 +54,11 @@ def publish(capture: Capture, output: Path | None, private: Private) -> Publishe
     except BaseException:
         bundle.unlink()
         raise
-    return Published(bundle, report, redaction, has_lost_source, shown == whole, lines_left_out)
+    return Published(bundle, report, redaction, has_lost_source, shown == whole)
 
 
 def _free_pair(path: Path) -> Path:
-    """A name that is free both as it is and with .md."""
+    """Find a name that is free both as it is and with the ending .md."""
     path = path.with_suffix(".zip") if path.suffix == ".md" else path
     return next(
         name

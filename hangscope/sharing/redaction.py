@@ -1,24 +1,27 @@
-"""The public copy of a capture: first learn what is private in it, then rewrite every string."""
+"""Building the public copy of a capture. A string enters it only as its field's class allows."""
 
-import itertools
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
+from hangscope.logs.lines import lines_of
 from hangscope.model.capture import Capture
-from hangscope.model.ranksets import FOLDED
-from hangscope.sharing.literals import lowered
-from hangscope.sharing.name_discovery import learn_from, learn_host
-from hangscope.sharing.scrubber import Scrubber, plain
-from hangscope.sharing.secrets import REMOVED, is_harmless, is_secret_name, without_secrets
+from hangscope.model.privacy import Privacy
+from hangscope.sharing.addresses import IPV4
+from hangscope.sharing.fields import rewritten, visit_strings
+from hangscope.sharing.kept.scrubber import Scrubber
+from hangscope.sharing.known_text import KnownText, phrases_in_use
+from hangscope.sharing.pseudonyms import Pseudonyms
+from hangscope.sharing.settings import public_command, public_value
 from hangscope.sharing.source import without_source
-from hangscope.sharing.strings import Kind, rewritten, visit_strings
-from hangscope.sharing.vocabulary import DATA_ENDING
 
-Found = dict[Kind, dict[Any, None]]  # each kind's distinct values, in the order met
+Strings = dict[Privacy, dict[Any, None]]  # each class's distinct values, in the order met
+_NUMBERS = re.compile(r"[0-9][0-9,.:+_TZ-]*+")
+# The analysis tells a launch by srun from how its name begins.
+_LAUNCH_BY_SRUN = re.compile(r"step |slurm\.pmix\.|")
 
 
 @dataclass
@@ -30,147 +33,112 @@ class Private:
     users: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)  # only its secrets are used
     source: bool = True  # source text, and the values of variables
-    output: bool = True  # the log lines that the program itself wrote
+    output: bool = True  # whatever the logs and exceptions say beyond known messages
 
 
 @dataclass
 class Redaction:
     capture: Capture
     changed: dict[str, dict[str, str]]  # for each kind of name, the pseudonyms
-    secrets: int
+    secrets: int  # found in the text that the user asked to keep
+    lines_left_out: int = 0
 
 
 def redact(capture: Capture, private: Private | None = None) -> Redaction:
     private = private or Private()
     if private.source:
         capture = without_source(capture)
-    found = strings_in(capture)
-    scrubber = Scrubber(private.words)
-    _learn_names(scrubber, found, private)
-    _learn_secrets(scrubber, found, private)
+    strings = strings_in(capture)
+    rules = _Rules(capture, strings, private)
     # Hosts come first and in order, so that their pseudonyms fold as they did.
-    new: dict[Kind, dict[Any, Any]] = defaultdict(dict)
-    new["host"] = {host: scrubber.host(host) for host in sorted(found["host"], key=_naturally)}
-    for kind in dict.fromkeys(("user", "interface", "endpoint", *found)):
-        new[kind] = {value: _rewrite(scrubber, kind, value) for value in found[kind]}
-    changed = {str(kind): names for kind, names in scrubber.names.changed.items()}
-    changed["address"] = scrubber.addresses.changed
+    strings[Privacy.HOST] = dict.fromkeys(sorted(strings[Privacy.HOST], key=_natural_order))
+    new = {
+        kind: {value: rules.public(kind, value) for value in strings[kind]}
+        for kind in dict.fromkeys((Privacy.HOST, Privacy.USER, Privacy.ADDRESS, *strings))
+    }
     public = rewritten(capture, lambda kind, value: new[kind][value])
-    return Redaction(public, changed, len(scrubber.secrets))
+    changed = {str(kind): names for kind, names in rules.pseudonyms.changed.items()}
+    changed["address"] = rules.pseudonyms.addresses.changed
+    return Redaction(public, changed, len(rules.scrubber.secrets), rules.known.lines_left_out)
 
 
-def strings_in(capture: Capture) -> Found:
-    found: Found = defaultdict(dict)
+def strings_in(capture: Capture) -> Strings:
+    strings: Strings = defaultdict(dict)
 
-    def note(kind: Kind, value: Any) -> Any:
-        found[kind][value] = None
+    def note(kind: Privacy, value: Any) -> Any:
+        strings[kind][value] = None
         return value
 
     visit_strings(capture, note)
-    return found
+    return strings
 
 
-def _learn_names(scrubber: Scrubber, found: Found, private: Private) -> None:
-    names = scrubber.names
-    for host in (*found["host"], *private.hosts):
-        learn_host(names, host)
-    for user in (*found["user"], *private.users):
-        names.learn("user", user)
-    for account in found["account"]:
-        names.learn("account", account)
-    scrubber.programs = {os.path.basename(path) for path in found["code-path"]}
-    for text in _texts(found):
-        learn_from(names, without_secrets(text, lambda _: None))
-    paths = [*found["path"], *found["code-path"], *found["folder"]]
-    learn_from(names, "\n".join({os.path.dirname(path) for path in paths if "/" in path}))
-    for path in (*paths, *(word for command in found["command"] for word in command[:1])):
-        scrubber.learn_path(path)
+class _Rules:
+    """What each class of string becomes."""
 
+    def __init__(self, capture: Capture, strings: Strings, private: Private) -> None:
+        self._private = private
+        self.pseudonyms = pseudonyms = Pseudonyms(private.words)
+        hosts = [*strings[Privacy.HOST], *private.hosts]
+        users = [*strings[Privacy.USER], *private.users]
+        for user in users:
+            pseudonyms.add_owner("user", user)
+        for account in strings[Privacy.ACCOUNT]:
+            pseudonyms.add_owner("account", account)
+        for host in hosts:
+            if not IPV4.fullmatch(host):
+                pseudonyms.add_owner("host", host.partition(".")[0])
+        for path in strings[Privacy.CODE_PATH]:
+            pseudonyms.add_program(path)
+        phrases = phrases_in_use(load_folders([BUILT_IN]), lines_of(capture.logs))
+        self.known = KnownText(pseudonyms, phrases)
+        self.scrubber = Scrubber(pseudonyms)
+        if not (private.source and private.output):
+            self.scrubber.learn(strings, hosts, users, private.environment)
 
-def _learn_secrets(scrubber: Scrubber, found: Found, private: Private) -> None:
-    def from_prose(value: str) -> None:
-        if not value.isalpha() or len(value) > 14:  # not the last word of "token: mismatch"
-            scrubber.learn_secret(value)
-
-    for name, value in (*found["environment"], *private.environment.items()):
-        if is_secret_name(name):
-            scrubber.learn_secret(value)
-    for command in found["command"]:
-        for word, kept in zip(command, _public_lengths(command), strict=True):
-            if kept is not None:
-                scrubber.learn_secret(word[kept:])
-    for text in _texts(found):
-        without_secrets(text, from_prose)
-
-
-def _texts(found: Found) -> Iterator[str]:
-    commands = (" ".join(command) for command in found["command"])
-    settings = (f"{name}={value}" for name, value in found["environment"])
-    return map(plain, itertools.chain(found["text"], commands, settings))
-
-
-def _rewrite(scrubber: Scrubber, kind: Kind, value: Any) -> Any:
-    match kind:
-        case "code":
-            return scrubber.code(value)
-        case "path" | "code-path":
-            return scrubber.path(value, is_code=kind == "code-path")
-        case "folder":
-            return scrubber.path(f"{value}/")[:-1]
-        case "host":
-            return scrubber.host(value)
-        case "hosts":
-            return scrubber.hosts(value)
-        case "user" | "account":
-            return scrubber.names.pseudonym(kind, value)
-        case "launch":
-            return scrubber.names.pseudonym("launch", value)
-        case "endpoint" | "interface":
-            return scrubber.endpoint(value, ":" if kind == "endpoint" else "/")
-        case "ranks" if FOLDED.fullmatch(value):
+    def public(self, kind: Privacy, value: Any) -> Any:
+        pseudonyms = self.pseudonyms
+        if not value:
             return value
-        case "command":
-            return tuple(_command(scrubber, value))
-        case "environment":
-            return _setting(scrubber, *value)
-    return scrubber.text(value)
+        match kind:
+            case Privacy.PUBLIC | Privacy.SYMBOL:
+                return pseudonyms.symbol(value)
+            case Privacy.CODE_PATH:
+                return pseudonyms.code_path(value)
+            case Privacy.NUMBERS:
+                return value if _NUMBERS.fullmatch(value) else pseudonyms.of("name", value)
+            case Privacy.NAME:
+                return pseudonyms.name(value)
+            case Privacy.PATH:
+                return pseudonyms.data_path(value)
+            case Privacy.HOST:
+                return pseudonyms.host(value)
+            case Privacy.HOSTS:
+                return pseudonyms.hosts(value)
+            case Privacy.USER:
+                return pseudonyms.of("user", value)
+            case Privacy.ACCOUNT:
+                return pseudonyms.of("account", value)
+            case Privacy.ADDRESS:
+                return pseudonyms.address(value)
+            case Privacy.LAUNCH:
+                return "".join(_LAUNCH_BY_SRUN.findall(value)[:1]) + pseudonyms.of("launch", value)
+            case Privacy.COMMAND:
+                return public_command(value, pseudonyms)
+            case Privacy.SETTING:
+                return pseudonyms.term(value[0]), public_value(value[1], pseudonyms)
+            case Privacy.SENTENCE:
+                return self.known.sentence(value)
+            case Privacy.SOURCE if self._private.source:
+                return pseudonyms.of("name", value)
+            case Privacy.ERROR if self._private.output:
+                return self.known.error(value)
+            case Privacy.OUTPUT if self._private.output:
+                return self.known.log(value)
+            case Privacy.SOURCE | Privacy.ERROR | Privacy.OUTPUT:
+                return self.scrubber.text(value)
+        return ""
 
 
-def _setting(scrubber: Scrubber, name: str, value: str) -> tuple[str, str]:
-    if is_secret_name(name) and not is_harmless(value):
-        scrubber.secrets.add(lowered(value))
-        return scrubber.code(name), REMOVED
-    return scrubber.code(name), scrubber.text(value, f"{name}=")
-
-
-def _command(scrubber: Scrubber, words: tuple[str, ...]) -> Iterator[str]:
-    for previous, word, kept in zip(("", *words), words, _public_lengths(words), strict=False):
-        if kept is not None:
-            scrubber.secrets.add(lowered(word[kept:]))
-            yield scrubber.code(word[:kept]) + REMOVED
-        elif re.fullmatch(r"/[^\s:,;]*|\w[\w.+-]*", word) and DATA_ENDING.search(word):
-            yield scrubber.path(word)
-        else:
-            yield scrubber.text(word, f" {previous} ")
-
-
-def _public_lengths(words: tuple[str, ...]) -> Iterator[int | None]:
-    """For each word that holds a secret, where that starts. It may have spaces in it."""
-    for earlier, previous, word in zip(("", "", *words), ("", *words), words, strict=False):
-        name, equals, value = word.partition("=")
-        is_option = previous.startswith("-") or earlier.startswith("-")  # as in -genv NAME VALUE
-        asked = is_option and "=" not in previous and is_secret_name(previous)
-        if (asked and not word.startswith("--")) or (
-            earlier.endswith("sshpass") and previous == "-p"
-        ):
-            yield None if is_harmless(word) else 0
-        elif equals and is_secret_name(name) and "/" not in name and not is_harmless(value):
-            yield len(name) + 1
-        elif previous in ("-u", "--user") and ":" in word:
-            yield word.index(":") + 1
-        else:
-            yield None
-
-
-def _naturally(name: str) -> str:
+def _natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

@@ -19,7 +19,7 @@ def has_source(capture: Capture) -> bool:
 
 
 def without_source(capture: Capture) -> Capture:
-    """A copy that still knows on which lines loops and branches lie, but not what they say."""
+    """Return a copy that knows on which lines loops and branches lie, but not what they say."""
     if isinstance(capture.nodes, FoldedNodes):
         nodes = (_folded_node(outline.folded()) for outline in capture.nodes.outlines)
         return replace(capture, nodes=FoldedNodes(nodes))

@@ -1,6 +1,5 @@
 """Testing a signature's conditions against a fact."""
 
-import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -13,15 +12,7 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of, where
 from hangscope.analysis.rules.patterns import search
 from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
-from hangscope.logs.lines import Line
-
-# What a scheduler or launcher adds when it ends a job.
-EPILOGUE = re.compile(
-    r"\W*(slurmstepd|srun:|\[?mpiexec@|\[?proxy:|=>> pbs|terminated|killed"
-    r"|bad termination|(rank \d+ )?pid \d+ running|exit (code|status)|cleaning up|you can ignore"
-    r"|forrtl: error \((69|78)\)"
-    r"|\^c|\d{4}-\d\d-\d\dt\S+ error: \*\*\*|```|\W*$)"
-)
+from hangscope.logs.lines import EPILOGUE, Line
 
 
 class Match(NamedTuple):
@@ -43,9 +34,16 @@ class LogIndex:
         return [at for at, text in enumerate(self._plain) if wanted in text]
 
     def ends_with(self, phrase: str) -> bool:
-        """Whether it is in the last line that the job itself wrote."""
-        own = (text for text in reversed(self._plain) if not EPILOGUE.match(text))
-        return _plain(phrase) in next(own, "")
+        """Whether it is in the last line that the job itself wrote. A person's prose may follow."""
+        places = self.find(phrase)
+        if not places:
+            return False
+        last = max((at for at in places if not self.lines[at].is_prose), default=places[-1])
+        later = (
+            at for at in range(last + 1, len(self.lines)) if not EPILOGUE.match(self._plain[at])
+        )
+        following = next(later, None)
+        return following is None or self.lines[following].is_prose
 
 
 def match(conditions: Conditions, fact: Fact, launch: Launch, log: LogIndex) -> Match | None:
@@ -72,8 +70,10 @@ def _match_log(conditions: Conditions, log: LogIndex) -> list[Line] | None:
     if not all(places) or (conditions.log_ends and not log.ends_with(conditions.log_ends)):
         return None
     # One log may hold a good run and then a bad one.
-    since = places[0][-1] if places else 0
-    if any(at >= since for phrase in conditions.log_lacks for at in log.find(phrase)):
+    own = [at for at in places[0] if not log.lines[at].is_prose] if places else []
+    since = max(own, default=places[0][-1] if places else 0)
+    unwanted = (at for phrase in conditions.log_lacks for at in log.find(phrase))
+    if any(at >= since and not log.lines[at].is_prose for at in unwanted):
         return None
     quoted = [*places[0], *(found[-1] for found in places[1:])] if places else []
     return [log.lines[at] for at in quoted]

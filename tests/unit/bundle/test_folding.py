@@ -17,11 +17,12 @@ from hangscope.bundle.write import write_bundle
 from hangscope.model.capture import Call, File, Frame, Scope, Socket, Variables
 from hangscope.model.folding.batches import value_at
 from hangscope.model.folding.nodes import fold_node
+from hangscope.model.privacy import Privacy
 from hangscope.reports.bundle_renderings import renderings
 from hangscope.reports.markdown import markdown_report
+from hangscope.sharing.fields import rewritten
 from hangscope.sharing.publish import publish
 from hangscope.sharing.redaction import Private
-from hangscope.sharing.strings import rewritten
 from support.samples import folded, members_of
 from support.simulation import job_in_calls, simulated_job
 from support.tools import TESTS
@@ -80,7 +81,7 @@ def job_of_individuals():
 @pytest.mark.parametrize("extra_files", [0, 1], ids=["in columns", "whole"])
 def test_every_string_of_a_folded_capture_is_rewritten_as_in_the_plain_one(extra_files):
     def marked(kind, value):
-        if kind == "endpoint":
+        if kind == Privacy.ADDRESS:
             return f"was {value}"
         return (
             value

@@ -36,7 +36,8 @@ def published(tmp_path, text, private=None):
 
 @pytest.mark.parametrize("line", LEAKS)
 def test_patterns_find(line):
-    assert "canary" not in redact(simulated_job(log=line)).capture.logs[0].head.lower()
+    public = redact(simulated_job(log=line), Private(output=False)).capture
+    assert "canary" not in public.logs[0].head.lower()
 
 
 def test_the_programs_own_lines_go_unless_they_are_asked_for(tmp_path):
@@ -48,7 +49,11 @@ def test_the_programs_own_lines_go_unless_they_are_asked_for(tmp_path):
     assert "Wilhelmina" in published(tmp_path, text, Private(output=False))
 
 
-@pytest.mark.parametrize("path", sorted(TESTS.glob("data/*/*.[lt][ox][gt]")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path",
+    sorted([*TESTS.glob("data/logs/*"), *TESTS.glob("data/pasted/*.txt")]),
+    ids=lambda p: p.name,
+)
 def test_what_a_finding_rests_on_stays(tmp_path, path):
     signature = analyze_files([path]).diagnosis.findings[0].signature
     assert signature in published(tmp_path, path.read_text())

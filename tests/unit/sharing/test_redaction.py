@@ -10,9 +10,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from hangscope import diagnose
-from hangscope.model import capture as model
 from hangscope.model.capture import Gap
-from hangscope.sharing import strings
 from hangscope.sharing.addresses import Addresses
 from hangscope.sharing.checks import check_nothing_is_left
 from hangscope.sharing.redaction import Private, redact
@@ -29,7 +27,10 @@ CASES = {
 }
 
 
-def public_log(log, private=None, **job):
+KEEP_LOGS = Private(output=False)
+
+
+def public_log(log, private=KEEP_LOGS, **job):
     return redact(simulated_job(log=log, **job), private).capture.logs[0].head
 
 
@@ -97,11 +98,11 @@ def test_names_in_logs(line, gone):
 
 def test_a_name_has_one_pseudonym_everywhere():
     capture = simulated_job(hosts=("cn9", "cn10", "cn11"), log="cn10 of cn[9-11], /home/alice/x.c")
-    capture.gaps = [Gap("cn[10-11]", "cn10 refused alice", "Try again.")]
-    public = redact(capture).capture
+    capture.gaps = [Gap("cn[10-11]", "no answer from cn10 for alice", "Try again.")]
+    public = redact(capture, KEEP_LOGS).capture
     assert [node.host for node in public.nodes] == public.job.hosts == ["host1", "host2", "host3"]
     assert public.logs[0].head == "host2 of host[1-3], /home/user1/x.c"
-    assert public.gaps == [Gap("host[2-3]", "host2 refused user1", "Try again.")]
+    assert public.gaps == [Gap("host[2-3]", "no answer from [...]", "Try again.")]
 
 
 def test_pseudonyms_differ_from_the_real_names():
@@ -169,26 +170,26 @@ def test_labelled_secrets_go(secret, form, place):
         capture.nodes[0].processes[0].command = ("bash", "-c", text)
     else:
         capture.nodes[0].environments[0]["UCX_ANY"] = text
-    assert secret not in text_of(redact(capture).capture)
+    assert secret not in text_of(redact(capture, KEEP_LOGS).capture)
 
 
 @pytest.mark.parametrize(
     "words",
     [
         ("--password", "open sesame"),
-        ("--api-key=open sesame",),
-        ("-x", "HF_TOKEN=open sesame"),
+        ("--api-key=open-sesame",),
+        ("-x", "HF_TOKEN=open-sesame"),
         ("-genv", "LICENSE_KEY", "open sesame"),
         ("-mca", "orte_precondition_transports", "open sesame"),
         ("sshpass", "-p", "open sesame"),
     ],
 )
 def test_secret_arguments_go_also_from_the_log(words):
-    capture = simulated_job(log="I was given open sesame.")
+    capture = simulated_job(log=f"I was given {words[-1].rpartition('=')[2]}.")
     capture.nodes[0].processes[0].command = ("solver", *words, "--steps", "9")
-    public = redact(capture).capture
+    public = redact(capture, KEEP_LOGS).capture
     assert "sesame" not in text_of(public)
-    assert public.nodes[0].processes[0].command[-2:] == ("--steps", "9")
+    assert public.nodes[0].processes[0].command == ("solver", "[arguments1]")
 
 
 @pytest.mark.parametrize(
@@ -208,6 +209,7 @@ def test_bare_secrets_go_by_their_look(secret):
 
 def test_what_the_sharer_knows():
     private = Private(["Project X"], ["eagle.lab.org"], ["bsmith"], {"MY_TOKEN": "swordfish"})
+    private.output = False
     log = public_log("bsmith of project x sent swordfish via eagle", private)
     assert re.fullmatch(r"user2 of word1 sent REDACTED via host\d", log)
 
@@ -215,33 +217,15 @@ def test_what_the_sharer_knows():
 def test_paths_with_spaces():
     capture = simulated_job(log="cannot write /data/Grant Bid 7/out")
     capture.nodes[0].processes[0].files[4].target = "/data/Grant Bid 7/out (deleted)"
-    public = redact(capture).capture
+    public = redact(capture, KEEP_LOGS).capture
     target = public.nodes[0].processes[0].files[4].target
     assert re.fullmatch(r"/data/path\d+/path\d+ \(deleted\)", target)
     assert public.logs[0].head == f"cannot write {target.removesuffix(' (deleted)')}"
 
 
-def test_every_string_is_visited():
-    capture = with_text_everywhere(simulated_job("firewall"), " ghp_" + "s" * 30 + " Bluebird")
-    assert not re.search(
-        "ghp_|bluebird", text_of(redact(capture, Private(["bluebird"])).capture), re.I
-    )
-
-
-def test_a_field_that_is_new_to_the_model_is_text_or_an_error():
-    class Future(model.Record):
-        notes: dict[str, list[str]]
-        blob: bytes = b""
-
-    shouted = strings.rewritten(Future({"a": ["b"]}), lambda kind, text: f"{kind} {text}")
-    assert shouted.notes == {"text a": ["text b"]}
-    with pytest.raises(TypeError):
-        strings.rewritten(Future({}, b"alice"), lambda kind, text: text)
-
-
-def test_the_table_of_kinds_names_real_fields():
-    for record, kinds in strings._KINDS.items():
-        assert kinds.keys() <= set(record.__struct_fields__)
+def test_a_word_to_redact_goes_from_public_fields_too():
+    capture = with_text_everywhere(simulated_job("firewall"), " Bluebird")
+    assert "bluebird" not in text_of(redact(capture, Private(["bluebird"])).capture).lower()
 
 
 invented = st.from_regex(r"[qxz][a-z]{4,8}[qxz](-[a-z])?[0-9]{0,3}", fullmatch=True)

@@ -35,7 +35,7 @@ def test_share_covers_every_member_and_name(tmp_path):
     assert {stat.S_IMODE(path.stat().st_mode) for path in (public, report)} == {0o600}
     assert bundle.read_bytes() == original
     assert "node1 -> host1" in done.stdout and "alice -> user1" in done.stdout
-    assert "1 removed" in done.stdout and "hunter2" not in done.stdout
+    assert "1 lines with no known" in done.stdout and "hunter2" not in done.stdout
 
 
 def test_the_pair_of_files_replaces_nothing(tmp_path):

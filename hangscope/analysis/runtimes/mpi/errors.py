@@ -9,14 +9,10 @@ from hangscope.analysis.job.states import ranks_of, where
 from hangscope.analysis.job.wording import whereabouts
 from hangscope.analysis.runtimes.python.tracebacks import is_exiting, last_traceback
 from hangscope.analysis.wait_analysis import WaitAnalysis
+from hangscope.logs.lines import ERROR_LINE
 from hangscope.model.calls import FINALIZE
 
 RECENT_LINES = 5
-# A solver's "error = 1e-6" or "error norm" is no failure.
-_ERROR_LINE = re.compile(
-    r"\W*(\w+ )?(\d+\W+)?(error|fatal|abort(ing)?)\b(?!\s*(=|norm|[:=]?\s*[\d.]+(e[-+]?\d+)?\s*$))",
-    re.IGNORECASE,
-)
 _ERROR_FRAME = re.compile(
     r"\b(\w*(_|::))?(die|fatal|fail|error|abort|panic|bail)(_\w+)? \((?!lib)", re.IGNORECASE
 )
@@ -33,7 +29,7 @@ def error_facts(analysis: WaitAnalysis, core: set[Vertex]) -> Iterator[Fact]:
     if where(leaving, is_exiting):
         quoted = last_traceback(lines)
     elif 2 * len(leaving) <= len(states):
-        quoted = [line for line in lines[-RECENT_LINES:] if _ERROR_LINE.match(line.text)][-1:]
+        quoted = [line for line in lines[-RECENT_LINES:] if ERROR_LINE.match(line.text)][-1:]
     else:
         quoted = []  # an error that most ranks share would be the end of the job, not a rank's
     by_frame = where(leaving, lambda state: _ERROR_FRAME.search(state.lead.site.names))

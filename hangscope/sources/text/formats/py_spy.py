@@ -9,7 +9,7 @@ from hangscope.sources.text.stream import Stream, TextFormat
 MAX_VALUES = 64
 _PROCESS = re.compile(r"Process (\d{1,9}): (\S*(?:python|/)\S*.*)")
 _THREAD = re.compile(r'Thread (0x[0-9A-Fa-f]+|\d{1,20}) \((idle|active)(\+gil)?\)(?:: "(.*)")?')
-_FRAME = re.compile(r"(\S.*) \(((?:<frozen [\w.]+>|[^()\s:]+))(?::(\d+))?\)$")
+_FRAME = re.compile(r"(?!\w+: )(\S.*?) \((<frozen [\w.]+>|[^:\"]+(?=:)|[^()\s:\"]+)(?::(\d+))?\)$")
 _VALUE = re.compile(r"(\w+): (\S{1,40})$")
 _PYTHON_FILE = re.compile(r"\.py$|^<")
 

@@ -52,18 +52,18 @@ OnSecret = Callable[[str], object]
 
 
 def is_secret_name(name: str) -> bool:
-    """Of a variable or an option."""
+    """Whether a variable or option is named like a credential."""
     return len(name) < 200 and " " not in name and bool(_SECRET_NAME.search(name))
 
 
-def is_harmless(value: str) -> bool:
+def _is_harmless(value: str) -> bool:
     return len(value) < 20 and bool(_HARMLESS.fullmatch(value))
 
 
 def without_secrets(text: str, found: OnSecret) -> str:
     def remove_value(match: re.Match[str]) -> str:
         start, end = match.span(match.lastgroup or 0)
-        if is_harmless(value := match.string[start:end]):
+        if _is_harmless(value := match.string[start:end]):
             return match[0]
         found(value)
         return match.string[match.start() : start] + REMOVED + match.string[end : match.end()]
@@ -73,11 +73,7 @@ def without_secrets(text: str, found: OnSecret) -> str:
 
     for pattern in _LABELLED:
         text = pattern.sub(remove_value, text)
-    return _LONG_RUN.sub(remove_random, without_branded_secrets(text, found))
-
-
-def without_branded_secrets(text: str, found: OnSecret) -> str:
-    return _BRANDED.sub(lambda match: _removed(match[0], found), text)
+    return _LONG_RUN.sub(remove_random, _BRANDED.sub(lambda match: _removed(match[0], found), text))
 
 
 def _removed(secret: str, found: OnSecret) -> str:

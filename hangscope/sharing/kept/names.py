@@ -1,21 +1,13 @@
-"""Pseudonyms for hosts, users and accounts, and telling them from the words around them."""
+"""Finding the names of hosts, users and accounts among the words of a text."""
 
-import itertools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from hangscope.errors import HangscopeError
-from hangscope.hosts import fold_hosts, unfold_hosts
 from hangscope.sharing.literals import Literals, lowered
+from hangscope.sharing.pseudonyms import RANGES, Kind, Pseudonyms
 from hangscope.sharing.vocabulary import ordinary_words
-
-Kind = Literal["host", "domain", "user", "account", "path", "launch", "word"]
-MAX_UNFOLDED = 200_000  # hosts, over all the folded sets of a capture
-MAX_DIMENSIONS = 4
 
 HOST_LABEL = (
     r"(?:(?<![a-z])(?:host(?:name|s|list)?|node(?:list|name)|master[-_]addr|rdzv[-_]endpoint"
@@ -37,7 +29,6 @@ _BEFORE = {
 _AFTER = {"host": re.compile(r":[\d/]|: task"), "user": re.compile("@")}
 _ESCAPE = re.compile(r"(%[0-9A-Fa-f]{2}|\\[nrt])\Z")  # before a name, but no part of it
 _DIGITS = re.compile(r"\d+")
-_RANGES = re.compile(r"\d*\[([^\]]*)\]\d*")
 
 
 class Name(NamedTuple):
@@ -46,14 +37,11 @@ class Name(NamedTuple):
 
 
 class Names:
-    def __init__(self) -> None:
-        self.changed: dict[Kind, dict[str, str]] = defaultdict(dict)
+    def __init__(self, pseudonyms: Pseudonyms) -> None:
+        self._pseudonyms = pseudonyms
         self._known: dict[str, dict[Kind, Name]] = defaultdict(dict)
         self._literals = Literals()
         self._families: set[str] = set()  # node# for node1
-        self._prefixes: dict[Kind, str] = {}
-        self._unfolded = 0
-        self._refolded = cache(self._refold)
 
     def learn(self, kind: Kind, name: str, doubtful: bool = False) -> None:
         key = lowered(name)
@@ -63,6 +51,8 @@ class Names:
         if kind not in self._known[key] or not is_word:
             self._known[key][kind] = Name(kind, is_word)
         self._literals.add(key)
+        if not is_word and kind in ("user", "account", "host"):
+            self._pseudonyms.add_owner(kind, key)
         if kind == "host" and not is_word:
             self._families.add(_DIGITS.sub("#", key))
 
@@ -78,21 +68,12 @@ class Names:
     def is_distinctive(self, name: str) -> bool:
         return any(not known.is_word for known in self._known.get(lowered(name), {}).values())
 
-    def pseudonym(self, kind: Kind, name: str) -> str:
-        given = self.changed[kind]
-        key = name if kind in ("path", "launch") else lowered(name)
-        if key not in given:
-            given[key] = f"{self._prefix(kind)}{len(given) + 1}" + ".example" * (kind == "domain")
-        return given[key]
+    def folded(self, text: str) -> str | None:
+        """Replace a set such as node[1-4]. Return None if it is no set of known hosts."""
+        family = _DIGITS.sub("#", RANGES.sub("0", lowered(text.partition(".")[0])))
+        return self._pseudonyms.refolded(text) if family in self._families else None
 
-    def folded(self, text: str, certain: bool = False) -> str | None:
-        """For node[1-4]. None if that is no set of hosts."""
-        label, _, domain = text.partition(".")
-        if not certain and _DIGITS.sub("#", _RANGES.sub("0", lowered(label))) not in self._families:
-            return None
-        return self._refolded(label, domain)
-
-    def replace(self, word: str, before: str = "", after: str = "", in_code: bool = False) -> str:
+    def replace(self, word: str, before: str, after: str) -> str:
         """`before` and `after` are the text around the word."""
         is_ordinary = lowered(word) in ordinary_words()
 
@@ -103,9 +84,7 @@ class Names:
             for kind, is_word in self._known[key].values():
                 if is_word:
                     around = before + word[:start], word[end:] + after
-                    found = is_whole and not in_code and _is_used_as(kind, *around)
-                elif in_code and (kind == "path" or len(key) < (5 if kind == "host" else 3)):
-                    found = False
+                    found = is_whole and _is_used_as(kind, *around)
                 elif kind == "path" or (key[-1].isdigit() and right.isdigit()):
                     found = is_whole
                 elif len(key) >= (7 if key.isalpha() else 5):
@@ -113,29 +92,10 @@ class Names:
                 else:
                     found = is_whole or (key.isalpha() and not (left + right).strip("0123456789"))
                 if found:
-                    return self.pseudonym(kind, word[start:end])
+                    return self._pseudonyms.of(kind, word[start:end])
             return None
 
         return self._literals.replace(word, replacement)
-
-    def _refold(self, label: str, domain: str) -> str:
-        ending = f".{self.pseudonym('domain', domain)}" if domain else ""
-        self._unfolded += _count(label)
-        is_cheap = self._unfolded < MAX_UNFOLDED and label.count("[") <= MAX_DIMENSIONS
-        try:
-            hosts = unfold_hosts(label) if is_cheap else []
-        except HangscopeError:
-            hosts = []
-        folded = fold_hosts(self.pseudonym("host", host) + ending for host in hosts)
-        return folded or f"{self._prefix('host')}[...]"
-
-    def _prefix(self, kind: Kind) -> str:
-        """Real hosts may be called host1 and host2."""
-        if kind not in self._prefixes:
-            taken = {key.rstrip("0123456789") for key in self._known if key[-1:].isdigit()}
-            spare = (f"{kind[0]}anon{'x' * n}" for n in itertools.count())
-            self._prefixes[kind] = next(p for p in itertools.chain([kind], spare) if p not in taken)
-        return self._prefixes[kind]
 
 
 def _is_used_as(kind: Kind, before: str, after: str) -> bool:
@@ -143,13 +103,3 @@ def _is_used_as(kind: Kind, before: str, after: str) -> bool:
         return True
     follows = kind in _AFTER and _AFTER[kind].match(after)
     return bool(follows or (kind in _BEFORE and _BEFORE[kind].search(before[-80:])))
-
-
-def _count(folded: str) -> int:
-    """Without unfolding it."""
-
-    def size(ranges: str) -> int:
-        spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
-        return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
-
-    return math.prod(size(ranges) for ranges in _RANGES.findall(folded))

@@ -3,9 +3,10 @@
 import re
 
 from hangscope.sharing.addresses import IPV4
+from hangscope.sharing.kept.names import ACCOUNT_LABEL, HOST_LABEL, USER_LABEL, Names
+from hangscope.sharing.kept.secrets import REMOVED
 from hangscope.sharing.literals import lowered
-from hangscope.sharing.names import ACCOUNT_LABEL, HOST_LABEL, USER_LABEL, Kind, Names
-from hangscope.sharing.secrets import REMOVED
+from hangscope.sharing.pseudonyms import Kind
 from hangscope.sharing.vocabulary import (
     CODE_FILE,
     DATA_ENDING,
@@ -19,7 +20,7 @@ _LIST = r"([A-Za-z][\w.:,-]{0,4000}+)(?!\[)"
 
 
 def _given(label: str, value: str) -> str:
-    """NAME=value or --name value."""
+    """Return a pattern for NAME=value and --name value."""
     return rf"""(?i:{label}=["']?|(?<!\S)--?(?:\w{{1,20}}-)?{label} ){value}"""
 
 
