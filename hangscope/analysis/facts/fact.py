@@ -24,4 +24,5 @@ class Fact:
     blame_is_certain: bool = False
     # Where the smaller side is blamed, by how many ranks the largest leads. 0 for a tie.
     majority: int | None = None
+    victims: frozenset[int] | None = None  # where messages, and not the wait graph, tell who waited
     advice: list[str] = field(default_factory=list)  # particular to this job, so it comes first

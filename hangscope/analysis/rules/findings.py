@@ -167,6 +167,8 @@ def _culprits_text(culprits: frozenset[int], first: ProcessState | None, is_gues
 
 def _victims(analysis: WaitAnalysis, hit: Hit) -> frozenset[int]:
     """The ranks that the culprits hold up, directly or not. With no culprit, all that wait."""
+    if hit.fact.victims is not None:
+        return hit.fact.victims - hit.culprits
     if not hit.culprits:
         return analysis.held
     affected = [*hit.culprits, *ranks_of(hit.fact.subjects), *hit.fact.waiters]
