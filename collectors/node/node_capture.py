@@ -25,6 +25,7 @@ from ..progress.work import WorkCounters
 from ..runtimes.registry import find_interpreter, find_library
 from ..runtimes.torch.devices import read_devices
 from ..target import procfs
+from ..target.hidden_processes import hidden_relatives
 from ..target.live import open_file_of
 from . import fabric, files, links, logs, machine, processes, sockets
 from .discovery import find_job
@@ -36,6 +37,10 @@ READ_SECONDS = 5
 SAMPLES_PER_WINDOW = 4
 MAX_SAMPLES = 12
 SLOW_FILESYSTEM = "A filesystem on this node may be hanging; check its mounts."
+HIDDEN_BY_PROC = (
+    "processes of the job are hidden, because /proc has hidepid and they forbid tracing",
+    "Remove setuid or setcap from the program, or ask root to attach.",
+)
 NO_TCP_COUNTS = "Have tcp_diag loaded, and run the ranks in the node's own network namespace."
 
 
@@ -52,6 +57,9 @@ class NodeCapture:
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]
         self.node.complete = not any(c.blocked or c.hidden for c in candidates)
+        if hidden_relatives(candidates):
+            self.node.complete = False
+            self._tables.gap(*HIDDEN_BY_PROC)
 
         self._mappings = self._each("memory map", lambda p: procfs.code_and_shared_mappings(p.pid))
         libraries = self._each("MPI library", self._library_of)

@@ -48,6 +48,7 @@ def attach(
         raise HangscopeError("No capture fits that deadline.", f"Allow {MIN_DEADLINE} s or more.")
     with progress_bar() as on_progress:
         target = find_target(job, pid, hosts)
+        target.leave_out_this_process()
         attachment = attach_to(target, settings, output, signatures or (), on_progress)
     show(attachment, json, stacks, check)
 

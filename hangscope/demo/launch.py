@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from hangscope.errors import HangscopeError
+from hangscope.sources.live.launchers import family_of
 
 DEFAULT_CASE = "root-stuck-in-gather"
 PYTHON_CASE = "producer-gone"  # which needs no MPI
@@ -102,7 +103,7 @@ def _await_ranks(launcher: subprocess.Popen[bytes], folder: Path, ranks: int) ->
 
 def _end(launcher: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(psutil.Error):
-        family = psutil.Process(launcher.pid).children(recursive=True)
+        family = family_of(psutil.Process(launcher.pid))[1:]
         launcher.terminate()
         for survivor in psutil.wait_procs(family, timeout=1)[1]:
             with contextlib.suppress(psutil.Error):

@@ -25,9 +25,10 @@ _END = 'end() { IFS= read -r name <"/proc/$1/comm" && [ "$name" = "$2" ] && kill
 
 
 def is_alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
+    try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
 
 
 def end_family(root: psutil.Process) -> None:
@@ -38,7 +39,7 @@ def end_family(root: psutil.Process) -> None:
     end = time.monotonic() + GRACE_SECONDS
     while any(map(is_alive, family)) and time.monotonic() < end:
         time.sleep(0.05)
-    _signal([found for member in family for found in family_of(member)], signal.SIGKILL)
+    _signal(family_of(*family), signal.SIGKILL)
 
 
 def end_survivors(target: Target, capture: Capture, transport: TransportChoice) -> None:

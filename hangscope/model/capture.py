@@ -32,6 +32,7 @@ Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 Index = Annotated[int, Meta(ge=0)]
 RankOrAny = Rank | Literal["any"]
 Role = Literal["rank", "launcher", "wrapper", "child", "other"]
+Interruption = Literal["suspended", "completing"]
 FileKind = Literal["file", "directory", "device", "pipe", "socket", "epoll", "other"]
 
 
@@ -475,6 +476,8 @@ class Job(Record):
     command: Dropped = ""
     outputs: list[DataPath] = []
     exclusive: bool | None = None
+    # Set where the scheduler has taken the job off its CPUs, or is ending it.
+    interruption: Interruption | None = None
 
 
 class Capture(Record):

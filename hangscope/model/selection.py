@@ -13,6 +13,7 @@ _SSH_DAEMONS = ("sshd", "sshd-session")
 _STEP_TITLE = re.compile(r"slurmstepd: \[(?P<SLURM_JOB_ID>\d+)\.(?P<SLURM_STEP_ID>\w+)")
 _JOB_CGROUPS = (
     re.compile(r"slurm.*/job_(?P<SLURM_JOB_ID>\d+)/step_(?P<SLURM_STEP_ID>\w+)"),
+    re.compile(r"slurmstepd\.scope/(?P<SLUID>s\w+)/step_(?P<SLURM_STEP_ID>\w+)"),
     re.compile(r"/pbs\w*\.service/jobid/(?P<PBS_JOBID>[^/\n]+)"),
 )
 
@@ -36,9 +37,12 @@ class Candidate:
 
 
 def select(candidates: Mapping[int, Candidate], host: str, selector: Selector) -> list[Candidate]:
-    """Parents come before their children. Those that lost the job's variables get them back."""
-    ordered = list(_parents_first(candidates))
-    _restore_job_variables(ordered)
+    """Return the job's processes, each parent before its children.
+
+    A process that has lost the scheduler's variables gets them back in its `environment`."""
+    # In a job script or an epilog, the command that attaches has the job's variables too.
+    ordered = [c for c in _parents_first(candidates) if (host, c.pid) != selector.observer]
+    _restore_job_variables(ordered, selector)
     logins = _adopted_logins(ordered, candidates, selector)
     found = _select(ordered, host, selector, logins)
     if not found and selector.may_run_in_logins:
@@ -54,7 +58,7 @@ def daemons_among(candidates: Mapping[int, Candidate], selected: list[Candidate]
 
 
 def _parents_first(candidates: Mapping[int, Candidate]) -> Iterator[Candidate]:
-    """Without hangscope's own processes."""
+    """Yield each parent before its children, and leave out all that hangscope has started."""
     children = defaultdict(list)
     for candidate in candidates.values():
         children[candidate.stat.parent].append(candidate)
@@ -66,21 +70,25 @@ def _parents_first(candidates: Mapping[int, Candidate]) -> Iterator[Candidate]:
             pending += children[candidate.pid]
 
 
-def _restore_job_variables(ordered: list[Candidate]) -> None:
-    """A container may clear the environment, and a process that forbids tracing hides it."""
+def _restore_job_variables(ordered: list[Candidate], selector: Selector) -> None:
+    """Add the scheduler's variables where a container cleared them, or they cannot be read."""
     placements: dict[int, dict[str, str]] = {}
     for candidate in ordered:
-        placement = _placement(candidate) or placements.get(candidate.stat.parent, {})
+        placement = _placement(candidate, selector) or placements.get(candidate.stat.parent, {})
         placements[candidate.pid] = placement
         if placement.keys().isdisjoint(candidate.environment):
             candidate.environment = candidate.environment | placement
 
 
-def _placement(candidate: Candidate) -> dict[str, str]:
-    """The scheduler's variables, as the parent's title or the cgroup gives them."""
+def _placement(candidate: Candidate, selector: Selector) -> dict[str, str]:
+    """Return the scheduler's variables, as the parent's title or the cgroup gives them."""
     in_cgroups = (pattern.search(candidate.cgroup) for pattern in _JOB_CGROUPS)
     match = _STEP_TITLE.match(candidate.parent_title) or next(filter(None, in_cgroups), None)
-    return match.groupdict() if match else {}
+    variables = match.groupdict() if match else {}
+    if sluid := variables.pop("SLUID", None):
+        job = selector.slurm_sluids.get(sluid)
+        return variables | {"SLURM_JOB_ID": job} if job else {}
+    return variables
 
 
 def _adopted_logins(

@@ -37,6 +37,8 @@ class Selector(Record):
     step: str | None = None
     whole_steps: list[str] = []  # of Slurm, as JOB.STEP, whatever variables their tasks have
     may_run_in_logins: bool = False  # on a node with nothing else, SSH sessions are the job
+    slurm_sluids: dict[str, str] = {}  # the job id for each SLUID, which names a cgroup from 26.05
+    observer: tuple[str, int] | None = None  # the host and pid of the `attach` command itself
 
 
 class Request(Record):

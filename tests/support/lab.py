@@ -107,6 +107,19 @@ class Lab:
             self.root(node, "nft", "delete table inet fault")
 
     @contextlib.contextmanager
+    def hidepid(self, level):
+        """Hides other users' processes on every node."""
+        nodes = [path.name for path in (self.folder / "ready").iterdir()]
+        try:
+            for node in nodes:
+                done = self.root(node, "mount", "-o", f"remount,hidepid={level}", "/proc")
+                assert done.returncode == 0, done.stderr
+            yield
+        finally:
+            for node in nodes:
+                self.root(node, "mount", "-o", "remount,hidepid=0", "/proc")
+
+    @contextlib.contextmanager
     def bridge(self, node, address):
         """Gives a node a docker0 that leads nowhere."""
         script = f"ip link add docker0 up type bridge && ip address add {address} dev docker0"

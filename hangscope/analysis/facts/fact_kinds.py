@@ -62,4 +62,5 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "network": ("problem", "peers", "address", "interface", "use"),
     "delay": ("reason", "waiters", "doing", "difference", "differences", "variable"),
     "setup": ("problem", "what"),
+    "scheduler": ("interruption", "scheduler", "state"),
 }

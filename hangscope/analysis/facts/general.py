@@ -8,6 +8,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.facts.launchers import launcher_facts
 from hangscope.analysis.facts.processes import process_facts
 from hangscope.analysis.facts.saved import saved_facts
+from hangscope.analysis.facts.scheduler import scheduler_facts
 from hangscope.analysis.facts.setup import setup_facts
 from hangscope.analysis.facts.threads import thread_facts
 from hangscope.analysis.wait_analysis import WaitAnalysis
@@ -16,6 +17,7 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 def general_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     if not analysis.launch.ranks or analysis.launch.capture.is_saved:
         yield Fact("log")
+    yield from scheduler_facts(analysis.launch)
     yield from launcher_facts(analysis)
     yield from process_facts(analysis)
     yield from thread_facts(analysis)

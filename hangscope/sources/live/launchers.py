@@ -1,9 +1,11 @@
 """Following a launcher on this host to its ranks on others."""
 
+import contextlib
 import copy
 import os
 import re
 import socket
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import psutil
 
 from hangscope.errors import HangscopeError
 from hangscope.hosts import is_this_host, this_host, unfold_hosts
+from hangscope.model.proctext import parse_stat
 from hangscope.model.roles import is_launcher
 from hangscope.model.verbose import Attempt
 from hangscope.sources.live.schedulers.base import Target
@@ -26,19 +29,32 @@ _LAUNCH_ID = "I_MPI_HYDRA_UUID"
 _known_steps: dict[psutil.Process, str] = {}
 
 
-def family_of(root: psutil.Process) -> list[psutil.Process]:
-    with Attempt("list the launcher's family", psutil.Error):
-        return [root, *root.children(recursive=True)]
-    return []
+def family_of(*roots: psutil.Process) -> list[psutil.Process]:
+    """Return those of `roots` that still run, and all their descendants."""
+    # psutil's own children() fails as a whole on the first process that hidepid closes to us.
+    children = defaultdict(list)
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError):
+            if stat := parse_stat(Path(f"/proc/{pid}/stat").read_text(errors="replace")):
+                children[stat.parent].append(pid)
+    family = {root.pid: root for root in roots if root.is_running()}
+    parents = list(family)
+    while parents:
+        for pid in children.pop(parents.pop(), ()):
+            with Attempt(f"look at process {pid}", psutil.Error):
+                family[pid] = psutil.Process(pid)
+                parents.append(pid)
+    return list(family.values())
 
 
 def sruns_under(root: psutil.Process) -> list[psutil.Process]:
-    """Without the helper that each forks."""
+    """Return the srun commands in a family, without the helper process that each forks."""
     if not Slurm().is_available():
         return []  # an srun here only imitates Slurm's
     with Attempt("look for srun", psutil.Error):
         sruns = [process for process in family_of(root) if process.name() == "srun"]
-        return [srun for srun in sruns if srun.parent() not in sruns]
+        pids = {srun.pid for srun in sruns}
+        return [srun for srun in sruns if srun.ppid() not in pids]
     return []
 
 
@@ -76,16 +92,16 @@ def follow_launchers(root: psutil.Process, target: Target) -> Target:
     ports: set[int] = set()
     launch_ids: set[str] = set()
     family = family_of(root)
-    launchers = [process for process in family if _launches(process)]
+    launcher_pids = {process.pid for process in family if _launches(process)}
     for process in family:
         with Attempt(f"read the hosts of process {process.pid}", psutil.Error):
-            if process in launchers and process.name() != "srun":
+            if process.pid in launcher_pids and process.name() != "srun":
                 files = filter(None, map(process.environ().get, _HOSTFILE_VARIABLES))
                 defaults = ["", *(f"-f={file}" for file in files)]
                 named = hosts_named(process.cmdline(), process.cwd())
                 remote += named or hosts_named(defaults, process.cwd())
                 ports |= {found.laddr.port for found in process.net_connections("tcp")}
-            elif process.name() in ("ssh", "rsh") and process.parent() in launchers:
+            elif process.name() in ("ssh", "rsh") and process.ppid() in launcher_pids:
                 remote += _valid([ssh_destination(process.cmdline())])
             elif launch_id := process.environ().get(_LAUNCH_ID):
                 launch_ids.add(launch_id)

@@ -129,13 +129,16 @@ def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
         capture.nodes = [_without_logs(peer.node, logs) for peer in answered if peer.node]
     capture.logs = list(logs.values())
     capture.gaps = [Gap(fold_hosts(hosts), what, remedy) for (what, remedy), hosts in gaps.items()]
+    if capture.job.interruption:
+        return  # the scheduler's word is an answer by itself
     if not capture.nodes:
         gap = capture.gaps[0] if capture.gaps else Gap("", "the job has no nodes", "Try again.")
         raise HangscopeError(f"Nothing was captured from {gap.hosts}: {gap.what}.", gap.remedy)
     if not capture.gaps and not any(node.processes for node in outlined_nodes(capture)):
         raise HangscopeError(
             f"No process of job {capture.job.id} was found on {fold_hosts(capture.job.hosts)}.",
-            "If the job has just ended, use `hangscope analyze LOGFILE`; else try --pid there.",
+            "If the job has just ended, use `hangscope analyze LOGFILE`; else try --pid there. "
+            "Where /proc is mounted with hidepid, it hides setuid and setcap programs.",
         )
 
 

@@ -8,12 +8,15 @@ import psutil
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, this_host, unfold_hosts
 from hangscope.model.capture import Job
+from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.launchers import follow_launchers, step_under
 from hangscope.sources.live.schedulers import detect_scheduler
 from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.schedulers.slurm import Slurm
 
 MAX_LISTED_JOBS = 20
+MAX_PID = 1 << 22
 
 
 def find_target(job_id: str | None, pid: int | None, hosts: str | None) -> Target:
@@ -42,14 +45,44 @@ def target_of_pid(pid: int) -> Target:
         process = psutil.Process(pid)
         uid, user, name = process.uids().real, process.username(), process.name()
     except (psutil.Error, ValueError, OverflowError):
-        raise HangscopeError(
-            f"There is no process {pid} on {this_host()}.",
-            "Give the pid of the job's launcher; `pgrep -a 'mpirun|mpiexec|torchrun'` shows them.",
-        ) from None
+        raise _unreadable_process(pid) from None
     _check_owner(f"Process {pid}", uid, user)
     job = Job(str(pid), name, user=user, hosts=[this_host()])
     target = step_under(process) or Target(job, uid, Selector())
+    if not target.job.scheduler and (suspended := _suspended_job_of(process)):
+        job.scheduler, job.state = suspended.scheduler, suspended.state
+        job.interruption = suspended.interruption
     return follow_launchers(process, target)
+
+
+def _unreadable_process(pid: int) -> HangscopeError:
+    if 0 < pid < MAX_PID and not os.path.exists(f"/proc/{pid}/stat") and _exists(pid):
+        return HangscopeError(
+            f"Process {pid} exists, but /proc hides it from you, as its option hidepid does.",
+            "It is another user's, or a setuid or setcap program. Ask root to run this command.",
+        )
+    return HangscopeError(
+        f"There is no process {pid} on {this_host()}.",
+        "Give the pid of the job's launcher; `pgrep -a 'mpirun|mpiexec|torchrun'` shows them.",
+    )
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)  # sends nothing
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _suspended_job_of(process: psutil.Process) -> Job | None:
+    """Return the Slurm job of a stopped process, if Slurm is what has stopped it."""
+    with Attempt("ask whether Slurm has suspended the process", psutil.Error, HangscopeError):
+        job_id = process.environ().get("SLURM_JOB_ID")
+        if job_id and process.status() == psutil.STATUS_STOPPED:
+            job = Slurm().find(job_id).job
+            return job if job.interruption else None
+    return None
 
 
 def _check_owner(what: str, uid: int, user: str) -> None:

@@ -137,6 +137,25 @@ def commands(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.parametrize(
+    ("state", "phase"),
+    [
+        ("RESIZING", "running"),
+        ("EXPEDITING", "pending"),
+        ("NEW", "pending"),
+        ("TIMEOUT", "finished"),
+    ],
+)
+def test_the_states_and_the_sluid_of_a_newer_slurm(commands, monkeypatch, state, phase):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/bin")
+    commands(
+        squeue=f"echo '7|7|{state}|0|me|a|node1|0|0|NO|solver'",
+        scontrol="echo 'JobId=7 JobName=solver'; echo '   SLUID=sEKNKTV3WPV500'",
+    )
+    target = slurm.Slurm().find("7")
+    assert (target.phase, target.selector.slurm_sluids) == (phase, {"sEKNKTV3WPV500": "7"})
+
+
 def test_the_squeue_of_a_flux_site_is_not_slurm(commands):
     commands(flux="", squeue="exec /opt/slurm/bin/squeue")
     assert detect_scheduler().name == "Slurm"

@@ -27,6 +27,10 @@ def selected(selector, *processes):
     [
         (SLURM, STEP.format("{}", 0)),
         (SLURM, "4:memory:/slurm/uid_1000/job_{}/step_batch/task_0\n"),
+        (
+            Selector(SLURM.environment, slurm_sluids={"sEKNKTV3WPV507": "7"}),
+            "0::/system.slice/slurmstepd.scope/sEKNKTV3WPV50{}/step_0/user/task_0\n",
+        ),
         (Selector({"PBS_JOBID": ["7.head"]}), "0::/pbs_jobs.service/jobid/{}.head\n"),
     ],
 )

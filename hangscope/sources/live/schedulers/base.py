@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from hangscope.errors import HangscopeError
-from hangscope.hosts import unfold_hosts
+from hangscope.hosts import is_this_host, unfold_hosts
 from hangscope.model.capture import Job
 from hangscope.model.verbose import log
 from hangscope.model.wire import Selector
@@ -30,7 +30,16 @@ class Target:
     end_time: float | None = None  # of its time limit, in seconds since the epoch
     allocations: dict[str, str] = field(default_factory=dict)  # Slurm's job id for each host
     start_time: float | None = None
-    paused: bool = False  # the scheduler has suspended it, or is ending it
+
+    @property
+    def paused(self) -> bool:
+        """Whether the scheduler has suspended the job, or is ending it."""
+        return self.job.interruption is not None
+
+    def leave_out_this_process(self) -> None:
+        """Keep a command that runs inside the job from being captured as part of it."""
+        here = next(filter(is_this_host, self.job.hosts), None)
+        self.selector.observer = (here, os.getpid()) if here else None
 
     def set_limit(self, limit: float, elapsed: float) -> None:
         self.start_time = time.time() - elapsed

@@ -66,7 +66,7 @@ def _target(
     job.hosts = unfold_hosts(nodes) if nodes else []
     selector = Selector({"FLUX_JOB_ID": [_F58 + job_id[1:], "f" + job_id[1:]]})
     target = Target(job, int(uid), selector, _PHASES.get(state, "pending"))
-    target.paused = state == "CLEANUP"
+    job.interruption = "completing" if state == "CLEANUP" else None
     if state == "RUN" and float(end or 0):
         target.start_time, target.end_time = float(start), float(end)
     return target

@@ -105,7 +105,10 @@ def _target(slots: list[Slot], owner: str) -> Target:
     job = Job(first.id, first.name, GridEngine.name, owner, state=first.state, hosts=hosts)
     variables = {"JOB_ID": [first.number], "SGE_TASK_ID": [first.task or "undefined"]}
     target = Target(job, uid_of(owner), Selector(variables), "running" if hosts else "pending")
-    target.paused = bool(re.search("[sSTd]", first.state))
+    if "d" in first.state:
+        job.interruption = "completing"
+    elif re.search("[sST]", first.state):
+        job.interruption = "suspended"
     if hosts and first.start:
         queue = ask(["qconf", "-sq", first.queue]).stdout
         limits = [*first.limits, *re.findall(r"^[hs]_rt +(\S+)", queue, re.MULTILINE)]

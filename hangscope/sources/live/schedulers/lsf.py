@@ -84,7 +84,7 @@ def target_from(job_id: str, records: list[dict[str, str]]) -> Target:
     )
     variables = {"LSB_JOBID": [number]} | ({"LSB_JOBINDEX": [index]} if index != "0" else {})
     target = Target(job, uid_of(job.user), Selector(variables), _PHASES.get(state, "pending"))
-    target.paused = state.endswith("SUSP")
+    job.interruption = "suspended" if state in ("USUSP", "SSUSP") else None
     limit = _seconds(record.get("RUNTIMELIMIT", ""), unit=60)
     if target.phase == "running" and limit:
         target.set_limit(limit, _seconds(record.get("RUN_TIME", ""), unit=1))

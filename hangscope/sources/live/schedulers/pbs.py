@@ -7,7 +7,7 @@ import shutil
 import time
 
 from hangscope.errors import HangscopeError
-from hangscope.model.capture import Job
+from hangscope.model.capture import Interruption, Job
 from hangscope.model.wire import Selector
 from hangscope.sources.live.schedulers.base import (
     Phase,
@@ -24,6 +24,7 @@ from hangscope.sources.live.schedulers.base import (
 
 _PHASES: dict[str, Phase] = dict.fromkeys("RESU", "running")
 _PHASES |= dict.fromkeys("FXMC", "finished")
+_INTERRUPTIONS: dict[str, Interruption] = {"E": "completing", "S": "suspended", "U": "suspended"}
 
 
 class Pbs:
@@ -84,7 +85,7 @@ def target_from(job_id: str, fields: dict[str, str]) -> Target:
         outputs=list(dict.fromkeys(filter(None, paths))),
     )
     target = Target(job, uid_of(user), Selector({"PBS_JOBID": [job_id]}), phase)
-    target.paused = state in ("E", "S", "U")
+    job.interruption = _INTERRUPTIONS.get(state)
     limit = clock_seconds(fields.get("Resource_List.walltime", ""))
     if phase == "running" and limit:
         target.set_limit(limit, _elapsed(fields))

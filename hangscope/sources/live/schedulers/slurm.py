@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hangscope.errors import HangscopeError
 from hangscope.hosts import this_host, unfold_hosts
-from hangscope.model.capture import Job
+from hangscope.model.capture import Interruption, Job
 from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.schedulers.base import (
@@ -23,8 +23,18 @@ from hangscope.sources.live.schedulers.base import (
 _JOB_ID = re.compile(r"(?P<job>(?P<leader>\d+)(_\d+|\+\d+)?)(\.(?P<step>\d+|batch))?", re.ASCII)
 _FORMAT = "%i|%A|%T|%U|%u|%a|%N|%S|%e|%h|%j"
 _SCRIPT_START_BYTES = 16 << 10
-_RUNNING = {"RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"}
-_PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
+_INTERRUPTIONS: dict[str, Interruption] = {
+    "SUSPENDED": "suspended",
+    "STOPPED": "suspended",
+    "COMPLETING": "completing",
+    "STAGE_OUT": "completing",
+}
+_RUNNING = {"RUNNING", "SIGNALING", "RESIZING", *_INTERRUPTIONS}
+_FINISHED = {
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY"),
+    *("NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED", "RECONFIG_FAIL", "PREEMPTED", "REVOKED"),
+    "SPECIAL_EXIT",
+}
 
 
 class Row(NamedTuple):
@@ -74,7 +84,7 @@ class Slurm:
         phase = _phase(first.state)
         details = _details(first.number)
         step = match["step"] if match["step"] != "batch" else None
-        if step and phase == "running":
+        if step and phase == "running" and first.state not in _INTERRUPTIONS:
             _check_step(first.number, match["job"], step)
         allocations = {
             host: row.number for row in rows[::-1] if row.nodes for host in unfold_hosts(row.nodes)
@@ -95,13 +105,15 @@ class Slurm:
             details.get("Command", "").replace("(null)", ""),
             list(dict.fromkeys(_expand(path, first) for path in outputs)),
             exclusive=is_exclusive(first, details),
+            interruption=_INTERRUPTIONS.get(first.state),
         )
         selector = Selector({"SLURM_JOB_ID": [row.number for row in rows]}, step=step)
         selector.may_run_in_logins = details.get("BatchFlag") == "0"
+        if "SLUID" in details:
+            selector.slurm_sluids = {details["SLUID"]: first.number}
         end = float(first.end) if first.end.isdecimal() and phase == "running" else None
         start = float(first.start) if first.start.isdecimal() and end else None
-        paused = first.state in ("COMPLETING", "SUSPENDED", "STOPPED")
-        return Target(job, int(first.uid), selector, phase, end, allocations, start, paused)
+        return Target(job, int(first.uid), selector, phase, end, allocations, start)
 
     def cancel(self, job_id: str) -> None:
         answer(["scancel", job_id])
@@ -124,7 +136,7 @@ def parse_rows(text: str) -> list[Row]:
 def parse_details(text: str) -> dict[str, str]:
     """From `scontrol show job`, where each path has a line of its own and may hold spaces."""
     paths = re.findall(r"^\s+(StdOut|StdErr|Command)=(.*)$", text, re.MULTILINE)
-    words = re.findall(r"\b(BatchFlag|AllocNode|Exclusive)(?::Sid)?=([^\s:]+)", text)
+    words = re.findall(r"\b(BatchFlag|AllocNode|Exclusive|SLUID)(?::Sid)?=([^\s:]+)", text)
     return dict(paths + words)
 
 
@@ -178,7 +190,10 @@ def _rows_of(job: str) -> list[Row]:
 
 
 def _phase(state: str) -> Phase:
-    return "running" if state in _RUNNING else "pending" if state in _PENDING else "finished"
+    """Return the phase of a state. One that we do not know never counts as the job's end."""
+    if state in _FINISHED:
+        return "finished"
+    return "running" if state in _RUNNING else "pending"
 
 
 def _details(number: str) -> dict[str, str]:
