@@ -34,7 +34,7 @@ from hangscope.sources.live.fanout import Fanout
 from hangscope.sources.live.programs import Program
 from hangscope.sources.live.targets import find_target
 from hangscope.model.wire import ReportReader
-from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 routes = routes_to(find_target(None, None, sys.argv[1]), TransportChoice.SSH)
 fanout = Fanout(routes, [Program(["true"], b"", ReportReader)], 30)
 fanout.await_first_samples(time.monotonic() + 60, lambda *_: None)

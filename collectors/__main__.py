@@ -48,10 +48,10 @@ def exit_after(seconds: float) -> None:
 
 def send(report: Report, folds: bool = False) -> None:
     if folds:
-        from hangscope.model.folding.nodes import fold_node  # which a small job need not pay for
+        from hangscope.model.folding import folded_for_sending  # a small job need not load it
 
-        report.folded = msgspec.Raw(msgspec.json.encode(fold_node(report.node)))
-        report.node = Node(report.node.host, report.node.window)
+        report.node, folded = folded_for_sending(report.node)
+        report.folded = msgspec.Raw(folded)
     report.log = _log_lines.take()
     sys.stdout.buffer.write(encode_report(report))
     sys.stdout.buffer.flush()

@@ -16,7 +16,7 @@ from hangscope.bundle.files import check_writable
 from hangscope.bundle.write import bundle_path, write_somewhere
 from hangscope.errors import HangscopeError
 from hangscope.model.capture import Capture, Gap, Job
-from hangscope.model.folding.outlines import folded_if_large
+from hangscope.model.folding import folded_if_large
 from hangscope.model.verbose import Attempt
 from hangscope.sources.live.fanout import OnProgress
 from hangscope.sources.live.schedulers.base import Target

@@ -20,11 +20,8 @@ from ..arch.registry import HOST
 from ..deadline import within
 from ..progress.tracks import Track
 from ..runtimes.answers import Answers, Questions
-from ..runtimes.python.recording import record_python
-from ..runtimes.python.stacks import runs_python
-from ..runtimes.registry import find_library
+from ..runtimes.registry import find_interpreter, find_library, record_answers
 from ..runtimes.threads import ThreadReader
-from ..runtimes.torch.recording import record_torch
 from ..source.excerpts import ExcerptRecorder
 from ..stacks.unwind import Unwinder
 from ..target.address_space import AddressSpace
@@ -69,7 +66,7 @@ class CoreReader:
             self._add_gaps(core, process)
             self._read_threads(core, process)
             executable = core.found.get(process.executable or "")
-            if executable and runs_python(core.mappings()):
+            if executable and find_interpreter(core.mappings()):
                 add_python_frames(path, executable, process, self.tables)
                 self._ask_interpreter(core, process)
             process.world = None  # so that it joins what the job's text says of the other ranks
@@ -145,9 +142,9 @@ class CoreReader:
         if python := answers.python:
             # How long a sleep had left was measured on a clock that is gone.
             waits = {tid: wait for tid, wait in python.waits.items() if wait.seconds_left is None}
-            record_python(process, python._replace(waits=waits), self.tables)
+            answers = answers._replace(python=python._replace(waits=waits))
+        record_answers(process, answers, self.tables)
         if torch := answers.torch:
-            record_torch(process, torch, self.tables)
             adopt_claims([process], {process.pid: Claim(torch.rank, torch.world_size, torch.port)})
         if answers.failure:
             self.tables.gap(answers.failure, "The diagnosis rests on its stacks.", process)

@@ -22,8 +22,7 @@ from ..progress.return_watchpoints import has_watchpoints
 from ..progress.shared_memory import SharedMemory
 from ..progress.ways_out import add_ways_out
 from ..progress.work import WorkCounters
-from ..runtimes.registry import find_interpreter, find_library
-from ..runtimes.torch.devices import read_devices
+from ..runtimes.registry import find_interpreter, find_library, read_node
 from ..target import procfs
 from ..target.hidden_processes import hidden_relatives
 from ..target.live import open_file_of
@@ -102,7 +101,7 @@ class NodeCapture:
         left = start + allowed - time.monotonic()
         self._sampler.ask_interpreters(left, is_last=not self.request.window)
         if not self.request.window:
-            read_devices(self._tables)
+            read_node(self._tables)
 
     def watch(self, finish: threading.Event) -> None:
         """Samples until `finish` is set, then once more, and records what changed."""
@@ -128,7 +127,7 @@ class NodeCapture:
         self.node.checks_ways_out = True
         self.node.window = round(time.monotonic() - self._start, 2)
         self._sampler.ask_interpreters(self.request.seconds / 4, is_last=True)
-        read_devices(self._tables)
+        read_node(self._tables)
 
     def close(self) -> None:
         self._sampler.close()

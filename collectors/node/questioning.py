@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Process, Stack, Thread, TorchState
+from hangscope.model.capture import Process, Stack, Thread
 from hangscope.model.frames.python_names import standard_name
 from hangscope.model.recording.tables import Tables, label_of
 from hangscope.model.roles import Claim, adopt_claims
@@ -13,8 +13,7 @@ from hangscope.model.verbose import log
 
 from ..arch.registry import HOST
 from ..runtimes.answers import Answers, Questions
-from ..runtimes.python.recording import record_python
-from ..runtimes.torch.recording import record_torch
+from ..runtimes.registry import record_answers
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS, GRACE_SECONDS = 12, 1.5
@@ -78,12 +77,7 @@ class Questioning:
         else:
             self._answered.add(process.pid)
         _forget_waits(process)
-        if answers.python:
-            record_python(process, answers.python, self._tables)
-        if answers.torch:
-            record_torch(process, answers.torch, self._tables)
-        elif process.torch:  # what it said before no longer holds
-            process.torch = TorchState(process.torch.rank, process.torch.world_size)
+        record_answers(process, answers, self._tables)
         return answers
 
     def _is_known_to_move(self, process: Process) -> bool:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # drgn belongs in the worker alone
     from ..target.address_space import AddressSpace
     from ..target.interface import Mapping, OpenFile, Snapshot
     from ..worker_results import CallReading
+    from .answers import Answers
 
 
 class CallBoundary(NamedTuple):
@@ -77,3 +78,7 @@ class Runtime:
     interpreter: InterpreterReader | None = None
     # Adds to a process's calls what its interpreted source says of them. It may block.
     read_source: Callable[[Process, Node], None] | None = None
+    # Puts its part of what a process's interpreter answered into the capture.
+    record_answers: Callable[[Process, Answers, Tables], None] | None = None
+    # Reads what belongs to the whole node, such as its GPUs, after the last sample.
+    read_node: Callable[[Tables], None] | None = None

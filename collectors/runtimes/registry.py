@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from hangscope.model.capture import Library, Node, Process
+from hangscope.model.recording.tables import Tables
 
 from ..target.interface import Mapping, OpenFile
+from .answers import Answers
 from .interface import InterpreterReader
 from .mpi import MPI
 from .openmp import OPENMP
@@ -22,7 +24,7 @@ _FABRIC = re.compile(r"lib(\w+)-fi\.so|lib(ucp|psm2|nccl|hcoll)\.so|mca_((?:pml|
 
 
 def find_library(mappings: Sequence[Mapping], open_file: OpenFile) -> Library | None:
-    """The library through which a process communicates, with its network plug-ins."""
+    """Return the library through which a process communicates, with its network plug-ins."""
     code = [m for m in mappings if "x" in m.permissions and m.path.startswith("/")]
     for runtime in RUNTIMES:
         if runtime.find_library and (library := runtime.find_library(code, open_file)):
@@ -36,10 +38,24 @@ def find_interpreter(mappings: Sequence[Mapping]) -> InterpreterReader | None:
 
 
 def read_source(process: Process, node: Node) -> None:
-    """Lets each runtime add what an interpreted program's source says. It may block."""
+    """Let each runtime add what an interpreted program's source says. It may block."""
     for runtime in RUNTIMES:
         if runtime.read_source:
             runtime.read_source(process, node)
+
+
+def record_answers(process: Process, answers: Answers, tables: Tables) -> None:
+    """Let each runtime record its part of what a process's interpreter answered."""
+    for runtime in RUNTIMES:
+        if runtime.record_answers:
+            runtime.record_answers(process, answers, tables)
+
+
+def read_node(tables: Tables) -> None:
+    """Let each runtime read what belongs to the whole node."""
+    for runtime in RUNTIMES:
+        if runtime.read_node:
+            runtime.read_node(tables)
 
 
 def _fabric_plugins(code: Sequence[Mapping]) -> tuple[str, ...]:

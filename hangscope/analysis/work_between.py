@@ -7,7 +7,7 @@ from hangscope.analysis.runtimes.registry import analysed_launches
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import vertex_for
 from hangscope.model.capture import Capture, Process
-from hangscope.model.folding.outlines import outlined_nodes
+from hangscope.model.folding import outlined_nodes
 
 IDLE_SHARE = 0.02  # of one CPU, which a heartbeat stays below
 HEARTBEAT_BYTES = 64 << 10

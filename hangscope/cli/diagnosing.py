@@ -14,7 +14,7 @@ from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
 from hangscope.sources.live.session import DEFAULT_DEADLINE, DEFAULT_WINDOW, Options
 from hangscope.sources.live.targets import find_target, target_of_pid
-from hangscope.sources.live.transports.routes import TransportChoice
+from hangscope.sources.live.transports.registry import TransportChoice
 
 MIN_DEADLINE = 3
 

@@ -14,7 +14,7 @@ from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
 from hangscope.guard.settings import ENDED_STATUS, Settings
 from hangscope.sources.live.session import DEFAULT_WINDOW
-from hangscope.sources.live.transports.routes import TransportChoice
+from hangscope.sources.live.transports.registry import TransportChoice
 
 DEFAULT_STALL = "10m"
 

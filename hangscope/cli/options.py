@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from hangscope.sources.live.transports.routes import TransportChoice
+from hangscope.sources.live.transports.registry import TransportChoice
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Stacks = Annotated[bool, Option("--stacks", help="Also show the merged stack tree.")]

@@ -7,7 +7,7 @@ from hangscope.analysis.work_between import work_between
 from hangscope.guard.stalls import picture_of
 from hangscope.guard.traffic_probe import Totals, Traffic
 from hangscope.model.capture import Capture
-from hangscope.model.folding.outlines import outlined_nodes
+from hangscope.model.folding import outlined_nodes
 
 MIN_APART_SECONDS, MAX_APART_SECONDS = 10, 60
 

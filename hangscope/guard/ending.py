@@ -16,7 +16,7 @@ from hangscope.sources.live import programs
 from hangscope.sources.live.fanout import run_once
 from hangscope.sources.live.launchers import family_of
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 
 GRACE_SECONDS = 5
 SWEEP_SECONDS = 30
@@ -47,7 +47,7 @@ def end_survivors(target: Target, capture: Capture, transport: TransportChoice) 
     script = f'{_END}\ncase "$1" in\n{cases}esac 2>/dev/null'
     reached = replace(target.job, hosts=[node.host for node in capture.nodes])
     routes = routes_to(dataclasses.replace(target, job=reached), transport)
-    peers = run_once(routes, programs.errand(script), SWEEP_SECONDS)
+    peers = run_once(routes, programs.short_command(script), SWEEP_SECONDS)
     missed = set(target.job.hosts) - {peer.host for peer in peers if peer.stage == "done"}
     if missed:
         say(f"{fold_hosts(missed)} could not be checked for ranks that outlived their launcher.")

@@ -20,8 +20,8 @@ from hangscope.model.capture import Capture, Job
 from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.launchers import follow_launchers, sruns_under, step_under
-from hangscope.sources.live.schedulers import enclosing_job
 from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.schedulers.registry import enclosing_job
 
 _NO_FAILURES = (0, -signal.SIGINT, -signal.SIGPIPE)
 

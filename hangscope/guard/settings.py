@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hangscope.sources.live.transports.routes import TransportChoice
+from hangscope.sources.live.transports.registry import TransportChoice
 
 ENDED_STATUS = 124
 

@@ -8,7 +8,7 @@ from hangscope.sources.live import programs
 from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import run_once
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 
 
 class Traffic(Enum):

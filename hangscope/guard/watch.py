@@ -8,8 +8,8 @@ from hangscope.guard.notices import say
 from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture
 from hangscope.model.verbose import Attempt
-from hangscope.sources.live.schedulers import detect_scheduler
 from hangscope.sources.live.schedulers.base import Target, UnknownJobError
+from hangscope.sources.live.schedulers.registry import detect_scheduler
 from hangscope.sources.live.targets import target_of_job
 
 _SUCCESSES = ("COMPLETED", "DONE")

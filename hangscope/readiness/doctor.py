@@ -18,11 +18,11 @@ from hangscope.model.capture import Node
 from hangscope.model.wire import NO_WATCHPOINTS
 from hangscope.sources.live import programs
 from hangscope.sources.live.fanout import run_once
-from hangscope.sources.live.schedulers import detect_scheduler
 from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.schedulers.registry import detect_scheduler
 from hangscope.sources.live.session import Options, capture_job
 from hangscope.sources.live.targets import target_of_job, target_of_pid
-from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 from hangscope.version import VERSION
 
 SECONDS = 24
@@ -94,7 +94,7 @@ def _transports(target: Target) -> Iterator[Check]:
     choices = [TransportChoice.SSH, *([TransportChoice.SRUN] if target.allocations else [])]
 
     def failures(choice: TransportChoice) -> dict[str, str]:
-        peers = run_once(routes_to(target, choice), programs.errand(":"), SECONDS)
+        peers = run_once(routes_to(target, choice), programs.short_command(":"), SECONDS)
         return {
             peer.host: next(reversed(peer.failures.values()), "no answer")
             for peer in peers

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hangscope.analysis.job.wording import library_text
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Node
-from hangscope.model.folding.outlines import Outline, outlined_nodes, outlines_of
+from hangscope.model.folding import Outline, outlined_nodes, outlines_of
 from hangscope.reports.text import first_of, one_line
 
 MAX_VALUES = 6  # of one fact; the rest are counted

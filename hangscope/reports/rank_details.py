@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from hangscope.analysis.diagnosis import CallSummary, Diagnosis, RankSummary, RequestSummary
 from hangscope.logs.lines import lines_of
 from hangscope.model.capture import Capture, File, Node, Process, RankOrAny, Syscall, Thread
-from hangscope.model.folding.outlines import Outline, outlines_of
+from hangscope.model.folding import Outline, outlines_of
 from hangscope.model.ranksets import shortened
 from hangscope.reports.groups import communicator_label, count_of
 from hangscope.reports.stack_tree import frame_label

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hangscope.analysis.job.wording import short_set
 from hangscope.analysis.libraries.known import library_of
 from hangscope.model.capture import Capture, Frame, Node, Process, Stack, Thread
-from hangscope.model.folding.outlines import outlines_of
+from hangscope.model.folding import outlines_of
 from hangscope.model.frames.user_code import (
     is_installed,
     is_standard_script,

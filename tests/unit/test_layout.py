@@ -56,3 +56,24 @@ def test_the_graph_names_no_runtime():
 def test_no_folder_is_crowded():
     counts = Counter(path.parent for path in SOURCES.values() if path.name != "__init__.py")
     assert [folder for folder, count in counts.items() if count > MAX_MODULES_A_FOLDER] == []
+
+
+def importers_of(package):
+    """The modules outside a package that import one of the modules inside it."""
+    inside = f"{package}."
+    return {
+        a
+        for a, b in imports()
+        if b.startswith(inside) and b != f"{inside}__init__" and not a.startswith(inside)
+    }
+
+
+def test_only_what_stores_a_capture_sees_how_it_is_folded():
+    users = {name.split(".")[1] for name in importers_of("hangscope.model.folding")}
+    assert users <= {"bundle", "sharing"}
+
+
+def test_the_readers_of_runtimes_are_reached_through_their_registry():
+    for folder in (REPOSITORY / "collectors/runtimes").glob("*/__init__.py"):
+        users = importers_of(f"hangscope.collectors.runtimes.{folder.parent.name}")
+        assert [name for name in users if ".collectors.runtimes." not in name] == []

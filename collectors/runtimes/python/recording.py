@@ -5,10 +5,13 @@ from hangscope.model.frames.python_names import plain_name
 from hangscope.model.recording.tables import Tables
 from hangscope.model.recording.variables import FrameValues, record_variables
 
-from ..answers import PythonAnswer
+from ..answers import Answers
 
 
-def record_python(process: Process, answer: PythonAnswer, tables: Tables) -> None:
+def record_python(process: Process, answers: Answers, tables: Tables) -> None:
+    answer = answers.python
+    if not answer:
+        return
     stacks = tables.node.stacks
     error_stack = tables.index(stacks, answer.error_stack) if answer.error_stack else None
     process.python = PythonState(

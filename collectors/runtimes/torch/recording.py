@@ -6,11 +6,16 @@ from hangscope.model.capture import Call, GroupHistory, Operation, Process, Thre
 from hangscope.model.flight_recorder import group_histories
 from hangscope.model.recording.tables import Tables
 
-from ..answers import TorchAnswer, TorchWait
+from ..answers import Answers, TorchAnswer, TorchWait
 
 
-def record_torch(process: Process, answer: TorchAnswer, tables: Tables) -> None:
+def record_torch(process: Process, answers: Answers, tables: Tables) -> None:
     """A second answer replaces the first, and shows whether the rank got on."""
+    answer = answers.torch
+    if not answer:
+        if process.torch:  # what it said before no longer holds
+            process.torch = TorchState(process.torch.rank, process.torch.world_size)
+        return
     histories = _histories(answer, tables)
     groups = tuple(histories.values())
     earlier = process.torch

@@ -11,8 +11,7 @@ from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, plura
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node, Process, Thread
-from hangscope.model.folding.effort import MANY_WAKEUPS
-from hangscope.model.folding.outlines import Outline
+from hangscope.model.folding import MANY_WAKEUPS, Outline
 from hangscope.model.ranksets import runs_of
 
 NEARLY = 0.98

@@ -16,9 +16,7 @@ from hangscope.analysis.job.traffic import mark_shared_memory
 from hangscope.analysis.job.ways_out import add_doubts
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Communicator, Process, Syscall, Thread
-from hangscope.model.folding.effort import Cpu, cpu_level
-from hangscope.model.folding.outlines import Outline
-from hangscope.model.folding.twins import Twins
+from hangscope.model.folding import Cpu, Outline, Twins, cpu_level
 from hangscope.model.frames.openmp_names import is_openmp_library
 from hangscope.model.syscall_names import COPIES_BETWEEN_PROCESSES, EPOLLS, SLEEPS
 

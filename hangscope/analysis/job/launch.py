@@ -10,8 +10,7 @@ from hangscope.analysis.job.sites import Site
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.logs.lines import Line
 from hangscope.model.capture import Capture, Node, Socket
-from hangscope.model.folding.outlines import outlined_nodes
-from hangscope.model.folding.twins import Twins
+from hangscope.model.folding import Twins, outlined_nodes
 from hangscope.model.ranksets import unfold, without
 
 _SLURM_STEPS = ("step ", "slurm.pmix")  # how the names of launches by srun begin

@@ -6,7 +6,7 @@ from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.traffic import discount_foreign_traffic, mark_connections
 from hangscope.logs.lines import lines_of
 from hangscope.model.capture import Capture, Process
-from hangscope.model.folding.outlines import outlined_nodes, outlines_of
+from hangscope.model.folding import outlined_nodes, outlines_of
 from hangscope.model.roles import WRAPPERS
 
 

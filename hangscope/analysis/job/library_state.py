@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hangscope.analysis.job.states import ProcessState
 from hangscope.model.capture import CollectiveCount, MpiState, Operation, Window
-from hangscope.model.folding.outlines import Outline
+from hangscope.model.folding import Outline
 
 _NOT_READ = MpiState()
 

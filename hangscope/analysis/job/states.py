@@ -20,8 +20,7 @@ from hangscope.model.capture import (
     Syscall,
     Thread,
 )
-from hangscope.model.folding.outlines import Outline
-from hangscope.model.folding.twins import Twins
+from hangscope.model.folding import Outline, Twins
 
 Key = TypeVar("Key", bound=Hashable)
 

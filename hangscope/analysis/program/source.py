@@ -5,7 +5,7 @@ from functools import cached_property
 
 from hangscope.analysis.program.parting import Path, shared_depth
 from hangscope.model.capture import Block, Capture, Excerpt, Frame
-from hangscope.model.folding.outlines import outlined_nodes
+from hangscope.model.folding import outlined_nodes
 
 
 class Source:

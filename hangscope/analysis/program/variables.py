@@ -122,7 +122,7 @@ def readings_by_node(
         if not outline.node.scopes:
             continue
         fields = "variables", "earlier_variables"
-        last, first = outline.of_main_threads(*fields) if outline.is_folded else ({}, {})
+        last, first = outline.of_main_threads(*fields)
         readings = []
         for state in on_node:
             if state.twins.is_exact:

@@ -9,7 +9,7 @@ from hangscope.analysis.job.wording import listed, name_ranks, short_set
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Capture, Gap
-from hangscope.model.folding.outlines import outlined_nodes
+from hangscope.model.folding import outlined_nodes
 from hangscope.model.ranksets import unfold
 
 

@@ -37,10 +37,6 @@ class Outline:
         return cls(node, [Twins.of_one(process, at) for at, process in enumerate(node.processes)])
 
     @property
-    def is_folded(self) -> bool:
-        return self._packed is not None
-
-    @property
     def process_count(self) -> int:
         return sum(len(twins.places) for twins in self.twins)
 
@@ -50,7 +46,10 @@ class Outline:
         return self.whole().processes
 
     def of_main_threads(self, *fields: str) -> list[dict[int, Any]]:
-        """For each field, its value in the main thread of the rank at each place."""
+        """Return each field's value in the main threads, by the place of their process."""
+        if self._packed is None:
+            mains = {at: p.threads[0] for at, p in enumerate(self.node.processes) if p.threads}
+            return [{at: getattr(main, field) for at, main in mains.items()} for field in fields]
         batches = [batch for batch in self.folded().processes if batch.first.threads]
         found: list[dict[int, Any]] = [{} for _ in fields]
         for field, by_place in zip(fields, found, strict=True):

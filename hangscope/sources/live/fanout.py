@@ -10,7 +10,7 @@ from typing import get_args
 
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node
-from hangscope.model.folding.packing import pack
+from hangscope.model.folding import pack
 from hangscope.model.verbose import log
 from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
@@ -221,7 +221,7 @@ class Fanout:
             peer.programs.pop(0)
         else:
             failed = peer.routes.pop(0)
-            peer.failures["srun" if failed.reaches_many else "ssh"] = str(failure)
+            peer.failures[failed.name] = str(failure)
             if failure.silent and not failed.reaches_many:
                 peer.silent = True
                 peer.routes = [route for route in peer.routes if route.reaches_many]

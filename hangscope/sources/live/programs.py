@@ -1,4 +1,4 @@
-"""What can run on a node: the collector, a shell script where it cannot, and short errands."""
+"""What can run on a node: the collector, a shell script where it cannot, and short commands."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ class Program(NamedTuple):
 
 
 def collector(request: Request) -> Program:
-    """The collector of this very install. It sends its log along if ours is on."""
+    """Return the program that starts this install's collector, with its log on if ours is."""
     request = replace(request, verbose=log.isEnabledFor(logging.DEBUG))
     settings = [f"{name}={os.environ[name]}" for name in _PYTHON_SETTINGS if name in os.environ]
     words = ["env", *settings, sys.executable, "-P", "-m", "hangscope.collectors"]
@@ -52,12 +52,12 @@ def shell_fallback(request: Request) -> Program:
     return Program(["sh", "-s"], shell_script(request), lambda: ShellReader(request))
 
 
-def errand(script: str) -> Program:
-    """A shell script that reports only its end. It has the node's name in $1."""
-    return Program(["sh", "-s"], f'{script}\necho {_RAN} "$1"\n'.encode(), _ErrandReader)
+def short_command(script: str) -> Program:
+    """Return a program that runs `script` with the node's name in $1, and reports only its end."""
+    return Program(["sh", "-s"], f'{script}\necho {_RAN} "$1"\n'.encode(), _ShortCommandReader)
 
 
-class _ErrandReader:
+class _ShortCommandReader:
     def feed(self, line: bytes) -> Report | None:
         word, _, host = line.decode(errors="replace").strip().partition(" ")
         return Report("done", Node(host)) if word == _RAN else None

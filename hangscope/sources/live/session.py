@@ -13,16 +13,14 @@ from msgspec.structs import replace
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, is_this_host
 from hangscope.model.capture import Capture, Gap, Log, Node
-from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
-from hangscope.model.folding.outlines import FoldedNodes, outlined_nodes, plain_if_small
-from hangscope.model.folding.packing import unpack
+from hangscope.model.folding import outlined_nodes, received_nodes
 from hangscope.model.logfile import MAX_LOGS
 from hangscope.model.wire import Request, Selector
 from hangscope.sources.live import programs
 from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 
 DEFAULT_WINDOW = 2.0
 DEFAULT_DEADLINE = 45.0
@@ -115,18 +113,15 @@ def _watch(fanout: Fanout, options: Options, end: float, on_progress: OnProgress
 def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
     gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
     logs: dict[str, Log] = {}
-    answered = []
+    received = []
     for peer in peers:
         if missing := _gap_of(peer, interrupted):
             gaps[missing].append(peer.host)
         if peer.node and peer.stage not in (None, "started"):
-            answered.append(peer)
+            received.append((_without_logs(peer.node, logs), peer.packed))
         elif peer.silent and not peer.collector_failure:
             capture.silent_hosts.append(peer.host)
-    if any(peer.packed for peer in answered):
-        capture.nodes = plain_if_small(FoldedNodes(_folded(peer, logs) for peer in answered))
-    else:
-        capture.nodes = [_without_logs(peer.node, logs) for peer in answered if peer.node]
+    capture.nodes = received_nodes(received)
     capture.logs = list(logs.values())
     capture.gaps = [Gap(fold_hosts(hosts), what, remedy) for (what, remedy), hosts in gaps.items()]
     if capture.job.interruption:
@@ -142,15 +137,8 @@ def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
         )
 
 
-def _folded(peer: Peer, logs: dict[str, Log]) -> FoldedNode:
-    assert peer.node
-    folded = decode_folded(unpack(peer.packed)) if peer.packed else fold_node(peer.node)
-    folded.node.window = peer.node.window  # which is 0 if it came too late
-    return replace(folded, node=_without_logs(folded.node, logs))
-
-
 def _without_logs(node: Node, logs: dict[str, Log]) -> Node:
-    """Every node sees the job's output on the shared filesystem; one copy will do."""
+    """Move a node's logs into `logs`, which keeps one copy of a file that many nodes see."""
     for log in node.logs:
         known = logs.get(log.path)
         if (known and known.size < log.size) or (not known and len(logs) < MAX_LOGS):

@@ -11,8 +11,8 @@ from hangscope.model.capture import Job
 from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.launchers import follow_launchers, step_under
-from hangscope.sources.live.schedulers import detect_scheduler
 from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.schedulers.registry import detect_scheduler
 from hangscope.sources.live.schedulers.slurm import Slurm
 
 MAX_LISTED_JOBS = 20

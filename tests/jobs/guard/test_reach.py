@@ -14,7 +14,7 @@ from hangscope.model.wire import Request, Selector
 from hangscope.sources.live.launchers import hosts_named, ssh_destination
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.shell_fallback import ShellReader, shell_script
-from hangscope.sources.live.transports.routes import TransportChoice, routes_to
+from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 from support.jobs import local_job
 from support.tools import require_tools
 

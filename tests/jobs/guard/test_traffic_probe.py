@@ -6,7 +6,7 @@ import pytest
 
 from hangscope.guard.traffic_probe import Traffic, probe
 from hangscope.sources.live.targets import target_of_pid
-from hangscope.sources.live.transports.routes import TransportChoice
+from hangscope.sources.live.transports.registry import TransportChoice
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
 from support.tools import wait_until

@@ -9,7 +9,8 @@ import time
 import pytest
 
 from hangscope.errors import HangscopeError
-from hangscope.sources.live.schedulers import SCHEDULERS, detect_scheduler, flux, lsf, pbs, slurm
+from hangscope.sources.live.schedulers import flux, lsf, pbs, slurm
+from hangscope.sources.live.schedulers.registry import SCHEDULERS, detect_scheduler
 from hangscope.sources.live.transports.srun import Srun
 from hangscope.sources.live.transports.system_ssh import options_for
 from support.tools import assert_refused, hangscope

@@ -10,7 +10,7 @@ from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status
 from hangscope.model.calls import FINALIZE
 from hangscope.model.capture import Call, Frame, Node, Process, Stack, Thread
-from hangscope.model.folding.outlines import Outline
+from hangscope.model.folding import Outline
 
 _DEATH = re.compile(r"srun: error|slurmstepd.*error|oom[-_]kill|Traceback \(most|Signal:")
 

@@ -39,10 +39,16 @@ class Link(Protocol):
 
 
 class Transport(Protocol):
-    reaches_many: bool  # with one link
+    """A way to start a command on nodes."""
+
+    name: str  # under which its failures are reported
+    reaches_many: bool  # whether one link can serve many nodes
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
-        """Raises UnreachableError."""
+        """Start `command` on `hosts` within `seconds`, or raise UnreachableError."""
+
+
+Routes = dict[str, list[Transport]]  # for each host, the transports to try, in order
 
 
 class ProcessLink:
@@ -89,7 +95,7 @@ class ProcessLink:
         return last_line(self._errors)
 
     def close(self) -> None:
-        """End of input ends a collector. What is left after that is stuck."""
+        """Close the command's input, which ends a collector, and signal the command if it stays."""
         with contextlib.suppress(OSError):
             _pipe(self._process.stdin).close()
         # SIGTERM first, because only then does srun cancel its step.
@@ -108,7 +114,7 @@ class ProcessLink:
 
 
 def failure_of(link: Link, seconds: float) -> UnreachableError:
-    """Why a link has ended. `seconds` were allowed for its login."""
+    """Return why a link has ended, given that its login was allowed `seconds`."""
     error = link.last_error()
     if _SSH_TIMED_OUT.fullmatch(error):
         return UnreachableError(f"no answer in {seconds:.0f} s", silent=True)

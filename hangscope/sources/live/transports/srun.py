@@ -1,14 +1,16 @@
-"""A step beside the job's own, so that Slurm's tree does the fan-out."""
+"""Starting a command as a step beside the job's own, so that Slurm reaches all the nodes."""
 
 import os
 from collections.abc import Sequence
 
-from hangscope.sources.live.transports.base import Link, ProcessLink
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.transports.base import Link, ProcessLink, Routes
 
 _KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
 class Srun:
+    name = "srun"
     reaches_many = True
 
     def __init__(self, job: str) -> None:
@@ -30,3 +32,9 @@ class Srun:
             f"--kill-on-bad-exit=0 --wait=0 --quiet --immediate={max(1, int(seconds))}"
         )
         return ProcessLink(["srun", *options.split(), *command], environment)
+
+
+def routes(target: Target) -> Routes:
+    """Return one step for the nodes of each part of a Slurm job."""
+    steps = {job: Srun(job) for job in set(target.allocations.values())}
+    return {host: [steps[job]] for host, job in target.allocations.items()}

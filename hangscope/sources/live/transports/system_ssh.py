@@ -4,11 +4,13 @@ certificates."""
 import os
 import pwd
 import shlex
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 
 from hangscope.model.verbose import Attempt
-from hangscope.sources.live.transports.base import Identity, Link, ProcessLink
+from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.transports.base import Identity, Link, ProcessLink, Routes, Transport
 from hangscope.sources.live.transports.ssh_config import openssh_configuration
 
 # Host keys are left to the user's settings. Where those would ask, BatchMode refuses.
@@ -24,6 +26,7 @@ CHEAP_KEY_EXCHANGE = "curve25519-sha256"
 
 
 class SystemSsh:
+    name = "ssh"
     reaches_many = False
 
     def __init__(self, as_uid: int | None = None) -> None:
@@ -40,9 +43,20 @@ class SystemSsh:
         return ProcessLink(ssh, environment, identity)
 
 
+def routes(target: Target) -> Routes:
+    """Return a login as ourselves for each node, and for root then one as the job's owner."""
+    if not shutil.which("ssh"):
+        return {}
+    logins: list[Transport] = [SystemSsh()]
+    if os.geteuid() == 0 and target.uid != 0:
+        logins.append(SystemSsh(as_uid=target.uid))
+    return dict.fromkeys(target.job.hosts, logins)
+
+
 def options_for(config: Mapping[str, str], seconds: float) -> list[str]:
-    """An option that an older ssh does not know is fatal, so newer ones need its own word."""
+    """Return the options for a login, given ssh's effective configuration."""
     options = [*OPTIONS, f"ConnectTimeout={max(1, int(seconds))}"]
+    # An older ssh fails on an option that it does not know.
     if "remotecommand" in config:
         options.append("RemoteCommand=none")
     exchanges = config.get("kexalgorithms", "").split(",")
