@@ -66,9 +66,11 @@ def analyze_files(
     """One bundle, or whatever a dead job left behind. With `output`, a bundle is written."""
     from hangscope.bundle.read import looks_like_bundle, read_bundle
     from hangscope.sources.files import capture_files
+    from hangscope.sources.unpacking import is_zip_of_files
 
     signatures = load_signatures(signature_folders)
     bundles = [path for path in paths if not path.is_dir() and looks_like_bundle(path)]
+    bundles = [path for path in bundles if not (path.is_file() and is_zip_of_files(path))]
     if bundles and len(paths) > 1:
         raise HangscopeError(
             f"{bundles[0]} is a bundle, which is a whole capture.", "Analyze it by itself."

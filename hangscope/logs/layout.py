@@ -3,15 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import msgspec
 
-from hangscope.logs.messages import known_messages
+from hangscope.logs.messages import find_messages, known_messages
 from hangscope.logs.prefixes import LABEL, LINE_START
 
 MIN_WIDTH = 40
+MAX_BREAKS = 30  # that are examined at each width
 _USUAL_WIDTHS = (72, 80, 100, 120, 132, 160)
 _TEXT_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "line", "text")
 _WRITER_KEY = re.compile(r"(?i)_?(rank|pid|host|hostname|pod|container)")
@@ -21,7 +21,7 @@ _UNESCAPED = {"\\r\\n": "\n", "\\n": "\n", "#012": "\n", "\\t": "\t"}
 _BAR_END = re.compile(r"(?<=\| )(\S+ \[[\d:]+<[^\]\r]{0,200}\])(?=.)")  # tqdm's
 _FRAME = re.compile(
     r'File "[^"]+", line \d+,? in |#\d+ +0x[0-9a-f]+ in \S+ \(.*?\) (?:at \S+:\d|from \S+\.so)'
-    r"|\w \([\w/.-]+\.py:\d+\)"
+    r"|\w \([\w/.-]+\.py:\d+\)|\[\d+,\d+\]<std(?:out|err)>:"
 )
 _HEADING = re.compile(r"(?i)\W*ranks? ?\d+\W*$")
 
@@ -80,20 +80,22 @@ def _terminal_width(lines: list[str]) -> int | None:
         longer = sum(count for length, count in counts.items() if length > width)
         if width < MIN_WIDTH or longer > counts[width]:
             continue
-        breaks = [(start, rest) for start, rest in pairwise(lines) if len(start) == width][:200]
-        if any(_is_broken(start, rest, width == longest) for start, rest in breaks):
+        breaks = (pair for pair in pairwise(lines) if len(pair[0]) == width)
+        inside_lines = (pair for pair in islice(breaks, 500) if not _begins_line(pair[1]))
+        if any(_is_broken(*pair, width == longest) for pair in islice(inside_lines, MAX_BREAKS)):
             return width
     return None
 
 
 def _is_broken(start: str, rest: str, is_longest: bool) -> bool:
     """Whether a frame or a known message runs from the end of one line into the next."""
-    if not rest.strip() or _begins_line(rest) or len(start) > 1000:
+    if not rest.strip() or len(start) > 1000:
         return False
     if any(m.start() < len(start) < m.end() for m in _FRAME.finditer(start + rest[:1000])):
         return True
-    if len(rest) > 5 and start[-8:] + rest[:6] in _known_text():
-        return True
+    for message, match in find_messages(start + rest[:1000], known_messages()):
+        if match.start() < len(start) < match.end() and not message.pattern.search(start):
+            return True
     is_lone_word = re.fullmatch(r"[\w>)./:-]+", rest) and LINE_START.search(start)
     return bool(is_longest and len(start) in _USUAL_WIDTHS and is_lone_word)
 
@@ -112,8 +114,3 @@ def _joined(lines: list[str], width: int) -> Iterator[str]:
             parts = []
         parts.append(line)
     yield "".join(parts)
-
-
-@cache
-def _known_text() -> str:
-    return "\n".join(text for message in known_messages() for text in message.literals)

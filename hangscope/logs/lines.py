@@ -67,8 +67,12 @@ class LineReader:
         self._unfinished: dict[str, str] = {}  # each tagged rank's line so far
 
     def read(self, block: str) -> list[Written]:
-        text = plain_text(block).replace("\r\n", "\n")
-        lines = unwrapped(text.split("\n" if "\n" in text.rstrip() else "\r"))
+        text = block.replace("\r\n", "\n")
+        text = text if "\n" in text.rstrip() else text.replace("\r", "\n")
+        if "\x1b" in text:  # a terminal gives colour codes no width, and `fold` does
+            text = "\n".join(unwrapped(text.split("\n")))
+        text = plain_text(text)
+        lines = unwrapped(text.split("\n"))
         if any(sign in text for sign in ('{"', ',"', "\\n", "#012")):
             lines = [plain_text(part) for line in lines for part in unpacked(line)]
         if "<std" in text:

@@ -26,10 +26,14 @@ SLOT_TYPES = {
     "number": r"-?[0-9]{1,15}(?![0-9])",
     "numbers": r"[0-9]{1,15}(?:(?:, ?|[-.:_ ])[0-9]{1,15}){0,4096}",
     "reason": "|".join(map(re.escape, sorted(filter(None, _REASONS), key=len, reverse=True))),
+    # The names in c10d's OpType.
+    "operation": r"_?(?:ALLREDUCE|ALLGATHER|REDUCE_SCATTER|ALLTOALL|BROADCAST|REDUCE|GATHER|SCATTER"
+    r"|SEND|RECV|RECVANYSOURCE|BARRIER|COALESCED|UNKNOWN)"
+    r"(?:_(?:BASE|COALESCED|SPARSE|INTO|TENSOR)){0,3}\b",
     "term": r"[A-Za-z_]\w{0,80}",
     "value": r"\S{1,2000}",
     "name": r"[^()\[\]]{0,80}",
-    "host": r"\w[\w.:-]{0,252}(?<![.:])",
+    "host": r"[\w:][\w.:-]{0,252}(?<![.:])",
     "path": r"""[^\s"']{1,1000}""",
     "source": r'[^"]{1,1000}',
     "function": r"[\w.<>]{1,200}",
@@ -77,6 +81,11 @@ class Message:
     def keyword(self) -> str:
         """A word that every instance has. Looking for it is much quicker than matching."""
         return max(" ".join(self.literals).split(), key=len, default="")
+
+    @cached_property
+    def phrase(self) -> str:
+        """The longest fixed text, which every instance has once its spaces are evened out."""
+        return max(map(str.strip, self.literals), key=len)
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

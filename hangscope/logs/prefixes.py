@@ -6,9 +6,9 @@ stands before the recognisable start of a frame or message, on line after line.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from hangscope.model.capture import MAX_RANKS
@@ -27,7 +27,7 @@ LINE_START = re.compile(
     r"|\[rank\d+\]:|\[\d+\] MPI startup|\[[\w.-]{1,255}:\d+\] (?:\*\*\*|\[ ?\d+\])"
     r"|srun: |slurmstepd: |strace: |Missing ranks:|# of tasks that|The following tasks are"
     r'|Processes,Threads,|(?<!\S)\d+ -> \d+ \[label="'
-    r"|(?<!\S)(?:\[pid +\d+\] |\d{3,9} +(?:[\d:.]{8,20} +)?)?(?:\[[0-9a-f]{8,16}\] )?"
+    r"|(?<![^\s:,])(?:\[pid +\d+\] |\d{3,9} +(?:[\d:.]{8,20} +)?)?(?:\[[0-9a-f]{8,16}\] )?"
     r"[a-z_][a-z_0-9]{2,24}\(.{0,1000}?\) += [-?\d]"
 )
 LABEL = re.compile(
@@ -39,7 +39,9 @@ LABEL = re.compile(
     r"|\s*(?P<actor>\([^()]{1,100} pid=\d{1,9}[^()]{0,60}\)) ?",  # Ray and vLLM
     re.ASCII,
 )
-_TOKEN = re.compile(r"[^\W_]+|\s+|.")
+_LINE_NUMBER = re.compile(r"^([0-9]{1,9})[:-](?=( ?))")
+_PADDED = {"": r"(\s+)", "[": r"(\[ *)"}  # numbers are often aligned with spaces
+_TOKEN = re.compile(r"[^\W_]+|\s+|\[ *|.")
 # What changes from line to line within one process: times, levels, streams and source lines.
 _NOT_IDENTITY = re.compile(
     r"(?:\d{2,4}[-/]\d\d(?:[-/]\d{2,4})?[T_ ]|[A-Z][a-z]{2} +\d{1,2} |[IWEF]\d{3,4} )?"
@@ -49,7 +51,7 @@ _NOT_IDENTITY = re.compile(
 )
 _RANK = re.compile(
     r"(?i:(?<!local.)(?<!node.)(?<!local)rank)[ =:_-]{0,2}(\d{1,7})\b|Worker[_ ]TP(\d{1,7})(?!\d)"
-    r"|(?:^|[\s\])|])(\d{1,7}): *$|\s\[(\d{1,7})\] *$"
+    r"|(?:^|[\s\])|:,])(\d{1,7}): *$|\s\[(\d{1,7})\] *$"
 )
 _PID = re.compile(r"(?i:\bpid)[=: ]{1,2}(\d{1,9})|\w\[(\d{1,9})\]:")
 _HOST = re.compile(r"\b(?:ip|host(?:name)?)=([\w.:-]+)")
@@ -87,19 +89,24 @@ class _Shape:
         parts = []
         for at, token in enumerate(self.tokens):
             if not token.isalnum():
-                parts.append(r"(\s+)" if token.isspace() else f"({re.escape(token)})")
+                parts.append(_PADDED.get(token.strip()) or f"({re.escape(token)})")
                 continue
             column, words = [prefix[at] for prefix in prefixes], self._words[at]
             if len(words) <= MAX_WORDS_A_PLACE:
                 words.update(re.sub(r"\d+", r"\\d+", word) for word in set(column))
             is_any = len(words) > MAX_WORDS_A_PLACE
             parts.append(r"([^\W_]+)" if is_any else f"({'|'.join(sorted(words))})")
-            # A line number grows with every line, and so names no process.
-            are_numbers = len(column) > 2 and all(map(str.isdecimal, column))
-            if are_numbers and all(int(a) < int(b) for a, b in pairwise(column)):
-                self._counters.add(at)
         end = r"(?:\s|$)" if self.tokens[-1].isalnum() else r"\s?"
         self.pattern = re.compile(r"\s*" + "".join(parts) + end)
+
+    def find_counters(self, lines: Iterable[str]) -> None:
+        """Note the places whose number grows with every line, and so names no process."""
+        rows = [
+            found.groups() for found in islice(filter(None, map(self.pattern.match, lines)), 50)
+        ]
+        for at, column in enumerate(zip(*rows, strict=True)):
+            if len(column) > 2 and all(map(str.isdecimal, column)) and _is_increasing(column):
+                self._counters.add(at)
 
     def writer(self, prefix: re.Match[str]) -> Writer:
         told = _writer_named_in(_NOT_IDENTITY.sub("", prefix[0]))
@@ -109,41 +116,62 @@ class _Shape:
         return _writer_named_in(_NOT_IDENTITY.sub("", "".join(tokens)))
 
 
+_Shapes = dict[tuple[str, ...], _Shape]
+
+
 class Prefixes:
     """Remembers the shapes of one file's prefixes from block to block."""
 
     def __init__(self) -> None:
-        self._shapes: dict[tuple[str, ...], _Shape] = {}
+        # A collector's prefix may stand before a launcher's label, and a logger's after it.
+        self._layers: list[_Shapes] = [{}, {}]
 
     def split(self, lines: Sequence[str]) -> list[Written]:
         """Return each line's writer and the rest of the line."""
-        written = [without_labels(line) for line in lines]
-        for _ in range(2):  # a collector's prefix, a launcher's label, and then a logger's prefix
+        written = [without_labels(line) for line in _without_line_numbers(lines)]
+        for layer in self._layers:
             starts = [_start_in(text) for _, text in written]
-            if not self._shapes and not any(starts):
+            if not layer and not any(starts):
                 break
-            self._learn(written, starts)
-            shapes = sorted(self._shapes.values(), key=lambda shape: -len(shape.tokens))
+            _learn(layer, written, starts)
+            shapes = sorted(layer.values(), key=lambda shape: -len(shape.tokens))
             pairs = zip(written, starts, strict=True)
             written = [part for line, at in pairs for part in _without_prefix(line, at, shapes)]
         return written
 
-    def _learn(self, written: list[Written], starts: list[int | None]) -> None:
-        prefixes: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
-        neighbours: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for at, start in enumerate(starts):
-            if start and start <= MAX_PREFIX_LENGTH:
-                tokens = _TOKEN.findall(written[at][1][:start].strip())
-                key = tuple("w" if token.isalnum() else token.strip() for token in tokens)
-                prefixes[key].append(tokens)
-                neighbours[key] += (text for _, text in written[at - 1 : at])
-                neighbours[key] += (text for _, text in written[at + 1 : at + 2])
-        for key, found in list(prefixes.items())[: 4 * MAX_SHAPES]:
-            shape = self._shapes.get(key) or _Shape(found[0])
-            shape.learn(found)
-            # What stands before only one line is a heading or a progress bar.
-            if len(self._shapes) < MAX_SHAPES and any(map(shape.pattern.match, neighbours[key])):
-                self._shapes[key] = shape
+
+def _learn(shapes: _Shapes, written: list[Written], starts: list[int | None]) -> None:
+    """Add the shapes of the prefixes that stand before the starts of frames and messages."""
+    prefixes: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    neighbours: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for at, start in enumerate(starts):
+        if start and start <= MAX_PREFIX_LENGTH:
+            tokens = _TOKEN.findall(written[at][1][:start].strip())
+            key = tuple("w" if token.isalnum() else token.strip() for token in tokens)
+            prefixes[key].append(tokens)
+            neighbours[key] += (text for _, text in written[at - 1 : at] + written[at + 1 : at + 2])
+    for key, found in islice(prefixes.items(), 4 * MAX_SHAPES):
+        shape = shapes.get(key) or _Shape(found[0])
+        shape.learn(found)
+        # What stands before only one line is a heading or a progress bar.
+        if len(shapes) < MAX_SHAPES and any(map(shape.pattern.match, neighbours[key])):
+            shape.find_counters(text for _, text in written)
+            shapes[key] = shape
+
+
+def _without_line_numbers(lines: Sequence[str]) -> Sequence[str]:
+    """Remove the numbers of `grep -n`, which look like srun's labels before an indented line."""
+    found = [_LINE_NUMBER.match(line) for line in lines[:50]]
+    numbers = [number[1] for number in found if number]
+    if len(numbers) < max(len(found), 3) or not _is_increasing(numbers):
+        return lines
+    if all(number and number[2] for number in found):
+        return lines
+    return [_LINE_NUMBER.sub("", line, count=1) for line in lines]
+
+
+def _is_increasing(numbers: Sequence[str]) -> bool:
+    return all(int(first) < int(second) for first, second in pairwise(numbers))
 
 
 def without_labels(line: str, writer: Writer = NOBODY) -> Written:

@@ -344,6 +344,8 @@ class Process(Record):
     # Only what a dead job left behind tells these.
     fatal_error: ErrorText | None = None  # the signal or exception of which it died
     timed_out: bool = False  # it gave up waiting for other ranks
+    stopped_by: Public | None = None  # a signal
+    stands_for: int | None = None  # how many processes have this stack, where only that is known
     stands_for_many: bool = False  # its stack was given as that of "all other ranks"
 
 
@@ -408,6 +410,8 @@ Event = Literal[
     "cut-off",  # it failed because another process did
     "absent",  # it gave up waiting for the awaited ranks
     "missing",  # it still waits for the awaited ranks
+    "behind",  # the awaited ranks have launched fewer operations than the rest
+    "ahead",  # or more
     "lost",  # the awaited ranks died, or no longer answer
     "differs",  # a rank's call or model is not that of another rank
     "crashed",  # the writer itself failed
@@ -425,9 +429,12 @@ class Report(Value, frozen=True):
     speaker: Rank | None = None  # in the world
     member: Rank | None = None  # the rank in its group that the message speaks of
     group: int | None = None  # a number that the members of a process group share; 0 by default
-    awaited: Numbers = ""  # folded
-    operation: Name = ""
-    value: Name = ""  # what the ranks should agree on
+    description: Name = ""  # of the group
+    awaited: tuple[Rank, ...] = ()
+    operation: Public = ""
+    shape: Numbers = ""  # of its tensor
+    dtype: Name = ""
+    elements: int | None = None
     count: int | None = None  # of those that came
     size: int | None = None  # of those that were expected
     sequence: int | None = None

@@ -111,7 +111,7 @@ class KnownText:
     def _slot(self, kind: str, text: str) -> str:
         pseudonyms = self._pseudonyms
         match kind:
-            case "number" | "numbers" | "reason":
+            case "number" | "numbers" | "reason" | "operation":
                 return text
             case _ if "|" in kind:
                 return text

@@ -20,6 +20,8 @@ from hangscope.sharing.source import without_source
 
 Strings = dict[Privacy, dict[Any, None]]  # each class's distinct values, in the order met
 _NUMBERS = re.compile(r"[0-9][0-9,.:+_TZ-]*+")
+# Text that a parser took for a function: it has quotes, or words with none of C++'s punctuation.
+_NOT_A_SYMBOL = re.compile(r'"\w|^(?!operator )[^\s:<(\[]+:?( [^:<(\[]*)$|^\w+:$')
 # The analysis tells a launch by srun from how its name begins.
 _LAUNCH_BY_SRUN = re.compile(r"step |slurm\.pmix\.|")
 
@@ -101,6 +103,8 @@ class _Rules:
         if not value:
             return value
         match kind:
+            case Privacy.SYMBOL if _NOT_A_SYMBOL.search(value):
+                return pseudonyms.of("name", value)
             case Privacy.PUBLIC | Privacy.SYMBOL:
                 return pseudonyms.symbol(value)
             case Privacy.CODE_PATH:

@@ -1,10 +1,8 @@
-"""One capture from any mix of the files and folders that a dead job left behind."""
+"""Making one capture from the files, folders and archives that a dead job left behind."""
 
 import os
-import stat
 import time
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,40 +13,45 @@ from hangscope.model.verbose import log
 from hangscope.sources.cores import node_of_cores
 from hangscope.sources.isolation import isolated
 from hangscope.sources.saved_nodes import SavedNodes
-from hangscope.sources.text.assembly import add_processes
-from hangscope.sources.text.blocks import DamagedFileError, Search, open_text, scan
+from hangscope.sources.text.assembly import add_evidence
+from hangscope.sources.text.blocks import DamagedFileError, Search, is_text, scan
+from hangscope.sources.text.evidence import Evidence
 from hangscope.sources.text.origins import origins_of_files
 from hangscope.sources.text.reader import TextReader
-from hangscope.sources.text.recorder_dumps import add_dump, is_dump, rank_of_dump, read_dump
-from hangscope.sources.text.records import SavedProcess
+from hangscope.sources.text.recorder_dumps import (
+    MAX_DUMP_BYTES,
+    add_dump,
+    is_dump,
+    rank_of_dump,
+    read_dump,
+)
+from hangscope.sources.unpacking import SavedFile, Unreadable, files_in
 
-MAX_FILES = 20_000
-MAX_DUMPS = 200_000  # of processes in all the text; the latest are kept
 TEXT_SECONDS, DUMP_SECONDS = 300, 60
-SNIFFED_BYTES = 4096
-_SOURCE_ENDINGS = (".c", ".h", ".cc", ".cpp", ".f", ".f90", ".py", ".pyc", ".toml", ".html", ".zip")
+MAX_GAPS = 20  # about single files
 
 
 def capture_files(paths: Sequence[Path], search: Search, job: Job | None = None) -> Capture:
-    """A file that fails becomes a gap."""
-    by_kind: dict[str, list[str]] = defaultdict(list)
-    for path, is_named in _files_in(paths):
-        kind = _kind_of(path, is_named)
-        log.debug("%s is taken for: %s", path, kind)
-        by_kind[kind].append(path)
-    if not by_kind.keys() & {"text", "dump", "core"}:
-        raise HangscopeError(
-            f"{', '.join(map(str, paths[:3]))} holds no log, stack, recorder dump or core file.",
-            "Give the job's output, pasted stacks, or the folder that they are in.",
-        )
-    name = decode(os.fsencode(paths[0].absolute().name))
+    """Read all the files. One that fails becomes a gap."""
+    name = _printable(paths[0].absolute().name)
     capture = Capture(job or Job(name if len(paths) == 1 else f"{name} and more"), is_saved=True)
-    nodes = SavedNodes()
-    if by_kind["core"]:
-        nodes.adopt(node_of_cores(by_kind["core"], by_kind["program"]))
-    for path in by_kind["dump"]:
-        _add_dump(capture, nodes, path)
-    _add_texts(capture, nodes, by_kind["text"], search)
+    # The names of all the files together tell ranks, so a first walk only looks at their starts.
+    kinds = _kinds_of_files(paths, capture)
+    cores, programs, texts = (
+        [path for path in kinds if kinds[path] == kind] for kind in ("core", "program", "text")
+    )
+    nodes, evidence = SavedNodes(), Evidence()
+    if cores:
+        nodes.adopt(node_of_cores(cores, programs))
+    origins = dict(zip(texts, origins_of_files(texts), strict=True))
+    end = time.monotonic() + TEXT_SECONDS
+    for file in files_in(paths):
+        if isinstance(file, SavedFile) and kinds.get(file.path) == "dump":
+            _add_dump(capture, nodes, file)
+        elif isinstance(file, SavedFile) and file.path in origins:
+            _add_log(capture, file, TextReader(origins[file.path], evidence), search, end)
+    capture.gaps = [*capture.gaps[:MAX_GAPS], *evidence.gaps()]
+    capture.reports = add_evidence(nodes, evidence)
     capture.nodes = nodes.finished()
     capture.job.outputs = capture.job.outputs or [kept.path for kept in capture.logs]
     return capture
@@ -67,50 +70,51 @@ def capture_finished_job(job: Job, search: Search) -> Capture:
     return capture_files(paths, search, job)
 
 
-def _files_in(paths: Sequence[Path]) -> Iterator[tuple[str, bool]]:
-    """Each file once, and whether the user named it."""
-    found: dict[str, bool] = {}
-    for path in paths:
-        if not os.path.isdir(path):
-            found[str(path)] = True
-        for folder, subfolders, names in os.walk(path):
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            for name in sorted(names):
-                if not name.startswith(".") and not name.lower().endswith(_SOURCE_ENDINGS):
-                    found.setdefault(os.path.join(folder, name), False)
-            if len(found) > MAX_FILES:
-                raise HangscopeError(
-                    f"{path} holds over {MAX_FILES:,} files.", "Name the job's own files or folder."
-                )
-    return iter(found.items())
+def _kinds_of_files(paths: Sequence[Path], capture: Capture) -> dict[str, str]:
+    """Only a file that the user named, and of which nothing can be read, is an error."""
+    kinds: dict[str, str] = {}
+    named = set(map(str, paths))
+    for file in files_in(paths):
+        if isinstance(file, SavedFile):
+            kinds[file.path] = _kind_of(file)
+            log.debug("%s is taken for: %s", file.path, kinds[file.path])
+            if kinds[file.path] == "packed core":
+                what = f"{_printable(file.path)} is a core file inside an archive, and was not read"
+                capture.gaps.append(Gap("", what, "Unpack it, and give it with its program."))
+        elif file.path in named and not any(path.startswith(f"{file.path}/") for path in kinds):
+            remedy = "Give a bundle, or a job's logs, stacks, recorder dumps or core files."
+            raise HangscopeError(f"Cannot read {file.path}: {file.reason}.", remedy)
+        else:
+            capture.gaps.append(_gap_of(file))
+    if not {"text", "dump", "core"} & set(kinds.values()):
+        reason = f" {capture.gaps[0].what}." if capture.gaps else ""
+        raise HangscopeError(
+            f"{', '.join(map(str, paths[:3]))} holds no log, stack, recorder dump or core file."
+            + reason,
+            "Give the job's output, pasted stacks, or the folder that they are in.",
+        )
+    return kinds
 
 
-def _kind_of(path: str, is_named: bool) -> str:
-    """Only a file that the user named is worth an error, or is read although it looks binary."""
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise OSError("not a regular file")
-        with open_text(path) as file:
-            start = file.read(SNIFFED_BYTES)
-    except Exception as error:  # each compression has errors of its own
-        if not is_named:
-            return "unreadable"
-        reason = getattr(error, "strerror", None) or error
-        remedy = "Give a bundle, or a job's logs, stacks, recorder dumps or core files."
-        raise HangscopeError(f"Cannot read {path}: {reason}.", remedy) from None
-    if start.startswith(b"\x7fELF"):
-        return "core" if start[16:18] == b"\x04\x00" else "program"
-    if is_dump(start):
+def _kind_of(file: SavedFile) -> str:
+    if file.start.startswith(b"\x7fELF"):
+        kind = "core" if file.start[16:18] == b"\x04\x00" else "program"
+        return f"packed {kind}" if file.is_packed else kind
+    if is_dump(file.start):
         return "dump"
-    is_binary = b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return "binary" if is_binary and not is_named else "text"
+    return "text" if file.is_named or is_text(file.start) else "binary"
 
 
-def _add_dump(capture: Capture, nodes: SavedNodes, path: str) -> None:
-    rank = rank_of_dump(path)
+def _gap_of(file: Unreadable) -> Gap:
+    what = f"{_printable(file.path)} was not read to its end: {file.reason}"
+    return Gap("", what, "Check that it is whole and readable, or analyze a part of it.")
+
+
+def _add_dump(capture: Capture, nodes: SavedNodes, file: SavedFile) -> None:
+    rank, path = rank_of_dump(file.path), _printable(file.path)
     try:
-        dump = isolated(partial(read_dump, path), DUMP_SECONDS)
-    except ValueError as error:
+        dump = isolated(partial(read_dump, file.content.read(MAX_DUMP_BYTES + 1)), DUMP_SECONDS)
+    except Exception as error:  # each compression has errors of its own
         what = f"{path} was not read as a Flight Recorder dump: {str(error)[:200]}"
         capture.gaps.append(Gap("", what, "Give the file as PyTorch wrote it."))
         return
@@ -121,31 +125,23 @@ def _add_dump(capture: Capture, nodes: SavedNodes, path: str) -> None:
         add_dump(nodes, dump, rank)
 
 
-def _add_texts(capture: Capture, nodes: SavedNodes, paths: list[str], search: Search) -> None:
-    found: deque[SavedProcess] = deque(maxlen=MAX_DUMPS)
-    end, world_size = time.monotonic() + TEXT_SECONDS, 0
-    for path, origin in zip(paths, origins_of_files(paths), strict=True):
-        reader = TextReader(origin, found)
-        _add_log(capture, path, reader, search, end)
-        writers = reader.ranks_that_wrote.union(origin.ranks)
-        world_size = max(world_size, reader.world_size, max(writers, default=-1) + 1)
-    add_processes(nodes, found, world_size)
-
-
-def _add_log(capture: Capture, path: str, reader: TextReader, search: Search, end: float) -> None:
-    text = Log(decode(os.fsencode(path)))
-    problem = None
+def _add_log(
+    capture: Capture, file: SavedFile, reader: TextReader, search: Search, end: float
+) -> None:
+    text = Log(_printable(file.path))
     try:
-        problem = None if scan(path, text, search, reader.feed, end) else "time ran out"
+        if not scan(file, text, search, reader.feed, end):
+            capture.gaps.append(_gap_of(Unreadable(file.path, "time ran out")))
     except DamagedFileError as error:
-        problem = str(error)
+        capture.gaps.append(_gap_of(Unreadable(file.path, str(error))))
     reader.finish()
-    if problem:
-        what = f"{text.path} was not read to its end: {problem}"
-        capture.gaps.append(Gap("", what, "Cut out the part around the failure, and analyze that."))
-    # Of very many files, a bundle keeps the first, and those in which a known message stands.
+    # Of very many files, a bundle keeps the first, and those in which a known phrase stands.
     whole = " ".join((text.head, text.middle, text.tail)).lower()
     if len(capture.logs) < MAX_LOGS // 2 or any(
         phrase.lower() in whole for phrase in search.phrases
     ):
         capture.logs = [*capture.logs, text][:MAX_LOGS]
+
+
+def _printable(path: str) -> str:
+    return decode(os.fsencode(path))

@@ -14,9 +14,9 @@ class SavedNodes:
         self._processes: dict[Hashable, Process] = {}
         self._homes: dict[int, Tables] = {}
 
-    def process(self, host: str, pid: int | None, rank: int | None) -> Process:
-        """The record of a rank, made when it is first named. An unknown pid is negative."""
-        key = (host, pid or -len(self._processes) - 1) if rank is None else rank
+    def process(self, host: str, pid: int | None, rank: int | None, writer: str = "") -> Process:
+        """Return the record of a process, and make it if it is new. An unknown pid is negative."""
+        key = (host + writer, pid or -len(self._processes) - 1) if rank is None else rank
         if key not in self._processes:
             if host not in self._tables:
                 self._tables[host] = Tables(Node(host, complete=False))
@@ -27,7 +27,7 @@ class SavedNodes:
         return self._processes[key]
 
     def adopt(self, node: Node) -> None:
-        """Takes in processes that are known whole. Text can then only add to them."""
+        """Take in processes that are known whole. Text can then only add to them."""
         self._tables[node.host] = tables = Tables(node)
         for process in node.processes:
             is_first = process.rank is not None and process.rank not in self._processes
@@ -38,7 +38,7 @@ class SavedNodes:
         return self._homes[id(process)]
 
     def finished(self) -> list[Node]:
-        """With a thread for each process, and the library that its evidence shows."""
+        """Return the nodes. Each process gets a thread, and the library that its stack shows."""
         for process in self._processes.values():
             process.threads = process.threads or [Thread(process.pid)]
             process.library = process.library or _library(process, self.tables_of(process).node)

@@ -16,6 +16,8 @@ COMMON_VALUES += ("via", "loop", "loop_location", "loop_call")
 FACT_KINDS: dict[str, tuple[str, ...]] = {
     "waiting": (),
     "log": (),
+    "stack": (),
+    "reported": ("event", "framework", "waiters", "calls", "absent", "ended", "named"),
     "deadlock": (),
     "collectives": (
         "differ_in",
@@ -57,10 +59,10 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
         "forked",
         "error",
     ),
-    "process": ("state", "who", "pids", "interrupted", "error", "traced"),
+    "process": ("state", "who", "pids", "interrupted", "error", "traced", "signal"),
     "startup": ("stage", "launchers", "ranks", "absent"),
     "network": ("problem", "peers", "address", "interface", "use"),
-    "delay": ("reason", "waiters", "doing", "difference", "differences", "variable"),
+    "delay": ("reason", "waiters", "doing", "difference", "differences", "variable", "framework"),
     "setup": ("problem", "what"),
     "scheduler": ("interruption", "scheduler", "state"),
 }

@@ -1,14 +1,15 @@
-"""What only a dead job's leavings show: crashes, timeouts, and stacks with little known of them."""
+"""Facts that only a dead job's files show: crashes, and stacks of which little is known."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
 from hangscope.analysis.diagnosis import Confidence
 from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.facts.reported import Reports, reported_facts
 from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import (
     MAX_LISTED,
     at,
@@ -21,6 +22,7 @@ from hangscope.analysis.job.wording import (
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 MANY = 1000  # what "all the other ranks" counts for
+MAX_PLACES = 200
 Side = list[ProcessState]
 
 
@@ -28,38 +30,77 @@ def saved_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     launch = analysis.launch
     if not launch.capture.is_saved:
         return
-    yield from _crashes(launch)
-    yield from _silent_ranks(launch)
-    yield from _ranks_behind(analysis)
+    reports = Reports(launch)
+    yield from _crashes(launch, reports)
+    yield from (reported := list(reported_facts(reports)))
+    if not reports.is_folded and not any(fact.culprits for fact in reported):
+        yield from _ranks_behind(analysis)
     unnumbered = [state for state in launch.others if state.process.role == "other"]
+    yield from _stopped(launch)
+    yield from _in_handlers(unnumbered)
     for state in unnumbered[:MAX_LISTED]:
         yield Fact("waiting", [state], evidence=[_description(launch, [state])])
     placed = [s for s in (*launch.ranks.values(), *unnumbered) if s.lead.site.names]
+    for side in _sides(placed, lambda state: state.lead.site.names)[:MAX_PLACES]:
+        yield Fact("stack", side, ranks_of(side), [_description(launch, side)])
+    # A rank that raised is no longer where its traceback shows it.
+    placed = [state for state in placed if not state.model.fatal_error]
     if any(state.rank is None for state in placed):
         yield from _parted_calls(launch, placed)
     yield from _odd_place(launch, placed)
 
 
-def _crashes(launch: Launch) -> Iterator[Fact]:
-    crashed = [state for state in launch.processes if state.process.fatal_error]
-    if crashed:
+def _crashes(launch: Launch, reports: Reports) -> Iterator[Fact]:
+    crashed = launch.processes_where(lambda state: state.model.fatal_error)
+    if not crashed:
+        return
+    errors = [state.process.fatal_error or "" for state in crashed]
+    evidence = [
+        f"{s.name} died{at(s.lead)} of {s.process.fatal_error}" for s in crashed[:MAX_LISTED]
+    ]
+    kinds = {
+        (s.lead.site.location, e.partition(":")[0]) for s, e in zip(crashed, errors, strict=True)
+    }
+    values = {
+        "state": "crashed",
+        "error": errors[0],
+        "location": place(crashed[0].lead.site.location),
+    }
+    if len(set(errors)) > 1:
+        values["error"] = errors[0].partition(":")[0]
+    values["traced"] = "yes" if any(state.lead.site.names for state in crashed) else "no"
+    if len(kinds) > 1:
+        values["traced"] = "several"
+    culprits, silent = ranks_of(crashed), reports.silent_ranks()
+    if not culprits and len(silent) == len(crashed):
+        culprits = silent
+        evidence.append(f"inferred: that is {name_ranks(silent)}, as all others report a wait")
+    elif not culprits:
+        values["culprits"] = _names(crashed)
+    yield Fact("process", crashed, culprits, evidence, values, victims=reports.waiters or None)
+
+
+def _stopped(launch: Launch) -> Iterator[Fact]:
+    if stopped := launch.processes_where(lambda state: state.model.stopped_by):
+        evidence = [f"{s.name} was stopped by {s.process.stopped_by}" for s in stopped[:MAX_LISTED]]
+        values = {"state": "stopped", "who": _names(stopped), "pids": _names(stopped)}
+        values["signal"] = stopped[0].process.stopped_by or ""
+        yield Fact("process", stopped, ranks_of(stopped), evidence, values)
+
+
+def _in_handlers(unnumbered: Side) -> Iterator[Fact]:
+    """One stack is enough to show a signal handler that is blocked, whichever rank it is of."""
+    held = [
+        s for s in unnumbered if s.lead.site.interrupted and s.status in (*HELD, Status.SLEEPING)
+    ]
+    if held:
+        first = held[0]
+        interrupted = place(first.lead.site.interrupted)
         evidence = [
-            f"{s.name} died{at(s.lead)} of {s.process.fatal_error}" for s in crashed[:MAX_LISTED]
+            f"{first.name} took a signal at {interrupted}; its handler is {doing_at(first.lead)}"
         ]
-        values = {"state": "crashed", "error": crashed[0].process.fatal_error or ""}
-        values["traced"] = "yes" if any(state.lead.site.names for state in crashed) else "no"
-        yield Fact("process", crashed, ranks_of(crashed), evidence, values)
-
-
-def _silent_ranks(launch: Launch) -> Iterator[Fact]:
-    """Every rank that waits reports its timeout, so a few that report none did not wait."""
-    gave_up = [state for state in launch.ranks.values() if state.process.timed_out]
-    silent = launch.everyone - ranks_of(gave_up)
-    # Where many are silent, the text is likelier to be cut short.
-    if silent and 2 * len(silent) <= len(gave_up):
-        evidence = [f"{name_ranks(ranks_of(gave_up))} timed out, and {name_ranks(silent)} did not"]
-        values = {"reason": "silent", "waiters": name_ranks(ranks_of(gave_up))}
-        yield Fact("delay", gave_up, silent, evidence + whereabouts(gave_up), values)
+        values = {"state": "in-handler", "interrupted": interrupted, "culprits": _names(held)}
+        yield Fact("process", held, frozenset(), evidence, values)
 
 
 def _ranks_behind(analysis: WaitAnalysis) -> Iterator[Fact]:
@@ -123,7 +164,7 @@ def _parted_calls(launch: Launch, states: Side) -> Iterator[Fact]:
 
 
 def _odd_place(launch: Launch, states: Side) -> Iterator[Fact]:
-    """A few are outside any call, and somewhere else than all the rest."""
+    """Find the few processes that are in no call, and at another place than all the rest."""
     sides = _sides(states, lambda state: state.lead.site.location)
     if len(sides) < 2:
         return
@@ -140,7 +181,7 @@ def _odd_place(launch: Launch, states: Side) -> Iterator[Fact]:
 
 
 def _sides(states: Side, key: Callable[[ProcessState], Hashable]) -> list[Side]:
-    """The smallest first."""
+    """Group the processes by a key, and put the smallest group first."""
     sides = defaultdict(list)
     for state in states:
         sides[key(state)].append(state)
@@ -148,7 +189,7 @@ def _sides(states: Side, key: Callable[[ProcessState], Hashable]) -> list[Side]:
 
 
 def _weight(side: Side) -> int:
-    return sum(MANY if state.process.stands_for_many else 1 for state in side)
+    return sum(MANY if s.process.stands_for_many else s.process.stands_for or 1 for s in side)
 
 
 def _names(states: Side) -> str:

@@ -59,7 +59,8 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
 
 
 def _sameness(launch: Launch) -> str:
-    places = {state.lead.call and doing_at(state.lead) for state in launch.processes}
+    leads = (state.lead for state in launch.processes)
+    places = {(lead.call or lead.syscall) and doing_at(lead) for lead in leads}
     if len(places) == 1 and (only := places.pop()):
         return f"Each process in these files is {only}"
     return "No process stands out in these files"

@@ -1,13 +1,16 @@
 """Reading a text file of any size once: its two ends, and the parts that matter in between."""
 
+import io
+import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from hangscope.logs.lines import strip_escapes
 from hangscope.model.capture import Log
 from hangscope.model.logfile import HEAD_BYTES, TAIL_BYTES, decode
+from hangscope.sources.unpacking import SavedFile
 
 BLOCK_BYTES = 256 << 10
 CONTEXT_BYTES = 1000
@@ -22,17 +25,14 @@ class DamagedFileError(Exception):
     pass
 
 
-def open_text(path: str) -> IO[bytes]:
-    """Compressed with gzip, bzip2, xz or zstd, or not at all."""
-    from xopen import xopen  # few commands read text, and it takes a while to load
-
-    return xopen(path, "rb", threads=0)
+def is_text(start: bytes) -> bool:
+    return "\0" not in start.decode(_encoding(start), "replace").rstrip("\0")
 
 
 def scan(
-    path: str, log: Log, search: Search, on_block: Callable[[bytes], None], end: float
+    file: SavedFile, log: Log, search: Search, on_block: Callable[[str], None], end: float
 ) -> bool:
-    """Fills in the log from the file, and hands each block of whole lines to `on_block`.
+    """Fill in the log from the file, and hand each block of whole lines to `on_block`.
 
     Its `middle` gets the first place between its ends where each phrase stands. Returns whether the
     file was read to its end before the time `end`. What was read before a DamagedFileError is kept.
@@ -41,8 +41,9 @@ def scan(
     head = tail = b""
     excerpts: list[str] = []
     try:
-        for block in _blocks(path, search.starts.get(path, 0)):
-            on_block(block)
+        for text in _blocks(file, search.starts.get(file.path, 0)):
+            on_block(text)
+            block = text.encode()
             log.size += len(block)
             head += block[: HEAD_BYTES + TAIL_BYTES - len(head)]
             tail = (tail + block[-TAIL_BYTES:])[-TAIL_BYTES:]
@@ -59,20 +60,26 @@ def scan(
             log.middle, log.tail = "\n".join(excerpts), decode(tail.partition(b"\n")[2])
 
 
-def _blocks(path: str, start: int) -> Iterator[bytes]:
-    """Without NUL bytes, which pad a log after a crash and are half of UTF-16."""
+def _encoding(start: bytes) -> str:
+    """Return UTF-8, unless a byte order mark names another encoding."""
+    return json.detect_encoding(start[:3].ljust(3))
+
+
+def _blocks(file: SavedFile, start: int) -> Iterator[str]:
+    """Yield the file in blocks of whole lines, from the byte `start` if it is that long."""
     try:
-        with open_text(path) as file:
-            if 0 < start <= os.path.getsize(path):
-                file.seek(start)
-            while block := file.read(BLOCK_BYTES):
-                yield (block + file.readline(BLOCK_BYTES)).replace(b"\0", b"")
+        if start and start <= os.path.getsize(file.path):
+            for skipped in range(0, start, BLOCK_BYTES):
+                file.content.read(min(BLOCK_BYTES, start - skipped))
+        text = io.TextIOWrapper(file.content, _encoding(file.start), "replace", newline="\n")
+        while block := text.read(BLOCK_BYTES):
+            yield block + text.readline(BLOCK_BYTES)
     except Exception as error:  # each compression has errors of its own
         raise DamagedFileError(error) from None
 
 
 def _excerpts(block: bytes, wanted: set[bytes]) -> Iterator[str]:
-    """Takes the phrases that it finds out of `wanted`."""
+    """Yield the lines around each wanted phrase, and take the phrase out of `wanted`."""
     data = strip_escapes(decode(block)).encode() if b"\x1b" in block else block
     lowered = data.lower()
     places = {phrase: at for phrase in wanted if (at := lowered.find(phrase)) >= 0}

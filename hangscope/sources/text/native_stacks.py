@@ -1,7 +1,8 @@
-"""What a printed native stack leaves unsaid: its frames' libraries, its syscall, its MPI call."""
+"""Inferring from a printed stack its frames' libraries, its syscall, its MPI call and its rank."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from hangscope.model.calls import meaning_of
 from hangscope.model.capture import MAX_RANKS, Call, Communicator, Frame, Operation, Stack, Syscall
 from hangscope.model.mpi_names import mpi_entry, mpi_function
 from hangscope.model.syscall_names import EPOLLS, POLLS, SLEEPS
-from hangscope.sources.text.records import SavedFrame
+from hangscope.sources.text.records import SavedFrame, SavedProcess
 
 PROGRAM, LIBC, LIBMPI = "(program)", "libc.so.6", "libmpi.so"
 _MODULES_BY_FUNCTION = {
@@ -36,12 +37,35 @@ _FUTEX = re.compile(
 _ALGORITHM = re.compile(r"(?:(?:ompi|mca)_coll_[a-z]+|MPIR|MPIDI?)_([A-Za-z]+)")
 _WORLD = re.compile(r"ompi_mpi_comm_world|^1140850688$|^0x44000000$")
 _PEERS = ("source", "src", "dest", "dst")
+_RANK_VARIABLE = re.compile(r"(my_?|world_|global_|mpi_?)?rank|my_?(id|pe)", re.IGNORECASE)
+_RANK_ARGUMENT = re.compile(r"--(?:global[-_])?rank[= ](\d{1,7})\b")
 SYSCALL_DEPTH = 4
 
 
 def with_modules(frames: list[SavedFrame]) -> Stack:
-    """Each frame with a module. A debugger names none for a frame that has a source line."""
-    stack = [replace(saved.frame, module=_module_of(saved.frame)) for saved in frames]
+    """Give each frame a module. A debugger names none for a frame that has a source line."""
+    return _with_modules(tuple(saved.frame for saved in frames))
+
+
+def is_the_programs(frame: Frame) -> bool:
+    is_library = "/site-packages/" in (frame.file or "") or "/lib/python3" in (frame.file or "")
+    return frame.module in (PROGRAM, None) and not is_library
+
+
+def rank_in_variables(process: SavedProcess) -> tuple[int, ...]:
+    """Return the rank on the command line, or in the program's variables if they all agree."""
+    told = set(_RANK_ARGUMENT.findall(" ".join(process.command)))
+    frames = process.threads[0].frames if process.threads and not told else []
+    for saved, frame in zip(frames, with_modules(frames), strict=True):
+        if saved.values and is_the_programs(saved.frame if saved.is_python else frame):
+            told |= {v for name, v in saved.values.items() if _RANK_VARIABLE.fullmatch(name)}
+    numbers = {int(text) for text in told if re.fullmatch("[0-9]{1,6}", text)}
+    return tuple(numbers) if len(numbers) == 1 else ()
+
+
+@lru_cache(maxsize=1 << 10)
+def _with_modules(frames: Stack) -> Stack:
+    stack = list(map(_with_module, frames))
     handlers = [at for at, frame in enumerate(stack) if frame.function == "__restore_rt"]
     after = handlers[-1] + 1 if handlers else 0
     if syscall_of(tuple(stack[:after])) and stack[after:]:
@@ -58,7 +82,7 @@ def with_modules(frames: list[SavedFrame]) -> Stack:
 
 
 def syscall_of(stack: Stack) -> Syscall | None:
-    """As far as the names of the innermost frames tell. Its descriptors stay unknown."""
+    """Tell the syscall from the names of the innermost frames. Its descriptors stay unknown."""
     for frame in stack[:SYSCALL_DEPTH]:
         function = frame.function or ""
         wrapper = _WRAPPER.fullmatch(function)
@@ -72,14 +96,14 @@ def syscall_of(stack: Stack) -> Syscall | None:
 def call_of(
     stack: Stack, frames: list[SavedFrame], index_of: Callable[[Communicator], int]
 ) -> Call | None:
-    """The MPI call, with the arguments that were printed. Ranks count only on MPI_COMM_WORLD."""
+    """Return the MPI call with its printed arguments. Ranks count only on MPI_COMM_WORLD."""
     name, entry = mpi_entry(stack)
     if not name or entry is None:
         return _collective_in_progress(stack)
     printed = (
         saved.values for saved in frames[: entry + 1] if mpi_function(saved.frame.function) == name
     )
-    values = next(filter(None, printed), {})
+    values: Mapping[str, str] = next(filter(None, printed), {})
     if not _WORLD.search(values.get("comm", "")):
         return Call(name)
     world, meaning = index_of(Communicator(context=0, name="MPI_COMM_WORLD")), meaning_of(name)
@@ -98,7 +122,7 @@ def call_of(
 
 
 def _collective_in_progress(stack: Stack) -> Call | None:
-    """For a stack that ends before the library's entry, from the names of its algorithms."""
+    """Tell the call from the names of algorithms, where a stack ends inside the library."""
     algorithms = (_ALGORITHM.match(frame.function or "") for frame in reversed(stack))
     names = (f"MPI_{found[1].capitalize()}" for found in algorithms if found)
     return next((Call(name) for name in names if meaning_of(name).kind == "collective"), None)
@@ -107,6 +131,11 @@ def _collective_in_progress(stack: Stack) -> Call | None:
 def _natural(text: str | None, limit: int = MAX_RANKS) -> int | None:
     is_number = text is not None and re.fullmatch("[0-9]{1,10}", text) and int(text) < limit
     return int(text) if text and is_number else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _with_module(frame: Frame) -> Frame:
+    return replace(frame, module=_module_of(frame))
 
 
 def _module_of(frame: Frame) -> str:

@@ -1,25 +1,17 @@
-"""Whose text a line is: from its prefix, from a heading above it, or from its file's name."""
+"""Telling whose stack a text shows, from a heading above it or from its file's name."""
 
+import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import PurePath
 
 from hangscope.model.capture import MAX_RANKS
+from hangscope.model.logfile import decode
 from hangscope.sources.text.records import Origin
 
 MAX_HEADING_LENGTH = 200
 MAX_RANKS_A_HEADING = 4096
-_DECORATION = r"(?:\s*>)*\s*"  # quoting in mail and forums, and indentation
-_TIME = r"(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]?:? +)?"
-_PREFIX = re.compile(
-    rf"{_DECORATION}{_TIME}(?:"
-    r"(?P<rank>\d{1,7}):(?: |$)"  # srun -l
-    r"|\[(?:rank|default)?(?P<bracketed>\d{1,7})\](?::| (?!MPI startup)|$)"  # torch and Hydra
-    r"|\[(?P<node>[A-Za-z][\w.-]*):(?P<pid>\d{1,9})\](?: |$)"  # Open MPI
-    r"|(?P<host>[a-z][a-z.-]*\d[\w.-]*):(?: |$)"  # pdsh
-    r")?",
-    re.ASCII,
-)
 _RANKS = re.compile(
     r"\b(?:ranks?|tasks?|MPI process(?:es)?)[ _#=:-]{0,3}"
     r"(\d{1,7}(?: ?(?:-|,|to|and|, and) ?\d{1,7})*)\b",
@@ -44,24 +36,9 @@ _RANK_IN_NAME = re.compile(r"(?:rank|task)[._-]?(\d{1,7})(?!\d)", re.IGNORECASE 
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,7})\D*$", re.ASCII)
 
 
-def split_prefix(line: str) -> tuple[Origin, str]:
-    """What a line's prefixes say, and the rest of it, without indentation."""
-    origin = Origin()
-    for _ in range(3):  # pdsh's or srun's, around torch's or Open MPI's
-        prefix = _PREFIX.match(line)
-        if not prefix or not prefix.end():
-            break
-        line = line[prefix.end() :]
-        if number := prefix["rank"] or prefix["bracketed"]:
-            origin = Origin(_valid([int(number)])).over(origin)
-        elif prefix["node"] or prefix["host"]:
-            pid = int(prefix["pid"]) if prefix["pid"] else None
-            origin = Origin(pid=pid, host=prefix["node"] or prefix["host"]).over(origin)
-    return origin, line.strip()
-
-
+@lru_cache(maxsize=64)
 def heading_of(line: str) -> Origin | None:
-    """What a line says of the stack that follows it. None for a line that is no heading."""
+    """Return what a line says of the stack that follows it, or None if it is no heading."""
     if len(line) > MAX_HEADING_LENGTH:
         return None
     if told := _OPEN_MPI_HEADING.search(line):
@@ -91,12 +68,14 @@ def origins_of_files(paths: Sequence[str]) -> list[Origin]:
         told = _RANK_IN_NAME.findall(name)[-1:] or (
             [last_number[1]] if are_ranks and last_number else []
         )
-        origins.append(Origin(_valid(list(map(int, told))), label=PurePath(path).name))
+        origins.append(
+            Origin(_valid(list(map(int, told))), label=decode(os.fsencode(PurePath(path).name)))
+        )
     return origins
 
 
 def _numbers(text: str) -> tuple[int, ...]:
-    """Of `1-3, 5 and 7`."""
+    """Return the ranks in a list such as `1-3, 5 and 7`."""
     numbers: list[int] = []
     for first, last in re.findall(r"(\d+)(?: ?(?:-|to) ?(\d+))?", text):
         numbers += range(int(first), int(last or first) + 1)[:MAX_RANKS_A_HEADING]

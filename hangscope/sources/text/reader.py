@@ -1,104 +1,111 @@
-"""From the blocks of a text file to the processes that it shows, whoever's lines lie between."""
+"""Handing the lines of a text file to the formats, with each writer's lines kept apart."""
 
 import re
-from collections import deque
 
-from hangscope.logs.lines import plain_text
-from hangscope.model.logfile import decode
+from hangscope.logs.lines import LineReader
+from hangscope.logs.prefixes import Writer, Written
+from hangscope.sources.text.evidence import Evidence
 from hangscope.sources.text.formats.registry import FORMATS
-from hangscope.sources.text.origins import heading_of, split_prefix
-from hangscope.sources.text.records import Origin, SavedProcess
+from hangscope.sources.text.origins import heading_of
+from hangscope.sources.text.records import Origin
+from hangscope.sources.text.reports import ReportReader
 from hangscope.sources.text.stream import Stream, TextFormat
 
-MAX_LINE = 4000
 MAX_STREAMS = 1 << 16
+LOOK_BACK = 4000  # characters of a skipped block that are read for the sake of the next
 _MARKERS = tuple(dict.fromkeys(marker for form in FORMATS for marker in form.markers))
-# Open MPI's --tag-output tags each write, so a tag can stand in the middle of a line.
-_TAG = re.compile(r"\[[^\]\s]{1,80},(\d{1,7})\]<std(?:out|err)>:")
-_WORLD_SIZE = re.compile(r"(?:world[ _]size|nranks)[ =:]{1,3}(\d{1,7})\b", re.IGNORECASE)
+_WORLD_SIZE = re.compile(r"(?:orld[ _][Ss]ize|ORLD_SIZE|n[Rr]anks)[ =:]{1,3}(\d{1,7})\b")
+_LIKE_A_FRAME = re.compile(
+    r'#\d+:? +(0x[0-9a-f]{4}|[\w:]+ ?\()|frame #\d+: 0x|File ".+", line \d+,? in |\(\S+\.py:\d+\)$'
+    r"|\w\(\) at \S+:[\d?]+$|^at [\w.$<>]+\(\S+:\d+\)$|\+0x[0-9a-f]+\)? ?\[0x[0-9a-f]+\]$"
+)
 
 
-class _Writer:
-    """A stream with its formats. The format that took the last line is asked first."""
+class _Formats:
+    """The formats of one stream. The one that took the last line is asked first."""
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self._formats = [form(stream) for form in FORMATS]
+        self.all = [form(stream) for form in FORMATS]
         self._current: TextFormat | None = None
 
-    def feed(self, line: str) -> None:
+    def feed(self, line: str) -> bool:
         self.stream.lines_seen += 1
-        if not line or (self._current and self._current.feed(line)):
-            return
-        taker = next((f for f in self._formats if f is not self._current and f.feed(line)), None)
-        heading = None if taker else heading_of(line)
+        if self._current and self._current.feed(line):
+            return True
+        taker = next((f for f in self.all if f is not self._current and f.feed(line)), None)
+        heading = None if taker or self.stream.events else heading_of(line)
         if self._current and (taker or heading):
             self._current.pause()
         self._current = taker or self._current
         self.stream.heading = heading or self.stream.heading
+        return bool(taker)
 
     def pause(self) -> None:
-        for form in self._formats:
+        for form in self.all:
             form.pause()
 
 
 class TextReader:
-    """Of one file. Its time is linear in the text, and its memory in the number of processes."""
+    """Reads one file, in time that is linear in its size."""
 
-    def __init__(self, origin: Origin, found: deque[SavedProcess]) -> None:
-        self._origin, self._found = origin, found
-        self._writers: dict[Origin, _Writer] = {}
-        self._unfinished: dict[str, str] = {}  # each tagged rank's line so far
-        self._skipped = b""
+    def __init__(self, origin: Origin, evidence: Evidence) -> None:
+        self._origin, self._evidence = origin, evidence
+        self._lines, self._reports = LineReader(), ReportReader(evidence)
+        self._writers: dict[Writer, _Formats] = {}
+        self._skipped = ""
         self._follows_a_marker = True
-        self.world_size = 0  # the least that the text allows
+        self._unread_frames = 0
 
-    def feed(self, block: bytes) -> None:
-        """A block with no format's marker is read only for the sake of a dump in its neighbour."""
-        has_marker = any(marker in block for marker in _MARKERS)
+    def feed(self, block: str) -> None:
+        """Read a block of whole lines, unless neither it nor the one before has any marker."""
+        has_marker = any(marker in block for marker in _MARKERS) or self._reports.may_be_in(block)
         if has_marker or self._follows_a_marker:
-            self._read(self._skipped[-MAX_LINE:].partition(b"\n")[2] + block)
-            self._skipped = b""
+            text = self._skipped[-LOOK_BACK:].partition("\n")[2] + block
+            sizes = (int(size) for size in _WORLD_SIZE.findall(text))
+            self._evidence.world_size = max(self._evidence.world_size, *sizes, 0)
+            self._add_lines(self._lines.read(text))
+            self._skipped = ""
         else:
             if not self._skipped:
-                for writer in self._writers.values():
-                    writer.stream.lines_seen += block.count(b"\n")
-                    writer.pause()
+                self._reports.count_other_lines(count := block.count("\n"))
+                for formats in self._writers.values():
+                    formats.stream.lines_seen += count
+                    formats.pause()
             self._skipped = block
         self._follows_a_marker = has_marker
 
     def finish(self) -> None:
-        for rank, text in self._unfinished.items():
-            self._add_line(f"{rank}: {text}")
-        for writer in self._writers.values():
-            writer.pause()
+        self._add_lines(self._lines.finish())
+        evidence = self._evidence
+        for formats in self._writers.values():
+            formats.pause()
+            for form in formats.all:
+                form.finish()
+        self._reports.finish()
+        ranks = [writer.rank for writer in self._writers if writer.rank is not None]
+        evidence.world_size = max(evidence.world_size, max(-1, *ranks, *self._origin.ranks, -1) + 1)
+        evidence.unread_frames[self._origin.label] = self._unread_frames
 
-    def _read(self, block: bytes) -> None:
-        text = plain_text(decode(block))
-        sizes = (int(size) for size in _WORLD_SIZE.findall(text))
-        self.world_size = max(self.world_size, *sizes, 0)
-        for line in text.splitlines():
-            if "<std" in line:
-                self._add_tagged(line)
-            else:
-                self._add_line(line)
+    def _add_lines(self, lines: list[Written]) -> None:
+        self._reports.begin_block("\n".join([text for _, text in lines]))
+        for writer, text in lines:
+            line = text.strip()
+            formats = self._writers.get(writer) or self._add_writer(writer)
+            if not line or not formats:
+                continue
+            self._reports.read(formats.stream, line)
+            if not formats.feed(line) and not formats.stream.events:
+                self._unread_frames += bool(_LIKE_A_FRAME.search(line, 0, 1000))
+                self._reports.count_other_lines(int(not text.startswith("  ")))
 
-    def _add_tagged(self, line: str) -> None:
-        """Only the last piece of such a line has ended."""
-        _, *pieces = _TAG.split(line)
-        for rank, piece in zip(pieces[::2], pieces[1::2], strict=True):
-            self._unfinished[rank] = (self._unfinished.get(rank, "") + piece)[:MAX_LINE]
-        if pieces:
-            self._add_line(f"{pieces[-2]}: {self._unfinished.pop(pieces[-2])}")
-
-    def _add_line(self, line: str) -> None:
-        prefix, text = split_prefix(line[:MAX_LINE])
-        if prefix not in self._writers:
-            if len(self._writers) >= MAX_STREAMS:
-                return
-            self._writers[prefix] = _Writer(Stream(prefix.over(self._origin), self._found))
-        self._writers[prefix].feed(text)
-
-    @property
-    def ranks_that_wrote(self) -> set[int]:
-        return {rank for origin in self._writers for rank in origin.ranks}
+    def _add_writer(self, writer: Writer) -> _Formats | None:
+        if len(self._writers) >= MAX_STREAMS:
+            self._evidence.is_over_limit = True
+            return None
+        ranks = () if writer.rank is None else (writer.rank,)
+        origin = Origin(ranks, writer.pid, writer.host, writer=writer.name).over(self._origin)
+        if writer.pid and writer.rank is not None:
+            self._evidence.ranks_by_pid[writer.host, writer.pid] = writer.rank
+        self._writers[writer] = _Formats(Stream(origin, self._evidence))
+        return self._writers[writer]

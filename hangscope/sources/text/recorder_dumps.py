@@ -7,9 +7,8 @@ from pathlib import Path
 from hangscope.model.capture import TorchState
 from hangscope.model.flight_recorder import Dump, group_histories, groups_of, parse_dump
 from hangscope.sources.saved_nodes import SavedNodes
-from hangscope.sources.text.blocks import open_text
 
-MAX_BYTES = 256 << 20
+MAX_DUMP_BYTES = 256 << 20
 _PICKLED_DICT = re.compile(rb"\x80[\x02-\x05](\x95.{8})?\}", re.DOTALL)
 _JSON_KEY = re.compile(rb'"(entries|pg_config|pg_status|nccl_comm_state|comm_lib_version)" *:')
 
@@ -26,12 +25,10 @@ def rank_of_dump(path: str) -> int | None:
     return int(number[1]) if number else None
 
 
-def read_dump(path: str) -> Dump:
-    """Raises OSError or ValueError. A pickle's references to code are refused, not followed."""
-    with open_text(path) as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+def read_dump(data: bytes) -> Dump:
+    """Raises ValueError. A pickle's references to code are refused, not followed."""
+    if len(data) > MAX_DUMP_BYTES:
+        raise ValueError(f"it is over {MAX_DUMP_BYTES >> 20} MiB")
     dump = parse_dump(data.removeprefix(b"\xef\xbb\xbf"))
     if not dump.entries and not dump.pg_config:
         raise ValueError("it holds no Flight Recorder entries")

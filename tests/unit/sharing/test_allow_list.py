@@ -116,7 +116,7 @@ def test_a_word_all_over_a_real_capture_is_not_in_the_report(bundle):
 def instance(message, word):
     """The message with the word in each slot that can hold one."""
     examples = {"number": "7", "numbers": "7", "reason": "Killed", "exception": "KeyError"}
-    examples |= {"function": "main", "source": f"/srv/{word}/fit.py"}
+    examples |= {"operation": "SEND", "function": "main", "source": f"/srv/{word}/fit.py"}
     slots = [
         examples.get(slot.type, slot.type.split("|")[0] if "|" in slot.type else word)
         for slot in message.slots

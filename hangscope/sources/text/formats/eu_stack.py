@@ -11,7 +11,7 @@ _SOURCE = re.compile(r"([^\s:]+:\d{1,9})(:\d{1,9})?$")
 
 
 class EuStack(Gdb):
-    markers = (b"TID ",)
+    markers = ("TID ",)
 
     def feed(self, line: str) -> bool:
         if process := _PROCESS.match(line):

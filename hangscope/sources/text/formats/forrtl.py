@@ -13,7 +13,7 @@ _ENDED_FROM_OUTSIDE = ("69", "78", "79")  # SIGINT, SIGTERM and SIGQUIT
 
 
 class Forrtl(TextFormat):
-    markers = (b"forrtl: ", b"Routine ")
+    markers = ("forrtl: ", "Routine ")
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
@@ -24,7 +24,7 @@ class Forrtl(TextFormat):
         if error := _ERROR.match(line):
             self._error = None if error[2] in _ENDED_FROM_OUTSIDE else error[3]
         elif _HEADING.match(line):
-            process = self.stream.new_process()
+            process = self.new_process()
             process.fatal_error, self._thread = self._error, process.new_thread()
         elif self._thread and (frame := _FRAME.match(line)):
             image, routine, number, source = frame.groups()

@@ -12,7 +12,7 @@ _FRAME = re.compile(r"#(\d{1,6}) +(0x[0-9a-fA-F]+( in [^(]*)?)$")
 
 
 class Gfortran(Gdb):
-    markers = (b"Backtrace", b" in ???")
+    markers = ("Backtrace", " in ???")
     _error: str | None = None
 
     def feed(self, line: str) -> bool:

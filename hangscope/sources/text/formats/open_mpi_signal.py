@@ -12,7 +12,7 @@ _FRAME = re.compile(r"(?:\[ ?\d+\] )?(\S+?)(?:\((\w*)[+-]0x[0-9a-f]+\))? ?\[0x[0
 
 
 class OpenMpiSignal(TextFormat):
-    markers = (b"Process received signal", b")[0x")
+    markers = ("Process received signal", ")[0x")
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
@@ -20,7 +20,7 @@ class OpenMpiSignal(TextFormat):
 
     def feed(self, line: str) -> bool:
         if line.startswith(_START):
-            self._process = self.stream.new_process()
+            self._process = self.new_process()
             self._process.new_thread()
         elif self._process and (signal := _SIGNAL.match(line)):
             self._process.fatal_error = signal[1] if CRASH_SIGNAL.match(signal[1]) else None

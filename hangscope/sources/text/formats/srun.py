@@ -12,7 +12,7 @@ _DEATH = re.compile(r"srun: error: ([\w.-]{1,255}): tasks? ([\d,-]{1,2000}): ([A
 
 
 class Srun(TextFormat):
-    markers = (b"srun: error: ",)
+    markers = ("srun: error: ",)
 
     def feed(self, line: str) -> bool:
         death = _DEATH.match(line)
@@ -23,7 +23,7 @@ class Srun(TextFormat):
         except ValueError:
             return False
         if sum(map(len, runs)) <= MAX_TASKS:
-            process = self.stream.new_process()
+            process = self.new_process()
             process.origin = Origin(tuple(task for run in runs for task in run), host=death[1])
             process.fatal_error, process.is_hearsay = death[3].strip(), True
         return True
