@@ -3,9 +3,7 @@
 import argparse
 import compileall
 import contextlib
-import re
 import shlex
-import signal
 import statistics
 import subprocess
 import sys
@@ -22,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support.jobs import local_job, mpi_job
 from support.lab import running_lab
 from support.mpis import OPENMPI4, published
-from support.tools import HANGSCOPE, PROGRAMS, causes, diagnosis_of, hangscope, run, wait_until
+from support.tools import HANGSCOPE, PROGRAMS, causes, diagnosis_of, run, wait_until
 
 GDB = "gdb -nx -batch -ex 'thread apply all bt' -p"
 PDSH = ("pdsh", "-R", "ssh", "-f", "64", "-w")
@@ -66,32 +64,6 @@ def attach():
             each = f"for pid in $(pgrep -x extra_gather); do {tool} $pid; done; true"
             theirs = seconds(lab, *PDSH, "node[1-4]", each, repeats=repeats)
             print(f"pdsh with {name}: {theirs:.2f} s, {theirs / ours:.1f} times as long")
-
-
-def pause():
-    with mpi_job(OPENMPI4, "pause_meter.c", ranks=1) as job:
-        (rank,) = job.family()
-
-        def held_by(work):
-            for step in (lambda: None, work):
-                step()
-                count = job.output().count("held")
-                rank.send_signal(signal.SIGUSR1)
-                wait_until(lambda count=count: job.output().count("held") > count, job.output)
-            return [int(word) / 1e6 for word in re.findall(r"held (.*)", job.output())[-1].split()]
-
-        def medians(work):
-            return map(statistics.median, zip(*(held_by(work) for _ in range(9)), strict=True))
-
-        gdb, _ = medians(lambda: run([*shlex.split(GDB), rank.pid]))
-        print(f"paused by gdb: {gdb:.0f} ms")
-        for window in ("0", "2"):
-            options = ("--pid", job.pid, "--window", window, "-o", job.folder)
-            longest, total = medians(lambda options=options: hangscope("attach", *options))
-            print(
-                f"--window {window}: longest pause {longest:.2f} ms, {longest / gdb:.2%} of gdb's"
-            )
-            print(f"--window {window}: all pauses {total:.2f} ms, {total / gdb:.2%} of gdb's")
 
 
 def peak_collector_memory(job, ranks):
@@ -148,7 +120,7 @@ def fan_out():
             print(f"pdsh, {label} key exchange: {theirs:.2f} s; ours is {ours / theirs:.2f} of it")
 
 
-PARTS = {"attach": attach, "pause": pause, "memory": memory, "fan-out": fan_out}
+PARTS = {"attach": attach, "memory": memory, "fan-out": fan_out}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
 parts = parser.parse_args().parts

@@ -30,7 +30,7 @@ class ThreadSample(NamedTuple):
     call_name: str | None = None
     fingerprint: Fingerprint | None = None
     return_slot: ReturnSlot | None = None
-    woke_it: bool = False  # it was asleep, and had to be stopped
+    without_registers: str | None = None  # why only the outer frames of a running thread are known
     failure: str | None = None
     without_lines: frozenset[str] = frozenset()  # files whose debug info is too large
 

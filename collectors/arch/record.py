@@ -12,13 +12,6 @@ from .analysis import CodeMemory, Decoder
 Registers = dict[str, int]
 
 
-class SyscallRestart(NamedTuple):
-    """The registers through which a syscall that a stop interrupted is made to restart."""
-
-    number: str
-    result: str
-
-
 class CallTarget(NamedTuple):
     address: int
     is_slot: bool  # the address is not the function's, but that of a word that points to it
@@ -76,15 +69,15 @@ class Architecture:
     fp: str
     callee_saved: tuple[str, ...]
     address_mask: int  # the bits of a code pointer that are its address
-    # The syscall that a thread with these registers was leaving when it stopped.
+    # The registers of a perf event's sample, in the order of their bits in asm/perf_regs.h.
+    sampled_registers: Mapping[int, str]
+    # The syscall that a thread with these registers is in, or has just left.
     syscall_in: Callable[[Registers, Read], RawSyscall | None]
     # Of the syscalls that we make or emulate; those in which a rank waits are in the model.
     syscall_numbers: Mapping[str, int]
 
     # The general registers, by their numbers in DWARF, for the variables that they hold.
     dwarf_registers: tuple[str, ...] = ()
-    # Without it, a running thread is not stopped merely to catch its syscalls.
-    syscall_restart: SyscallRestart | None = None
     # How far below its caller's stack pointer a call keeps its return address.
     return_slot_depth: int | None = None
     # Or the register in which it does, until the function that was called saves it.

@@ -10,12 +10,12 @@ from functools import cached_property
 from itertools import groupby, takewhile
 from typing import TypeVar
 
+from hangscope.model.proctext import RawSyscall
 from hangscope.model.verbose import Attempt
 
 from ..arch.registry import HOST
 from ..target.elf import PAGE_BYTES, with_plain_unwind_table
-from ..target.interface import LoadedFile, Mapping, Snapshot
-from ..target.pause import RED_ZONE, STACK_BYTES
+from ..target.interface import RED_ZONE, STACK_BYTES, LoadedFile, Mapping, Snapshot
 from .notes import MappedFile, Segment, read_notes
 
 AT_PLATFORM, AT_EXECFN, AT_SYSINFO_EHDR = 15, 31, 33
@@ -98,6 +98,9 @@ class CoreProcess:
         start = registers[HOST.sp] - RED_ZONE
         syscall = HOST.syscall_in(registers, self.read)
         return Snapshot(registers, start, self.read(start, STACK_BYTES), syscall)
+
+    def asleep_in(self, tid: int) -> RawSyscall | None:
+        return HOST.syscall_in(self.notes.threads[tid], self.read)
 
     def thread_pointer(self, tid: int) -> int | None:
         return self.notes.threads[tid].get("fs_base")

@@ -35,6 +35,10 @@ POLL_SAMPLES = 12
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
 INFLATE = "Build without -gz, or give the offsets in the bundle to `addr2line`."
+NO_SAMPLES = (
+    "Ask for a lower kernel.perf_event_paranoid, and a container that allows perf_event_open. "
+    "hangscope does not stop a thread to read it, since that can cut its I/O short."
+)
 DENIED = (
     "Start the ranks through `hangscope allow-attach --`; `hangscope doctor` shows what forbids it."
 )
@@ -180,12 +184,15 @@ class NodeSampler:
         except WorkerError as error:
             self._fail(process, f"no stacks: {error}", "Attach again; if it recurs, report it.")
             return []
+        had_call = any(thread.call for thread in process.threads)
         for tid, sample in samples.items():
             tracks[tid].add_sample(sample, self._tables)
             self._add_gaps(process, sample)
         # A call is read once, and again only where a poller is caught in one.
         polls = any(meaning_of(sample.call_name).polls for sample in samples.values())
-        if process.library and (first or polls) and process.role in ("rank", "other"):
+        is_first_call = not had_call and any(s.without_registers for s in samples.values())
+        is_program = process.library and process.role in ("rank", "other")
+        if is_program and (first or polls or is_first_call):
             self._read_calls(process, end)
         return list(samples)
 
@@ -194,11 +201,12 @@ class NodeSampler:
             name = os.path.basename(path)
             what = f"no source lines in {name}: its compressed debug info is too large"
             self._tables.gap(what, INFLATE, process)
-        if sample.failure and process.tracer:
-            what = f"no stack of a running thread: {process.tracer} is tracing it"
-            self._tables.gap(what, "Detach the debugger and attach again.", process)
+        if sample.without_registers and not sample.call_name:
+            part = "the innermost frames" if sample.stack else "the stack"
+            what = f"{part} of a running thread could not be read: {sample.without_registers}"
+            self._tables.gap(what, NO_SAMPLES, process)
         elif sample.failure:
-            self._tables.gap(f"no stack of a running thread: {sample.failure}", DENIED, process)
+            self._tables.gap(f"no stack of a thread: {sample.failure}", DENIED, process)
 
     def _read_calls(self, process: Process, end: float) -> None:
         if not HOST.reads_calls and any(thread.call for thread in process.threads):
@@ -217,8 +225,7 @@ class NodeSampler:
 
     def _catch_syscalls(self, process: Process, end: float) -> None:
         """Finds out what a thread that spins in and out of the kernel asks of it."""
-        # Many stops are risked only where their race with epoll_wait can be undone.
-        if not HOST.syscall_restart or process.pid in self._failed or time.monotonic() > end:
+        if process.pid in self._failed or time.monotonic() > end:
             return
         is_crowded = len(self._processes) > FEW_PROCESSES
         for track in self._tracks[process.pid].values():
@@ -232,7 +239,7 @@ class NodeSampler:
             if starting or not (has_syscall or moves_between_calls):
                 with Attempt(f"catch the syscalls of {label_of(process)}", WorkerError, OSError):
                     seconds = CATCH_SECONDS / len(self._processes)
-                    for syscall in self._worker.catch_syscalls(seconds, thread.tid, starting):
+                    for syscall in self._worker.catch_syscalls(seconds, thread.tid):
                         track.add_syscall(syscall)
 
     def _find_poll_loop(self, process: Process, find: Callable[[], str | None]) -> str | None:

@@ -13,7 +13,7 @@ ROUND_SECONDS = 0.002
 def resample(
     tracks: Iterable[Track], is_settled: Callable[[Track], bool], sample: Callable[[Track], None]
 ) -> None:
-    """Samples each thread until it is settled, within a budget of stops and of time.
+    """Samples each thread until it is settled, within a budget of samples and of time.
 
     A thread is sampled again only once it has run: on a crowded node it would otherwise be caught
     at the same instruction each time.

@@ -1,7 +1,6 @@
 """The worker's side of sampling a process: each thread's stack, syscall and call."""
 
 import os
-import time
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -14,16 +13,16 @@ from hangscope.model.verbose import Attempt
 from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
 from ..runtimes.answers import Answers, Questions
 from ..runtimes.threads import ThreadReader
-from ..stacks.snapshots import Unwound, sample_thread
+from ..stacks.snapshots import NoStackError, Unwound, sample_thread
 from ..stacks.symbols import binary_of
 from ..stacks.unwind import RawFrame, Unwinder
 from ..target.address_space import AddressSpace
 from ..target.live import LiveProcess
-from ..target.pause import pause
+from ..target.perf_events import RefusedError
 from ..worker_results import CallReading, ThreadSample
 
-CATCH_ATTEMPTS, THOROUGH_CATCH_ATTEMPTS = 12, 60
-_THREAD_ENDED = (ProcessLookupError, FileNotFoundError, ChildProcessError)
+CATCH_SAMPLES = 100
+_THREAD_ENDED = (ProcessLookupError, ChildProcessError)
 
 
 class StackReader:
@@ -77,22 +76,16 @@ class StackReader:
         with closing(LiveProcess(pid)) as process:
             return answers_of(AddressSpace(process), questions)
 
-    def catch_syscalls(self, tid: int, seconds: float, thorough: bool) -> list[Syscall]:
-        """Stops a thread that spins in and out of the kernel until one names a descriptor, or with
-        `thorough` for as long as it may."""
-        process, end = self._process, time.monotonic() + seconds
-        caught: list[Syscall] = []
-        for _ in range(THOROUGH_CATCH_ATTEMPTS if thorough else CATCH_ATTEMPTS):
-            if not process or time.monotonic() > end or process.asleep_in(tid):
-                break
-            raw = pause(tid, lambda _address, _size: b"").syscall
-            cpu = process.architecture.name
-            if raw and (syscall := decode_syscall(raw, cpu, process.read, spinning=True)):
-                caught.append(syscall)
-                if syscall.fds and not thorough:
-                    break
-            time.sleep(0.0005)
-        return caught
+    def catch_syscalls(self, tid: int, seconds: float) -> list[Syscall]:
+        """Returns those of a thread that spins in and out of the kernel."""
+        process, raws = self._process, []
+        if not process:
+            return []
+        with Attempt(f"sample the syscalls of thread {tid}", RefusedError):
+            raws = process.thread(tid).syscalls_in_passing(CATCH_SAMPLES, seconds)
+        cpu = process.architecture.name
+        decoded = (decode_syscall(raw, cpu, process.read, spinning=True) for raw in raws)
+        return list(dict.fromkeys(filter(None, decoded)))
 
     def _sample_thread(
         self, process: LiveProcess, tid: int, numbers: dict[int, int]
@@ -100,7 +93,11 @@ class StackReader:
         space = self._space
         try:
             unwound = sample_thread(self._unwinder, process, space, tid)
-        except (PermissionError, TimeoutError) as error:
+        except NoStackError as reason:
+            return ThreadSample(without_registers=str(reason))
+        except _THREAD_ENDED:
+            raise
+        except OSError as error:
             return ThreadSample(failure=error.strerror or str(error))
         frames, self._unwound[tid] = unwound.frames, unwound
         if tid == process.main_thread:
@@ -118,17 +115,17 @@ class StackReader:
             call.name,
             fingerprint,
             return_slot,
-            unwound.woke_it,
+            unwound.without_registers,
             without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
 
 
 def _syscall_of(process: LiveProcess, unwound: Unwound, numbers: dict[int, int]) -> Syscall | None:
-    raw = unwound.asleep or unwound.snapshot.syscall
+    raw = unwound.snapshot.syscall
     if not raw:
         return None
     cpu = process.architecture.name
-    syscall = decode_syscall(raw, cpu, process.read, numbers, spinning=not unwound.asleep)
+    syscall = decode_syscall(raw, cpu, process.read, numbers, not unwound.snapshot.asleep)
     if syscall and syscall.path:
         return replace(syscall, path=os.path.join(process.working_directory(), syscall.path))
     return syscall

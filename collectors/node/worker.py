@@ -67,8 +67,8 @@ class Worker:
         answers: Answers = self._ask(seconds, "ask_interpreter", process.pid, questions)
         return answers
 
-    def catch_syscalls(self, seconds: float, tid: int, thorough: bool) -> list[Syscall]:
-        caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds, thorough)
+    def catch_syscalls(self, seconds: float, tid: int) -> list[Syscall]:
+        caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds)
         return caught
 
     def start(self) -> None:

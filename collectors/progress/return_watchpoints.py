@@ -3,24 +3,16 @@ same call each time, but every new call writes its return address on the stack."
 
 import contextlib
 import ctypes
-import fcntl
 import os
-import struct
 import time
 from collections.abc import Iterable
 
 from hangscope.model.verbose import Attempt, log
 
-from ..arch.registry import HOST
+from ..target.perf_events import RefusedError, count_write
 from .tracks import Track
 
 POLL_SECONDS, POLL_READS = 0.15, 50
-# From perf_event_open(2).
-TYPE_BREAKPOINT, ON_WRITE, CLOSE_ON_EXEC, REFRESH = 5, 2, 8, 0x2402
-DISABLED, USER_CODE_ONLY = 1, 1 << 5 | 1 << 6
-_ATTRIBUTES = struct.Struct("II8xQ16xQ4xIQQ")
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class ReturnWatchpoints:
@@ -35,10 +27,10 @@ class ReturnWatchpoints:
     def _set(self, track: Track, address: int) -> None:
         try:
             self._counters[track] = count_write(track.thread.tid, address)
-        except OSError as error:
-            log.debug("could not set a watchpoint on thread %d: %s", track.thread.tid, error)
-            if not isinstance(error, ProcessLookupError):
-                self.refusal = f"perf_event_open is denied ({error.strerror})"
+        except ProcessLookupError:
+            log.debug("thread %d ended before its watchpoint was set", track.thread.tid)
+        except RefusedError as error:
+            self.refusal = str(error)
 
     def poll(self) -> None:
         """Where the kernel gave no counter. This sees only threads that run while we do."""
@@ -57,7 +49,7 @@ class ReturnWatchpoints:
                         del armed[track]
 
     def untouched(self) -> set[int]:
-        """The threads that are certainly in their call still, and so need no stop."""
+        """The threads that are certainly in their call still, and so need no sample."""
         return {
             t.thread.tid for t, counter in self._counters.items() if not any(os.read(counter, 8))
         }
@@ -73,27 +65,7 @@ class ReturnWatchpoints:
 
 def has_watchpoints() -> bool:
     """Whether the kernel lends this process a debug register."""
-    with Attempt("set a watchpoint on ourselves", OSError):
+    with Attempt("set a watchpoint on ourselves", RefusedError):
         os.close(count_write(os.getpid(), ctypes.addressof(ctypes.c_uint64())))
         return True
     return False
-
-
-def count_write(tid: int, address: int) -> int:
-    """A descriptor that counts a thread's next write to a word, in a debug register of the CPU.
-    The thread gets no signal, and the count ends with that write or with the descriptor."""
-    flags = DISABLED | USER_CODE_ONLY
-    attributes = _ATTRIBUTES.pack(TYPE_BREAKPOINT, _ATTRIBUTES.size, 1, flags, ON_WRITE, address, 8)
-    any_cpu = no_group = -1
-    counter: int = _libc.syscall(
-        HOST.syscall_numbers["perf_event_open"],
-        attributes,
-        tid,
-        any_cpu,
-        no_group,
-        ctypes.c_ulong(CLOSE_ON_EXEC),
-    )
-    if counter < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    fcntl.ioctl(counter, REFRESH, 1)
-    return counter

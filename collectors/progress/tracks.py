@@ -17,7 +17,7 @@ from .counters import Counters, counters, wait_channel
 from .wait_loops import Callers, WaitLoops, callers_if_nameless
 
 MAX_OTHER_STACKS = 6
-STOP_MS = 0.02  # of a thread's own CPU time, for each of our stops
+MIN_RUN_SECONDS = 0.0001
 IDLE_DEPTH = 3
 MAX_WORK_SHARE = 0.4  # of the samples of a thread that only polls
 _IDLING = re.compile(r"sleep|sched_yield|clock_gettime|gettimeofday")
@@ -41,7 +41,7 @@ class Track:
         self._places: list[Callers | None] = []
         self._places_before_window: list[Callers | None] = []
         self._cpu_at_sample = 0.0
-        self._has_run = self._was_woken = False
+        self._has_run = False
 
     @property
     def shows_waiting(self) -> bool:
@@ -64,16 +64,16 @@ class Track:
         self.thread.wakeups = self.latest.sleeps - self.baseline.sleeps
         used = 1000 * (self.latest.cpu_seconds - self.baseline.cpu_seconds)
         self.thread.total_cpu_ms = round(1000 * self.latest.cpu_seconds)
-        self.thread.cpu_ms = max(0, math.ceil(used - STOP_MS * self.thread.samples))
+        self.thread.cpu_ms = max(0, math.ceil(used))
         if self.latest != previous or self.latest.state == "R":
             self.thread.wchan = wait_channel(self.pid, self.thread.tid)
             self._has_run = True
         return self._has_run
 
     def has_used_cpu(self) -> bool:
-        """Whether it has run since this was last true, for longer than one of our stops takes."""
+        """Whether it has run since this was last true."""
         now = counters(self.pid, self.thread.tid)
-        if now is None or 1000 * (now.cpu_seconds - self._cpu_at_sample) < 5 * STOP_MS:
+        if now is None or now.cpu_seconds - self._cpu_at_sample < MIN_RUN_SECONDS:
             return False
         self._cpu_at_sample = now.cpu_seconds
         return True
@@ -102,9 +102,6 @@ class Track:
         self._had_sign_before_window = self._has_sign_of_waiting
         self._places_before_window = list(self._places)
         self.baseline = counters(self.pid, self.thread.tid)
-        # Our own first sample is no sign of life. Any other run since then outdates that sample.
-        if self._was_woken:
-            self.latest = self.baseline
 
     def add_syscall(self, syscall: Syscall) -> None:
         """The one that it sleeps in comes first, then one that names a descriptor."""
@@ -120,7 +117,7 @@ class Track:
     def add_sample(self, sample: ThreadSample, tables: Tables) -> None:
         """Records a stack, and counts a change if the code that made the call has moved."""
         thread = self.thread
-        self._has_run, self._was_woken = False, sample.woke_it
+        self._has_run = False
         if sample.syscall:
             self.add_syscall(sample.syscall)
         elif sample.stack and thread.syscall:

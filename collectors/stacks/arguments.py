@@ -286,7 +286,7 @@ class Arguments:
                     yield word - value.offset, value.width
 
     def _word(self, address: int, size: int) -> int | None:
-        """The stack as it was at the stop: by now a rank that polls has left the call."""
+        """The stack as it was in the sample: by now a rank that polls has left the call."""
         data = self._snapshot.copied(address, size)
         return from_bytes(data) if data else self._space.word(address, size)
 

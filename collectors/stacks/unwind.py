@@ -1,4 +1,4 @@
-"""Unwinding a snapshot with drgn, after the thread has been let go."""
+"""Unwinding a snapshot with drgn."""
 
 import struct
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from hangscope.model.syscalls import UNKNOWN
 
 from ..arch.registry import HOST
 from ..target.address_space import AddressSpace, Image
-from ..target.interface import Snapshot
+from ..target.interface import RED_ZONE, Snapshot
 from .symbols import add_module, binary_of
 
-MAX_GUESSES = 64
+_THREAD_STARTS = ("start", "libc_start_main", "clone", "clone3", "thread_start")
 
 
 class RawFrame(NamedTuple):
@@ -56,34 +56,11 @@ class Unwinder:
             self._loaded.add(missing.common)
             add_module(self._program, space, missing, debug_info=False)
 
-    def unwind_without_frame_pointer(
-        self, space: AddressSpace, snapshot: Snapshot, partial: list[RawFrame]
-    ) -> list[RawFrame]:
-        """For a thread that must not be stopped: try each frame record on its stack, and accept
-        one whose caller really calls the function at which unwinding ended."""
-        last = partial[-1]
-        symbol = last.image and binary_of(space, last.image).symbol_at(last.pc - 1)
-        start = max(last.registers.get(HOST.sp, 0) - snapshot.stack_start, 0)
-        stack = snapshot.stack[start:]
-        words = memoryview(stack[: len(stack) - len(stack) % 8]).cast("Q")
-        records = [at for at in range(1, len(words)) if space.image_at(space.common(words[at]))]
-        plausible = []
-        for at in records[:MAX_GUESSES]:
-            record = snapshot.stack_start + start + 8 * (at - 1)
-            frames = self.unwind(
-                space, snapshot._replace(registers=snapshot.registers | {HOST.fp: record})
-            )
-            callee = space.called_address(space.common(words[at]))
-            if len(frames) > len(partial) and symbol and callee == symbol.address:
-                return frames
-            # The first record is that of a leaf's caller, and leads past it.
-            may_fit = callee is None or is_leaf(partial)
-            if len(frames) > len(partial) + 1 and may_fit and is_complete(space, frames):
-                plausible.append(frames)
-        return plausible[0] if plausible else partial
-
     def _read(self, address: int, count: int, _offset: int, _physical: bool) -> bytes:
         space, snapshot = self._current
+        if count == 8 and snapshot.stack_start - RED_ZONE <= address < snapshot.stack_start:
+            # A register that was just popped. The thread has since written over that word.
+            return struct.pack("Q", UNKNOWN)
         data = snapshot.copied(address, count) or space.read(address, count)
         if len(data) < count:
             raise drgn.FaultError("not mapped", address)
@@ -92,20 +69,15 @@ class Unwinder:
         return struct.pack(f"{count // 8}Q", *map(space.common, memoryview(data).cast("Q")))
 
 
-def is_leaf(frames: list[RawFrame]) -> bool:
-    """Whether unwinding ended at once, as it does where only a register has the return address."""
-    return bool(HOST.link_register) and len(frames) == 1
-
-
 def is_complete(space: AddressSpace, frames: list[RawFrame]) -> bool:
     """Whether unwinding reached the start of the thread."""
-    for frame in frames[-2:]:
-        if frame.image:
-            name = binary_of(space, frame.image).frames(frame.pc, frame.exact)[-1].function or ""
-            if name.lstrip("_") in ("start", "libc_start_main", "clone", "clone3", "thread_start"):
-                return True
+    outermost = [names[-1] for names in names_of(space, frames[-2:])]
+    if any((frame.function or "").lstrip("_") in _THREAD_STARTS for frame in outermost):
+        return True
     # A stripped libc has no name for the start of a thread.
-    return len(frames) > 2 and all(f.image and "/libc." in f.image.path for f in frames[-2:])
+    return len(frames) > 2 and all(
+        not f.function and "/libc." in (f.module or "") for f in outermost
+    )
 
 
 def names_of(space: AddressSpace, frames: list[RawFrame]) -> list[Stack]:

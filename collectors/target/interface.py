@@ -7,6 +7,9 @@ from hangscope.model.proctext import RawSyscall
 
 from ..arch.record import Architecture, Registers
 
+STACK_BYTES = 32 << 10  # of a snapshot
+RED_ZONE = 128  # the bytes under the stack pointer that a function may use
+
 # From a path as the process names it to a read-only descriptor. Raises OSError.
 OpenFile = Callable[[str], int]
 
@@ -68,8 +71,8 @@ class Target(Protocol):
     def open_file(self, path: str) -> int:
         """See OpenFile."""
 
-    def snapshot(self, tid: int) -> Snapshot:
-        """Raises OSError."""
+    def asleep_in(self, tid: int) -> RawSyscall | None:
+        """Returns None for a thread that is running. Raises OSError."""
 
     def thread_pointer(self, tid: int) -> int | None:
         """Where the thread's own storage is."""

@@ -1,4 +1,4 @@
-"""A running process as a Target, through /proc and ptrace."""
+"""A running process as a Target, through /proc and perf events."""
 
 import ctypes
 import os
@@ -6,20 +6,18 @@ import re
 from functools import cached_property
 from itertools import groupby
 
-from hangscope.model.proctext import RawSyscall, parse_stat, parse_syscall
+from hangscope.model.proctext import RawSyscall, parse_stat
 from hangscope.model.verbose import Attempt
 
 from ..arch.registry import HOST
 from . import procfs
 from .elf import with_plain_unwind_table
 from .interface import LoadedFile, Mapping, Snapshot
-from .pause import pause, peek
+from .live_thread import LiveThread
+from .memory import LiveMemory, is_device
 
-PEEKS = 30
 MAX_SIBLINGS, SIBLING_PID_REACH = 16, 2000
 _PRIVATE_FILE = re.compile(r"\n(\w+)-(\w+) ..(.)p (\w+) (\S+ \d+) +(/.*|\[vdso\])", re.ASCII)
-_MEMORY_UNDER_DEV = ("/dev/shm/", "/dev/zero")
-_KERNEL_PAGES = ("[vvar", "anon_inode")
 
 
 class LiveProcess:
@@ -28,28 +26,23 @@ class LiveProcess:
     def __init__(self, pid: int) -> None:
         self.pid = self.main_thread = pid
         self.architecture = HOST
-        self._memory = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115
-        self._maps = procfs.read(f"/proc/{pid}/maps")
+        self._memory = LiveMemory(pid)
 
     def close(self) -> None:
         self._memory.close()
 
     def read(self, address: int, size: int) -> bytes:
-        try:
-            return os.pread(self._memory.fileno(), size, address)
-        except (OSError, OverflowError):
-            return b""
+        return self._memory.read(address, size)
+
+    def harmless_runs(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, int]]:
+        return self._memory.harmless_runs(mapping, start, end)
 
     def mappings(self) -> list[Mapping]:
-        return self._mappings
-
-    @cached_property
-    def _mappings(self) -> list[Mapping]:
-        return procfs.parse_mappings(self._maps)
+        return self._memory.mappings
 
     def loaded_files(self) -> list[LoadedFile]:
         # From the text itself: most ranks need no more of it, and each has hundreds of lines.
-        rows = _PRIVATE_FILE.findall(f"\n{self._maps}")
+        rows = _PRIVATE_FILE.findall(f"\n{self._memory.maps}")
         loaded = []
         for path, run in groupby(rows, key=lambda row: row[-1]):
             starts, ends, executable, offsets, files, _ = zip(*run, strict=True)
@@ -57,17 +50,8 @@ class LiveProcess:
                 loaded.append(LoadedFile(path, files[0], int(starts[0], 16), int(ends[-1], 16)))
         return loaded
 
-    def harmless_runs(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, int]]:
-        # Reading a device's page could act on it, and reading a shared one would allocate it.
-        if _is_device(mapping) or "r" not in mapping.permissions:
-            return []
-        if "s" not in mapping.permissions:
-            return [(start, end)]
-        with open(f"/proc/{self.pid}/pagemap", "rb", buffering=0) as pagemap:
-            return list(procfs.resident_runs(pagemap.fileno(), start, end))
-
     def borrowed_pages(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, bytes]]:
-        if mapping.permissions != "rw-s" or _is_device(mapping):
+        if mapping.permissions != "rw-s" or is_device(mapping):
             return []
         pages = []
         for pid, theirs in self._siblings_mappings:
@@ -101,18 +85,22 @@ class LiveProcess:
     def open_file(self, path: str) -> int:
         return with_plain_unwind_table(open_file_of(self.pid, path))
 
+    def thread(self, tid: int) -> LiveThread:
+        return LiveThread(self.pid, tid, self._memory)
+
     def snapshot(self, tid: int) -> Snapshot:
-        """Stops the thread only if it is running."""
-        schedule = f"/proc/{self.pid}/task/{tid}/schedstat"
-        for _ in range(PEEKS):
-            before = procfs.read(schedule)
-            if not (syscall := self.asleep_in(tid)):
-                return pause(tid, self.read)
-            snapshot = peek(syscall, self.read)
-            # A thread that wakes while its stack is copied writes over it.
-            if procfs.read(schedule) == before:
-                break
-        return snapshot
+        return self.thread(tid).snapshot()
+
+    def asleep_in(self, tid: int) -> RawSyscall | None:
+        return self.thread(tid).asleep_in()
+
+    def stack_mapping(self, tid: int) -> Mapping | None:
+        """Finds a thread's stack without its registers. glibc puts its descriptor on top of it."""
+        if tid == self.main_thread:
+            return next((m for m in reversed(self.mappings()) if m.path == "[stack]"), None)
+        descriptor = self.thread_pointer(tid)
+        mapping = self._memory.mapping_at(descriptor) if descriptor else None
+        return mapping._replace(end=descriptor) if mapping and descriptor else None
 
     def thread_pointer(self, tid: int) -> int | None:
         if not HOST.thread_pointer_near:
@@ -122,18 +110,8 @@ class LiveProcess:
         ctypes.CDLL(None).syscall(number, tid, ctypes.byref(head), ctypes.byref(size))
         return HOST.thread_pointer_near(head.value, self.read)
 
-    def asleep_in(self, tid: int) -> RawSyscall | None:
-        """None for a thread that is running. Raises OSError."""
-        with open(f"/proc/{self.pid}/task/{tid}/syscall") as file:
-            return parse_syscall(file.read())
-
-    def state_of(self, tid: int) -> str:
-        """The kernel's letter for it, or nothing for a thread that is gone."""
-        stat = parse_stat(procfs.read(f"/proc/{self.pid}/task/{tid}/stat"))
-        return stat.state if stat else ""
-
     def is_stopped(self, tid: int) -> bool:
-        return self.state_of(tid) not in ("R", "S")
+        return self.thread(tid).state() not in ("R", "S")
 
     def working_directory(self) -> str:
         return procfs.link(f"/proc/{self.pid}/cwd") or ""
@@ -149,12 +127,6 @@ class LiveProcess:
             if innermost := re.search(r"^NSpid:.*\b(\d+)$", status, re.MULTILINE):
                 numbers[int(innermost[1])] = tid
         return numbers
-
-
-def _is_device(mapping: Mapping) -> bool:
-    is_under_dev = mapping.path.startswith("/dev/")
-    is_memory = mapping.path.startswith(_MEMORY_UNDER_DEV)
-    return (is_under_dev and not is_memory) or mapping.path.startswith(_KERNEL_PAGES)
 
 
 def open_file_of(pid: int, path: str) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support.tools import diagnosis_of, hangscope, kept, wait_until
+from support.tools import HANGSCOPE, diagnosis_of, kept, run, wait_until
 
 
 @dataclass
@@ -32,9 +32,10 @@ class LocalJob:
 
         wait_until(ready, self.output)
 
-    def attach(self, *options, window="1"):
+    def attach(self, *options, window="1", prefix=()):
         arguments = ("attach", "--pid", self.pid, "--json", "--window", window, *options)
-        return kept(diagnosis_of(hangscope(*arguments, cwd=self.folder)), self.folder)
+        done = run([*prefix, HANGSCOPE, *arguments], cwd=self.folder)
+        return kept(diagnosis_of(done), self.folder)
 
     def family(self):
         with contextlib.suppress(psutil.Error):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import random
-import signal
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -11,10 +11,11 @@ from pathlib import Path
 import psutil
 
 from hangscope.guard.ending import is_alive
-from support.jobs import mpi_job
-from support.mpis import OPENMPI4
+from support.jobs import local_job, mpi_job
+from support.mpis import OPENMPI4, build, without_syscall
 from support.tools import HANGSCOPE, wait_until
 
+TRANSFERS = ("pipe", "unix", "tcp", "waitall", "sendfile", "getrandom", "urandom", "zero")
 # HANGSCOPE_REPEATS=200 gives the figures in docs/safety.md.
 REPEATS = int(os.getenv("HANGSCOPE_REPEATS", "3"))
 
@@ -46,6 +47,22 @@ def is_held(process):
     return fields["TracerPid"] != "0" or fields["State"][0] in "tT"
 
 
+def transferring_job(mode, prefix=()):
+    """It makes large blocking calls until it is released, and fails if one comes back short."""
+    return local_job([*prefix, build("large_transfers.c", "gcc", "-g", "-O1"), mode], ready=1)
+
+
+def transfers_of(job):
+    """Releases the job, and returns how many of its calls were short, and how many it made."""
+    (job.folder / "release").touch()
+    job.process.wait(60)
+    return tuple(map(int, re.search(r"(\d+) of (\d+) calls were short", job.output()).groups()))
+
+
+def prefix_for(perf_events):
+    return [] if perf_events else without_syscall("perf_event_open")
+
+
 def start_attach(job, *options):
     command = [
         "env",
@@ -66,33 +83,6 @@ def kill_at_random(job, rng: random.Random):
         time.sleep(rng.uniform(0, 0.7))
         with contextlib.suppress(psutil.NoSuchProcess):
             rng.choice(ours).kill()
-
-
-def kill_while_holding(job, victim):
-    """A stop lasts microseconds, so the tracer is frozen in one. `victim` counts up from the
-    worker: 0 is the worker, 1 its collector and 2 hangscope."""
-    rank = ranks_of(job)[1].pid
-    has_killed = False
-    while not has_killed:
-        with _attaching(job, "0.3") as ours:
-            hangscope, worker = ours[0], ours[-1]
-            victims = (worker, worker.parent(), hangscope)
-            if has_killed := _freeze_in_a_stop(worker, rank):
-                victims[victim].kill()
-
-
-def _freeze_in_a_stop(worker, rank):
-    with open(f"/proc/{rank}/stat", "rb", 0) as stat, contextlib.suppress(psutil.Error, OSError):
-        while is_alive(worker):
-            if not any(b") t " in os.pread(stat.fileno(), 100, 0) for _ in range(2000)):
-                continue
-            os.kill(worker.pid, signal.SIGSTOP)
-            while any(status(thread.id)["State"][0] in "RS" for thread in worker.threads()):
-                continue
-            if status(rank)["State"].startswith("t"):
-                return True
-            worker.resume()
-    return False
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from hangscope.collectors.progress.return_watchpoints import count_write
+from hangscope.collectors.target.perf_events import RefusedError, count_write
 
 TESTS = Path(__file__).parent.parent
 REPOSITORY = TESTS.parent
@@ -46,7 +46,7 @@ def require_write_counters():
     require_x86()
     try:
         os.close(count_write(os.getpid(), 4096))
-    except OSError:
+    except RefusedError:
         require(False, "hardware breakpoints from perf_event_open")
 
 

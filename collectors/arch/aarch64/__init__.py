@@ -26,6 +26,7 @@ AARCH64 = Architecture(
     callee_saved=convention.CALLEE_SAVED,
     address_mask=(1 << 48) - 1,  # return addresses are signed in their top bits
     dwarf_registers=(*convention.GENERAL_REGISTERS, "sp"),
+    sampled_registers=dict(enumerate((*convention.GENERAL_REGISTERS, "sp", "pc"))),
     syscall_in=convention.syscall_in,
     syscall_numbers=convention.SYSCALL_NUMBERS,
     link_register="x30",

@@ -2,7 +2,7 @@
 
 from ...words import WORD_BYTES, WORD_MASK
 from ..analysis import Decoder
-from ..record import Architecture, Emulation, SyscallRestart
+from ..record import Architecture, Emulation
 from . import convention
 
 
@@ -26,13 +26,13 @@ X86_64 = Architecture(
     fp="rbp",
     callee_saved=convention.CALLEE_SAVED,
     address_mask=WORD_MASK,
+    sampled_registers=convention.SAMPLED_REGISTERS,
     syscall_in=convention.syscall_in,
     syscall_numbers=convention.SYSCALL_NUMBERS,
     dwarf_registers=(
         *("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"),
         *(f"r{number}" for number in range(8, 16)),
     ),
-    syscall_restart=SyscallRestart(number="orig_rax", result="rax"),
     return_slot_depth=WORD_BYTES,
     call_target=convention.call_target,
     thread_pointer_near=convention.thread_pointer_near,

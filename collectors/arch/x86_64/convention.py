@@ -1,7 +1,9 @@
 """Registers, and how functions and the kernel are called."""
 
+import re
+
 from hangscope.model.proctext import RawSyscall
-from hangscope.model.syscalls import Read
+from hangscope.model.syscalls import UNKNOWN, Read
 
 from ...words import from_bytes, to_signed
 from ..analysis import CodeMemory
@@ -12,6 +14,8 @@ REGISTERS = (
     *("rax", "rcx", "rdx", "rsi", "rdi", "orig_rax", "rip", "cs", "eflags", "rsp"),
     *("ss", "fs_base", "gs_base", "ds", "es", "fs", "gs"),
 )
+SAMPLED_REGISTERS = dict(enumerate(("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip")))
+SAMPLED_REGISTERS |= {8 + number: f"r{number}" for number in range(8, 16)}
 ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 SYSCALL_REGISTERS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
@@ -26,17 +30,32 @@ SYSCALL_NUMBERS = {
 }
 
 _LARGEST_SYSCALL = 0xFFFF  # outside a syscall, orig_rax is -1
+_SYSCALL_SETUP_BYTES = 24
+# The last `mov $NUMBER, %eax` or `xor %eax, %eax`, and then `syscall`.
+_SETS_NUMBER = re.compile(rb".*(?:\xb8(..)\x00\x00|\x31\xc0).*\x0f\x05", re.DOTALL)
 _CALL_DIRECT, _CALL_THROUGH_GOT, _JUMP_THROUGH_GOT = b"\xe8", b"\xff\x15", b"\xff\x25"
 _BND, _ENDBR64 = b"\xf2", b"\xf3\x0f\x1e\xfa"
 _STUB_PREFIXES = (b"", _BND, _ENDBR64, _ENDBR64 + _BND)
 _DESCRIPTOR_ALIGNMENT, _DESCRIPTOR_REACH = 64, 2048
 
 
-def syscall_in(registers: Registers, _read: Read) -> RawSyscall | None:
-    if registers["orig_rax"] > _LARGEST_SYSCALL:
+def syscall_in(registers: Registers, read: Read) -> RawSyscall | None:
+    number: int | None = registers["orig_rax"]
+    if number == UNKNOWN:
+        number = _syscall_before(registers, read)
+    if number is None or number > _LARGEST_SYSCALL:
         return None
     arguments = tuple(registers[name] for name in SYSCALL_REGISTERS)
-    return RawSyscall(registers["orig_rax"], arguments, registers["rsp"], registers["rip"])
+    return RawSyscall(number, arguments, registers["rsp"], registers["rip"])
+
+
+def _syscall_before(registers: Registers, read: Read) -> int | None:
+    """A perf event's sample has lost the number, so it is taken from the code that set it."""
+    if registers["rcx"] != registers["rip"]:  # where `syscall` keeps its return address
+        return None
+    code = read(registers["rip"] - _SYSCALL_SETUP_BYTES, _SYSCALL_SETUP_BYTES)
+    setting = _SETS_NUMBER.fullmatch(code)
+    return from_bytes(setting[1] or b"") if setting else None
 
 
 def call_target(space: CodeMemory, return_address: int) -> CallTarget | None:

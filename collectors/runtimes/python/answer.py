@@ -46,7 +46,7 @@ class Threads:
         self.syscalls: dict[int, tuple[str, RawSyscall]] = {}  # of those that sleep, by tid
         for tid in questions.sleepers:
             with Attempt(f"read the syscall of thread {tid}", OSError):
-                raw = space.target.snapshot(tid).syscall
+                raw = space.target.asleep_in(tid)
                 if raw and raw.arguments:
                     self.syscalls[tid] = syscall_name(space.architecture.name, raw.number), raw
 

@@ -19,10 +19,9 @@ def test_a_machine_with_no_scheduler():
     assert found == {"scheduler": "note", "transport": "note", "install": "ok", "ptrace": "ok"}
 
 
-def test_a_denial_of_ptrace_is_found_by_trying():
+def test_a_filter_against_the_ptrace_call_takes_nothing_away():
     done = run([*without_syscall("ptrace"), HANGSCOPE, "doctor", "--check"], env=NO_SCHEDULER)
-    assert done.returncode == 1
-    assert "seccomp" in done.stdout
+    assert done.returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,29 @@
 """Whatever happens to hangscope or to the rank, the job then finishes with the right result."""
 
 import json
+import os
 import random
 import re
 import signal
 import subprocess
-import sys
-import threading
 import zipfile
 
 import psutil
 import pytest
 
-from hangscope.collectors.progress.return_watchpoints import count_write
-from hangscope.collectors.target.pause import pause
+from hangscope.collectors.target.perf_events import count_write
+from support.jobs import local_job
+from support.mpis import build
 from support.safety import (
     REPEATS,
+    TRANSFERS,
     kill_at_random,
-    kill_while_holding,
+    prefix_for,
     ranks_of,
     releasable_job,
     start_attach,
-    status,
+    transferring_job,
+    transfers_of,
 )
 from support.tools import outcome, require_tools, require_write_counters, wait_until
 
@@ -36,25 +38,38 @@ def test_sigkill_at_random_moments():
             kill_at_random(job, rng)
 
 
-@patient
-def test_sigkill_while_a_rank_is_held():
-    with releasable_job() as job:
-        for count in range(REPEATS):
-            kill_while_holding(job, victim=count % 3)
+@pytest.mark.parametrize("perf_events", [True, False])
+@pytest.mark.parametrize("mode", TRANSFERS)
+def test_no_large_transfer_is_cut_short(mode, perf_events):
+    with transferring_job(mode) as job:
+        verdict = job.attach(window="0.3", prefix=prefix_for(perf_events))["verdict"]
+        short, calls = transfers_of(job)
+    assert short == 0 and calls > 0
+    assert verdict in ("progressing", "unknown")
 
 
-def test_sigkill_of_a_tracer_that_holds_a_rank_and_its_signal():
-    """The tracer is frozen in the middle of its stop, so the moment cannot be missed."""
-    hold = "import os, sys; from hangscope.collectors.target.pause import pause; "
-    hold += "pause(int(sys.argv[1]), lambda *_: (print(flush=True), os.read(0, 1)))"
-    with releasable_job("spin", signals=lambda: 1) as job:
-        rank = ranks_of(job)[0]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-Pc", hold, str(rank.pid)], **pipes) as tracer:
-            tracer.stdout.readline()
-            assert status(rank.pid)["State"].startswith("t")
-            rank.send_signal(signal.SIGRTMIN)
-            tracer.kill()
+@pytest.mark.parametrize("perf_events", [True, False])
+def test_nothing_that_could_disturb_a_job_is_called(perf_events, tmp_path):
+    require_tools("strace")
+    calls = "ptrace,process_vm_writev,pwrite64,tgkill,openat"
+    tracing = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-o", tmp_path / "calls"]
+    with releasable_job("spin") as job:
+        diagnosis = job.attach(window="0.3", prefix=[*tracing, *prefix_for(perf_events)])
+    assert diagnosis["ranks"][1]["call"]["members"] == "0-1"
+    traced = (tmp_path / "calls").read_text()
+    assert '/mem", O_RDONLY' in traced
+    assert not re.findall(r'ptrace\(|process_vm_writev\(|/mem", O_(?:RDWR|WRONLY)', traced)
+
+
+@pytest.mark.parametrize("perf_events", [True, False])
+@pytest.mark.parametrize("activity", ["sleep", "spin"])
+def test_no_read_runs_past_the_end_of_a_stack(activity, perf_events):
+    """A read of the untouched shared file above the stack would give that file its first blocks."""
+    with local_job([build("stack_under_file.c", "gcc", "-g"), activity], ready=1) as job:
+        diagnosis = job.attach(window="0.3", prefix=prefix_for(perf_events))
+        assert os.stat(f"/proc/{job.pid}/fd/9").st_blocks == 0
+    with zipfile.ZipFile(diagnosis["bundle"]) as bundle:
+        assert "on_own_stack" in bundle.read("stacks.txt").decode()
 
 
 @patient
@@ -82,31 +97,6 @@ def test_repeated_attaches_to_a_rank_that_dies_of_eintr():
             assert job.attach(window="0.1")["verdict"] != "hung"
 
 
-def test_stops_that_race_with_epoll_wait():
-    """As the collector does, but thousands of times: only a running thread is stopped."""
-    with releasable_job("epoll") as job:
-        pid, stops = ranks_of(job)[0].pid, 0
-        while stops < 3000:
-            if status(pid)["State"].startswith("R"):
-                stops += bool(pause(pid, lambda *_: b""))
-
-
-def test_signals_during_stops_are_delivered():
-    sent = 300
-    with releasable_job("spin", signals=lambda: sent) as job:
-        rank = ranks_of(job)[0]
-
-        def send():
-            for _ in range(sent):
-                rank.send_signal(signal.SIGRTMIN)
-                status(rank.pid)
-
-        sender = threading.Thread(target=send)
-        sender.start()
-        while sender.is_alive():
-            pause(rank.pid, lambda *_: b"")
-
-
 def test_ctrl_c_saves_what_was_captured():
     with releasable_job("spin") as job:
         attach = _attach_until_the_window(job, "10")
@@ -120,14 +110,8 @@ def test_ctrl_c_saves_what_was_captured():
 
 
 def _attach_until_the_window(job, window):
-    """The second stop of a rank that computes comes only once the first sample has been sent."""
-
-    def stops():
-        return int(status(ranks_of(job)[0].pid)["voluntary_ctxt_switches"])
-
-    before = stops()
-    attach = start_attach(job, f"--window={window}")
-    wait_until(lambda: stops() >= before + 2, "a second sample")
+    attach = start_attach(job, f"--window={window}", "--verbose")
+    assert any(b"stage sampled" in line for line in attach.stderr)
     return attach
 
 

@@ -1,0 +1,119 @@
+"""Copies of a live thread's registers and stack, made without stopping it."""
+
+import errno
+import os
+import time
+
+from hangscope.model.proctext import RawSyscall, parse_stat, parse_syscall
+from hangscope.model.syscalls import UNKNOWN
+
+from ..arch.registry import HOST
+from . import procfs
+from .interface import RED_ZONE, STACK_BYTES, Snapshot
+from .memory import LiveMemory, is_device
+from .perf_events import Sample, sampling
+
+SLEEPER_ATTEMPTS = 30
+WAIT_SECONDS, CHECK_SECONDS = 3, 0.002  # for a thread to get a CPU
+KERNEL_SECONDS = 0.05  # of CPU time with no sample, after which it is taken to stay in the kernel
+
+_last_stack_pointers: dict[int, int] = {}  # by thread
+
+
+class StaysInKernelError(Exception):
+    """A running thread gave no sample, since only its own code may be sampled."""
+
+
+class LiveThread:
+    def __init__(self, pid: int, tid: int, memory: LiveMemory) -> None:
+        self.tid, self.memory = tid, memory
+        self.folder = f"/proc/{pid}/task/{tid}"
+
+    def state(self) -> str:
+        """Returns the kernel's letter for the thread, or nothing if it is gone."""
+        stat = parse_stat(procfs.read(f"{self.folder}/stat"))
+        return stat.state if stat else ""
+
+    def asleep_in(self) -> RawSyscall | None:
+        """Returns None for a thread that is running. Raises OSError."""
+        try:
+            with open(f"{self.folder}/syscall") as file:
+                return parse_syscall(file.read())
+        except FileNotFoundError:
+            if self.state() in ("", "Z", "X"):
+                raise ProcessLookupError("the thread ended") from None
+            raise OSError(errno.ENOSYS, "this kernel has no /proc/PID/syscall") from None
+
+    def cpu_seconds(self) -> float:
+        nanoseconds = procfs.read(f"{self.folder}/schedstat").partition(" ")[0]
+        if nanoseconds.strip("0"):
+            return int(nanoseconds) / 1e9
+        stat = parse_stat(procfs.read(f"{self.folder}/stat"))
+        return (stat.user_ticks + stat.system_ticks) / os.sysconf("SC_CLK_TCK") if stat else 0
+
+    def snapshot(self) -> Snapshot:
+        """Raises OSError, and for a running thread also RefusedError or StaysInKernelError."""
+        end = time.monotonic() + WAIT_SECONDS
+        while time.monotonic() < end:
+            if snapshot := self._snapshot_asleep() or self._snapshot_running(end):
+                return snapshot
+        raise TimeoutError(f"it got no CPU in {WAIT_SECONDS} s")
+
+    def _snapshot_asleep(self) -> Snapshot | None:
+        for _ in range(SLEEPER_ATTEMPTS):
+            before = procfs.read(f"{self.folder}/schedstat")
+            if not (syscall := self.asleep_in()):
+                return None
+            known = {HOST.pc: syscall.pc, HOST.sp: syscall.sp}
+            registers = dict.fromkeys(HOST.registers, UNKNOWN) | known
+            start, stack = self.memory.read_around(syscall.sp, RED_ZONE, STACK_BYTES)
+            snapshot = Snapshot(registers, start, stack, syscall, asleep=True)
+            # A thread that wakes while its stack is copied writes over it.
+            if procfs.read(f"{self.folder}/schedstat") == before:
+                break
+        return snapshot
+
+    def _snapshot_running(self, end: float) -> Snapshot | None:
+        """Returns None if the thread falls asleep first, or was not where it was expected."""
+        expected = _last_stack_pointers.get(self.tid)
+        if not (sample := self._sample(self._room_above(expected) if expected else 0, end)):
+            return None
+        pointer = _last_stack_pointers[self.tid] = sample.registers[HOST.sp]
+        mapping = self.memory.mapping_at(pointer)
+        if not expected or mapping != self.memory.mapping_at(expected):
+            return None
+        stack = sample.stack[: mapping.end - pointer] if mapping else b""
+        stack = stack or self.memory.read_around(pointer, 0, STACK_BYTES)[1]
+        syscall = HOST.syscall_in(sample.registers, self.memory.read)
+        return Snapshot(sample.registers, pointer, stack, syscall)
+
+    def _room_above(self, pointer: int) -> int:
+        """Returns how much of a stack the kernel may copy, which it does without any bounds.
+
+        The stack pointer moves until the sample is taken, so with a device in reach it gets none.
+        """
+        mapping = self.memory.mapping_at(pointer)
+        if not mapping:
+            return 0
+        above = self.memory.mappings_between(mapping.end, mapping.end + STACK_BYTES)
+        return 0 if any(map(is_device, above)) else min(STACK_BYTES, mapping.end - pointer)
+
+    def _sample(self, stack_bytes: int, end: float) -> Sample | None:
+        with sampling(self.tid, stack_bytes=stack_bytes) as samples:
+            used = self.cpu_seconds()
+            while not (taken := samples.wait(CHECK_SECONDS)):
+                if self.asleep_in() or time.monotonic() > end:
+                    return None
+                if self.cpu_seconds() - used > KERNEL_SECONDS:
+                    raise StaysInKernelError("it stays in the kernel")
+        return taken[0]
+
+    def syscalls_in_passing(self, count: int, seconds: float) -> list[RawSyscall]:
+        """Returns the syscalls at which a number of samples find a running thread.
+
+        Raises RefusedError or OSError.
+        """
+        with sampling(self.tid, count) as samples:
+            taken = samples.wait(seconds)
+        found = (HOST.syscall_in(sample.registers, self.memory.read) for sample in taken)
+        return list(dict.fromkeys(filter(None, found)))
