@@ -1,10 +1,13 @@
 """Finding the job's output and its libraries' debug logs."""
 
 import glob
+import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from hangscope.model.capture import Process
+from hangscope.model.capture import Log, Process
+from hangscope.model.logfile import read_log
 
 MAX_LOGS = 8
 LOG_VARIABLES = (
@@ -30,6 +33,20 @@ def log_paths(
             if is_log and file.kind == "file" and file.writable:
                 paths[file.target] = f"/proc/{process.pid}/fd/{file.fd}"
     return dict(list(paths.items())[:MAX_LOGS])
+
+
+def output_names(outputs: Sequence[str], processes: Sequence[Process]) -> set[str]:
+    """Return the names of the files that hold the job's standard output and error."""
+    files = (file for process in processes for file in process.files)
+    return {*outputs, *(file.target for file in files if file.fd in (1, 2))}
+
+
+def read_live(path: str, is_output: bool) -> Log:
+    """Read a running job's log, and if it is the job's output, how long ago it was written."""
+    found = read_log(path)
+    if is_output:
+        found.age_seconds = max(0, int(time.time() - os.stat(path).st_mtime))
+    return found
 
 
 def closed_debug_logs(pid: int, environment: Mapping[str, str]) -> dict[str, str]:

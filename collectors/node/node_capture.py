@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from hangscope.model.capture import Library, Node, Process
 from hangscope.model.environment import allowed_environment
-from hangscope.model.logfile import read_log
 from hangscope.model.recording.tables import Tables
 from hangscope.model.roles import assign_roles
 from hangscope.model.verbose import log
@@ -50,7 +49,7 @@ class NodeCapture:
         self.request = request
         self.node = Node(host)
         self._tables = Tables(self.node)
-        self._sampler = NodeSampler(self._tables, request.with_source)
+        self._sampler = NodeSampler(self._tables, request.with_source, request.source_folders)
         socket_tables = sockets.SocketTables()
         candidates, self.daemons = find_job(request.uid, host, request.selector, socket_tables)
         self._environments = {c.pid: c.environment for c in candidates}
@@ -188,7 +187,9 @@ class NodeCapture:
         opened = {os.path.basename(name) for name in paths}
         paths |= {n: p for n, p in (closed or {}).items() if os.path.basename(n) not in opened}
         self.node.logs = []
-        for name, found in each_within(READ_SECONDS, lambda n: read_log(paths[n]), paths).items():
+        outputs = logs.output_names(self.request.outputs, self.node.processes)
+        read = each_within(READ_SECONDS, lambda n: logs.read_live(paths[n], n in outputs), paths)
+        for name, found in read.items():
             if isinstance(found, TimeoutError):
                 self._tables.gap(f"no log {name}: {found}", SLOW_FILESYSTEM)
             elif isinstance(found, Exception):

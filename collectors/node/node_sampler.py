@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -49,11 +49,13 @@ class NodeSampler:
     """Fills in the threads of a node's processes. Call `first_sample`; then, for a window,
     `start_window`, `sample` any number of times, and `last_sample`; then `close`."""
 
-    def __init__(self, tables: Tables, with_source: bool = True) -> None:
+    def __init__(
+        self, tables: Tables, with_source: bool = True, source_folders: Sequence[str] = ()
+    ) -> None:
         self._tables = tables
         self._with_source = with_source
         self._worker = Worker()
-        self._sources = SourceSampler(tables, self._worker) if with_source else None
+        self._sources = SourceSampler(tables, self._worker, source_folders) if with_source else None
         self._worker.start()  # it imports its libraries while the job is being listed
         self._questioning = Questioning(tables, self._worker, with_source)
         self._tracks: dict[int, dict[int, Track]] = {}

@@ -1,5 +1,7 @@
 """What a sample says in the program's own terms: its variables, and the source around them."""
 
+from collections.abc import Sequence
+
 from hangscope.model.capture import Process, Thread
 from hangscope.model.frames.user_code import is_users_source
 from hangscope.model.recording.tables import Tables
@@ -12,9 +14,9 @@ PROCESS_SECONDS = 4
 
 
 class SourceSampler:
-    def __init__(self, tables: Tables, worker: Worker) -> None:
+    def __init__(self, tables: Tables, worker: Worker, source_folders: Sequence[str]) -> None:
         self._tables, self._worker = tables, worker
-        self._excerpts = ExcerptRecorder(tables.node)
+        self._excerpts = ExcerptRecorder(tables.node, source_folders)
         self._has_failed = False
 
     def read_variables(self, process: Process, sampled: list[int], first: bool) -> None:

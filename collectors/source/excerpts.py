@@ -2,15 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from hangscope.model.capture import Excerpt, Frame, Node, Process
-from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.frames.user_code import is_installed, is_users_source
 from hangscope.model.verbose import Attempt, log
 
 from ..deadline import within
 from ..target.live import open_file_of
-from .files import CLOCK_SLACK, READ_SECONDS, SourceFile, SourceFiles
+from .files import CLOCK_SLACK, READ_SECONDS, SourceFile, SourceFiles, is_source_path
 
 MAX_EXCERPTS = 200  # on one node
 MAX_FRAMES = 12  # of one stack
@@ -21,7 +21,8 @@ SECONDS = 2  # for one sample of the node
 
 
 class ExcerptRecorder:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, source_folders: Sequence[str] = ()) -> None:
+        self._folders = source_folders
         self._node, self._files = node, SourceFiles()
         self._seen: set[tuple[str | None, int | None]] = set()
         self._began = time.time()
@@ -38,11 +39,23 @@ class ExcerptRecorder:
                 log.debug("no more source is quoted: its budget is spent")
                 return
             self._seen.add((frame.file, frame.line))
-            root = f"/proc/{process.pid}/{'root' if os.path.isabs(frame.file or '') else 'cwd/'}"
-            if source := self._files.read(frame.file or "", root):
+            path = frame.file or ""
+            if source := self._files.read(path, self._places(process, frame)):
                 is_newer = source.changed > self._time_of_code(process, frame) + CLOCK_SLACK
                 names = variables.get((frame.file, frame.line), ())
                 self._node.excerpts.append(excerpt_of(source, frame.line or 0, is_newer, names))
+            elif is_source_path(path) and path not in self._node.missing_sources:
+                self._node.missing_sources.append(path)
+
+    def _places(self, process: Process, frame: Frame) -> list[str]:
+        """Return where a frame's source file may lie, the most trustworthy place first."""
+        path, own = frame.file or "", f"/proc/{process.pid}"
+        places = [place for folder in self._folders for place in _under(folder, path)]
+        places += [f"{own}/root{path}", path] if os.path.isabs(path) else [f"{own}/cwd/{path}"]
+        # A user's own build may have moved, together with its source, to where it now runs.
+        if frame.module and not is_installed(frame):
+            places += _under(f"{own}/cwd", path)
+        return places
 
     def _frames(self) -> Iterator[tuple[Process, Frame]]:
         node, stacks = self._node, set()
@@ -85,6 +98,12 @@ def excerpt_of(
     )
     unset = outline.unset_at(line, variables) if outline else ()
     return Excerpt(source.path, line, text, enclosing, is_newer, unset)
+
+
+def _under(folder: str, path: str) -> list[str]:
+    """Return each ending of `path` joined to `folder`, the longest first."""
+    names = [name for name in path.split("/") if name not in ("", "..")]
+    return [os.path.join(folder, *names[start:]) for start in range(len(names))]
 
 
 def _time_of_file(pid: int, path: str) -> float | None:

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -46,10 +46,10 @@ class SourceFiles:
         self._files: dict[str, SourceFile | None] = {}
         self._has_blocked = False
 
-    def read(self, path: str, root: str = "") -> SourceFile | None:
-        """`root` is where the process's own root directory is seen from here."""
+    def read(self, path: str, places: Sequence[str] = ()) -> SourceFile | None:
+        """Return the source file `path`, from the first of `places` that exists, or from itself."""
         if path not in self._files and _reader_of(path) and not self._has_blocked:
-            found = within(READ_SECONDS, lambda: _read(path, root))
+            found = within(READ_SECONDS, lambda: _read(path, places))
             if isinstance(found, Exception):
                 log.debug("could not read the source %s: %s", path, found)
                 self._has_blocked = isinstance(found, TimeoutError)
@@ -57,12 +57,17 @@ class SourceFiles:
         return self._files.get(path)
 
 
+def is_source_path(path: str) -> bool:
+    """Return whether a path has the ending of a language whose source is read."""
+    return _reader_of(path) is not None
+
+
 def _reader_of(path: str) -> Callable[[str, int], Outline] | None:
     return next((read for end, read in _LANGUAGES.items() if re.search(end, path.lower())), None)
 
 
-def _read(path: str, root: str) -> SourceFile:
-    seen = root + path if os.path.exists(root + path) else path
+def _read(path: str, places: Sequence[str]) -> SourceFile:
+    seen = next(filter(os.path.exists, places), path)
     status = os.stat(seen)
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
         raise OSError(f"it is no plain file of up to {MAX_BYTES >> 20} MiB")

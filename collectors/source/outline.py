@@ -12,6 +12,7 @@ MAX_TESTS = 6  # of one block
 MAX_NAMES = 24
 MAX_GUARDS = 2  # the last ones before a line
 _NAME = re.compile(r"(?<![\w.>%])[A-Za-z_]\w*")
+_NONBLOCKING_CALL = re.compile(r"\bmpi_i(?!nit|nfo|nter|s_)", re.IGNORECASE)
 _INCREMENT = re.compile(
     r"\+\+\s*(\w+)|(?<![\w.>%])(\w+)\s*(?:\+\+|(?:\+=|=\s*\2\s*\+)\s*1\s*(?:[;,)]|$))", re.MULTILINE
 )
@@ -79,21 +80,36 @@ class Outline:
         return tuple(self._record(block) for block in around if block not in early)
 
     def unset_at(self, line: int, variables: Iterable[str]) -> tuple[str, ...]:
-        """Those to which nothing can have given a value when the function is at a line."""
-        loops = (block for block in self.enclosing(line) if block.kind == "loop")
-        reached = max((loop.last for loop in loops), default=line)
+        """Return those of `variables` that are not shown to have a value at a line.
+
+        A variable has one if the code uses it on every way to the line, or if a block around the
+        line tests it. Any other may hold only what was left in its memory."""
+        tested = {name for block in self.enclosing(line) for name in block.names}
         uses: dict[str, list[int]] = defaultdict(list)
         for number in range(self.first, self.last + 1):
-            for name in re.findall(r"\w+", self.code[number - 1]):
-                uses[name].append(number)
+            code = self.code[number - 1]
+            for name in re.findall(r"\w+", code):
+                is_given_later = number >= line or _NONBLOCKING_CALL.search(code)
+                is_earlier_use = number > self.declared_empty.get(name, 0) and not is_given_later
+                uses[name] += [number] * is_earlier_use
+        return tuple(
+            name
+            for name in variables
+            if name in uses and name not in tested and not self._is_on_every_way(uses[name], line)
+        )
 
-        def is_unset(name: str) -> bool:
-            before = [n for n in uses[name] if self.declared_empty.get(name, 0) < n <= reached]
-            # As in `int count = sum_over_ranks();`, which has not returned.
-            is_result = re.search(rf"\b{re.escape(name)}\s*=[^=;]*\(", self.code[line - 1])
-            return bool(uses[name]) and (not before or (before == [line] and bool(is_result)))
-
-        return tuple(filter(is_unset, variables))
+    def _is_on_every_way(self, uses: list[int], line: int) -> bool:
+        """Return whether the code cannot reach `line` without passing one of the earlier `uses`."""
+        avoidable = [
+            block
+            for block in self.blocks
+            if block.kind in ("branch", "switch") and not block.first <= line <= block.last
+        ]
+        around = [[b for b in avoidable if b.first <= use <= b.last] for use in uses]
+        # The two arms of an if and its else have the same tests.
+        arms = {blocks[0] for blocks in around if len(blocks) == 1}
+        has_both_arms = len({tuple(arm.tests) for arm in arms}) < len(arms)
+        return has_both_arms or not all(around)
 
     def _record(self, block: OpenBlock) -> Block:
         tests = tuple(sorted(block.tests))[:MAX_TESTS]

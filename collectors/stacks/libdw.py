@@ -16,6 +16,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "dwarf_getfuncs": (ctypes.c_ssize_t, c_void_p, c_void_p, c_void_p, ctypes.c_ssize_t),
     "dwarf_haspc": (c_int, c_void_p, c_uint64),
     "dwarf_diename": (c_char_p, c_void_p),
+    "dwarf_formstring": (c_char_p, c_void_p),
     "dwarf_attr_integrate": (c_void_p, c_void_p, c_uint, c_void_p),
     "dwarf_formref_die": (c_void_p, c_void_p, c_void_p),
     "dwarf_getlocation_addr": (c_int, c_void_p, c_uint64, c_void_p, c_void_p, c_size_t),
@@ -84,6 +85,11 @@ class Entry:
         attribute, value = self._attribute(code), c_uint64()
         failed = not attribute or _library().dwarf_formudata(attribute, byref(value))
         return None if failed else value.value
+
+    def text(self, code: int) -> str:
+        attribute = self._attribute(code)
+        value: bytes | None = _library().dwarf_formstring(attribute) if attribute else None
+        return (value or b"").decode(errors="replace")
 
     def has(self, code: int) -> bool:
         return self._attribute(code) is not None

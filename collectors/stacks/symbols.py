@@ -22,6 +22,7 @@ from .scopes import CallScope, calls_at
 _RUNTIME = re.compile(r"(ld-|lib(c|m|pthread|gfortran|stdc\+\+|gcc_s)[.-]|\[vdso)")
 # Compressed debug info is inflated whole, in memory that may count against the job's own limit.
 MAX_INFLATED_BYTES = 100_000_000
+COMPILATION_FOLDER = 0x1B  # DW_AT_comp_dir
 _DRGN_ERRORS = (LookupError, OSError, ValueError, drgn.BadDataError, drgn.FaultError)
 
 
@@ -92,11 +93,19 @@ class Binary:
             name = place.name()
             if depth == len(places) and outermost and (outermost != "MAIN__" or not name):
                 name = outermost
-            file = os.path.normpath(printable(place.filename)) if place.filename else None
+            file = self._full_path(place.filename, address) if place.filename else None
             frames.append(Frame(name, file, place.line or None, self.path, offset))
         if len(frames) == 1 and is_fortran(frames[0]) and is_users_source(frames[0]):
             return self._with_inlined_calls(frames[0], address)
         return tuple(frames) or (Frame(outermost, module=self.path, offset=offset),)
+
+    def _full_path(self, file: str, address: int) -> str:
+        """Join a relative source path to the folder in which its code was compiled."""
+        if not os.path.isabs(file) and self._debug_info:
+            unit = self._debug_info.unit_at(address - self.bias)
+            if unit and os.path.isabs(folder := unit.text(COMPILATION_FOLDER)):
+                file = os.path.join(folder, file)
+        return os.path.normpath(printable(file))
 
     def _with_inlined_calls(self, frame: Frame, address: int) -> tuple[Frame, ...]:
         """Within a Fortran module, drgn sees the innermost line and the outermost function."""
@@ -105,6 +114,7 @@ class Binary:
         for call in calls[:-1]:
             frames.append(replace(frame, function=call.function, file=file, line=line))
             file, line = call.called_at
+            file = file and self._full_path(file, address)
         return (*frames, replace(frame, file=file, line=line))
 
 

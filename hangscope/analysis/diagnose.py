@@ -8,8 +8,10 @@ from hangscope.analysis.graph.wait_graph import WaitGraph
 from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.wording import library_text, listed
+from hangscope.analysis.program.commands import program_summaries
 from hangscope.analysis.program.explain import explain
-from hangscope.analysis.program.gaps import debug_info_gaps
+from hangscope.analysis.program.gaps import debug_info_gaps, missing_source_gaps
+from hangscope.analysis.program.last_output import last_output
 from hangscope.analysis.program.listings import listings
 from hangscope.analysis.program.loops import nan_loop_facts
 from hangscope.analysis.program.program import Program
@@ -62,6 +64,9 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     _add_variables_and_source(diagnosis, program)
     del program
     diagnosis.gaps += saved_gaps(launch)
+    diagnosis.programs = program_summaries(launch)
+    if diagnosis.verdict != "progressing":
+        diagnosis.output = last_output(capture)
     diagnosis.ranks = rank_summaries(launch, groups, waits_for, Source(capture))
     return diagnosis
 
@@ -118,6 +123,8 @@ def _add_variables_and_source(diagnosis: Diagnosis, program: Program) -> None:
     if causes or odd:
         diagnosis.variables = variable_summaries(program, odd)
         diagnosis.source = listings(program, odd)
+    if causes:
+        diagnosis.gaps += missing_source_gaps(program)
     if culprits:
         diagnosis.gaps += debug_info_gaps(program, diagnosis.variables)
 

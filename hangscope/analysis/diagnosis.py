@@ -47,6 +47,7 @@ class RequestSummary(Struct, gc=False):
     root: int | None = None
     sequence: int | None = None
     awaits: str | None = None
+    communicator: str | None = None  # its name
 
 
 class ArrivedMessage(Struct, gc=False):
@@ -136,6 +137,17 @@ class Listing(Struct):
     lines: list[QuotedLine]
 
 
+class ProgramSummary(Struct):
+    ranks: str
+    command: str  # the program, and those of its arguments that some other ranks lack
+
+
+class LastOutput(Struct):
+    path: str
+    age_seconds: int  # since the file was last written
+    lines: list[str]
+
+
 class JobSummary(Struct):
     id: str
     name: str
@@ -160,3 +172,5 @@ class Diagnosis(Struct):
     ranks: list[RankSummary]
     variables: list[VariableSummary] = []
     source: list[Listing] = []
+    programs: list[ProgramSummary] = []  # only where the ranks' commands differ
+    output: LastOutput | None = None  # of a live job that is not progressing

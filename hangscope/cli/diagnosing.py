@@ -39,10 +39,23 @@ def attach(
     stacks: options.Stacks = False,
     check: options.Check = False,
     no_source: options.NoSource = False,
+    source_dir: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="Where the program's source lies now, if it has moved since the build.",
+        ),
+    ] = None,
 ) -> None:
     """Capture a running job, name the cause of its hang, and write a bundle."""
     settings = Options(
-        parse_duration(window), parse_duration(deadline), transport, with_source=not no_source
+        parse_duration(window),
+        parse_duration(deadline),
+        transport,
+        with_source=not no_source,
+        source_folders=tuple(source_dir or ()),
     )
     if settings.deadline < MIN_DEADLINE:
         raise HangscopeError("No capture fits that deadline.", f"Allow {MIN_DEADLINE} s or more.")

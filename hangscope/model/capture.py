@@ -90,7 +90,7 @@ class Excerpt(Value, frozen=True):
     text: tuple[tuple[int, SourceText], ...] = ()  # numbered lines; none in a public copy
     enclosing: tuple[Block, ...] | None = None  # innermost first; None where not understood
     is_newer: bool = False  # the file changed after the program was built, or a script started
-    unset: tuple[SourceText, ...] = ()  # variables that the code up to this line gives no value
+    unset: tuple[SourceText, ...] = ()  # variables that are not shown to have a value at this line
 
 
 class Communicator(Value, frozen=True):
@@ -395,6 +395,7 @@ class Log(Record):
     head: Output = ""
     middle: Output = ""  # excerpts
     tail: Output = ""  # empty where the head is the whole file
+    age_seconds: int | None = None  # since it was last written; only for a live job's own output
 
 
 class Gap(Value, frozen=True):
@@ -455,6 +456,7 @@ class Node(Record):
     stacks: list[Stack] = []
     scopes: list[Scope] = []
     excerpts: list[Excerpt] = []
+    missing_sources: list[CodePath] = []  # source files of the program's frames that were not found
     communicators: list[Communicator] = []
     mpi_states: list[MpiState] = []
     environments: list[dict[Setting, Setting]] = []

@@ -51,6 +51,7 @@ class Request(Record):
     tries_watchpoint: bool = False  # on the collector itself, for `doctor`
     verbose: bool = False  # send the log along
     with_source: bool = True  # read source text, and the values of variables
+    source_folders: list[str] = []  # in which to look for source files first
     folds: bool = False  # send each node folded, as a large job needs
 
 

@@ -20,7 +20,7 @@ def renderings(capture: Capture, diagnosis: Diagnosis) -> Renderings:
 
 
 def _html(capture: Capture, diagnosis: Diagnosis) -> str:
-    # Imported here so that a Graphviz that does not load costs the page, and not the bundle.
+    # Jinja is slow to import, and a command that writes no page does without it.
     from hangscope.reports.html import html_report
 
     return html_report(capture, diagnosis)

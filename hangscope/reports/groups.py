@@ -41,15 +41,19 @@ def communicator_label(call: CallSummary | None) -> str:
     """By its name, or else by its number and members. Nothing where it was not read."""
     if not call:
         return ""
-    if not (call.communicator or call.members):  # its requests know only their members
-        members = (request.members for request in call.requests or () if request.members)
-        return listed((f"a communicator of {ranks_label(its)}" for its in members), "; ", most=2)
-    name = call.communicator or ""
-    if name.startswith("MPI_COMM_") or not call.members:
+    if call.communicator or call.members:
+        return _label(call.communicator, call.members, call.context)
+    labels = (_label(r.communicator, r.members, None) for r in call.requests or ())
+    return listed(filter(None, labels), "; ", most=2)
+
+
+def _label(name: str | None, members: str | None, context: int | None) -> str:
+    name = name or ""
+    if name.startswith("MPI_COMM_") or not members:
         return name
     if _NO_NAME.fullmatch(name):
-        name = "an unnamed communicator" if call.context is None else f"communicator {call.context}"
-    return f"{name} of {ranks_label(call.members)}"
+        name = "an unnamed communicator" if context is None else f"communicator {context}"
+    return f"{name} of {ranks_label(members)}"
 
 
 def communicators_by_group(diagnosis: Diagnosis) -> dict[int, str]:
@@ -70,5 +74,5 @@ def communicators_by_group(diagnosis: Diagnosis) -> dict[int, str]:
 
 
 def _identity(call: CallSummary) -> object:
-    of_requests = tuple(request.members for request in call.requests or ())
+    of_requests = tuple((r.members, r.communicator) for r in call.requests or ())
     return call.communicator, call.members, call.context, of_requests

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import jinja2
 import msgspec
+from markupsafe import Markup
 
 from hangscope.analysis.diagnosis import Diagnosis
 from hangscope.analysis.job.wording import short_set
@@ -18,7 +20,7 @@ from hangscope.reports.drawing import drawing_of
 from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label, where_label
 from hangscope.reports.inventory import launch_commands, settings, system_facts
 from hangscope.reports.layout import LINE_HEIGHT, layout_of
-from hangscope.reports.quotes import NEWER, listings_within, variable_rows
+from hangscope.reports.quotes import NEWER, listings_within, output_label, variable_rows
 from hangscope.reports.rank_details import rank_details
 from hangscope.reports.stack_tree import Branch, merged_stacks
 from hangscope.reports.terminal import headline, verdict_facts
@@ -54,6 +56,7 @@ def template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["line"] = one_line
+    environment.filters["prose"] = _with_code_spans
     return environment.get_template("report.html")
 
 
@@ -84,6 +87,7 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         newer=NEWER,
         telling=variable_rows(diagnosis, [v for v in diagnosis.variables if v.telling]),
         other_variables=variable_rows(diagnosis, [v for v in diagnosis.variables if not v.telling]),
+        output_label=output_label,
         gaps=list(dict.fromkeys(diagnosis.gaps)),
         verdict_facts=verdict_facts,
         drawing=drawing,
@@ -102,6 +106,13 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         # With no < in it, nothing in the data can end its element.
         data=data.replace(b"<", b"\\u003c").decode(),
     )
+
+
+def _with_code_spans(text: str) -> Markup:
+    """Escape a sentence, and turn what it has between backticks into code elements."""
+    parts = re.split(r"`([^`]+)`", text)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
 def _colours(diagnosis: Diagnosis) -> list[str]:

@@ -32,8 +32,11 @@ def launch_commands(capture: Capture) -> list[str]:
     programs: dict[tuple[str, ...], None] = {}
     for node in outlined_nodes(capture):
         parents = {process.pid for process in node.processes if process.role == "launcher"}
+        pids = {process.pid for process in node.processes}
+        has_ranks = any(process.role == "rank" for process in node.processes)
         for process in node.processes:
-            if process.role == "rank":
+            is_plain_program = process.role == "other" and process.parent not in pids
+            if process.role == "rank" or (is_plain_program and not has_ranks and not parents):
                 programs[process.command] = None
             elif process.role == "launcher" and process.parent not in parents:
                 is_daemon = process.name.startswith(("hydra_", "orted", "prted"))
@@ -71,7 +74,8 @@ def _system(outline: Outline) -> Iterator[tuple[str, str]]:
     for process in node.processes:
         if process.role == "launcher" and process.library:
             yield "Launcher", library_text(process.library)
-    yield "Ranks a node", str(sum(len(t.places) for t in outline.twins if t.model.role == "rank"))
+    if ranks := sum(len(twins.places) for twins in outline.twins if twins.model.role == "rank"):
+        yield "Ranks per node", str(ranks)
     if machine := node.machine:
         yield "OS", machine.os
         yield "Kernel", f"{machine.kernel} {machine.architecture}".strip()

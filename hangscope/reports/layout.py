@@ -1,20 +1,23 @@
 """Where the boxes and arrows of a drawing go, in pixels.
 
-Graphviz gets sizes and no text. So it never loads fonts, which can take seconds and print
-warnings, and a stranger's text never reaches native code.
+The boxes stand in one column with the culprit on top, so that the page opens on it at any width.
+An arrow between neighbours goes straight. Any other runs in a vertical lane to the right of the
+column, which it shares with the arrows of its kind that lead to the same box.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-
-import pygraphviz
 
 from hangscope.analysis.diagnosis import Edge
 from hangscope.reports.drawing import Box, Drawing
 
-INCH = 72
 CHARACTER_WIDTH = 7.9  # of the page's 13 px monospace
 LINE_HEIGHT = 18
 PADDING = 12
+BOX_GAP = 40
+LANE_GAP = 14
+CORNER = 6  # the radius of a bend, which tells an arrow that joins a lane from one that crosses it
 
 
 @dataclass
@@ -25,14 +28,22 @@ class PlacedBox:
     width: float
     height: float
 
+    @property
+    def top(self) -> float:
+        return self.y - self.height / 2
+
+    @property
+    def bottom(self) -> float:
+        return self.y + self.height / 2
+
 
 @dataclass
 class PlacedArrow:
     edge: Edge
     path: str  # for SVG
     label: str
-    x: float  # of the label's centre, as is the next
-    y: float
+    x: float  # of the label's left end
+    y: float  # of its middle
 
 
 @dataclass
@@ -43,48 +54,111 @@ class Layout:
     arrows: list[PlacedArrow]
 
 
-def layout_of(drawing: Drawing) -> Layout:
-    # From top to bottom, a few boxes also fit a phone.
-    graph = pygraphviz.AGraph(directed=True, nodesep=0.35, ranksep=0.9 if drawing.tags else 0.5)
-    for box in drawing.boxes:
-        width = CHARACTER_WIDTH * max(map(len, box.lines)) + 2 * PADDING
-        height: float = LINE_HEIGHT * len(box.lines) + PADDING
-        graph.add_node(box.group, label="", shape="box", width=width / INCH, height=height / INCH)
-    for arrow in drawing.arrows:
-        graph.add_edge(arrow.waiter, arrow.target, arrowhead="none")
+@dataclass(frozen=True)
+class _Lane:
+    """What the arrows that share a lane have in common."""
 
-    boxes = {str(box.group): box for box in drawing.boxes}
-    arrows = {(str(arrow.waiter), str(arrow.target)): arrow for arrow in drawing.arrows}
-    layout = Layout(0, 0, [], [])
-    for line in graph.draw(format="plain", prog="dot").decode().splitlines():
-        kind, *words = line.split()
-        if kind == "graph":
-            layout.width, layout.height = _pixels(words[1:3])
-        elif kind == "node":
-            x, y, width, height = _pixels(words[1:5])
-            layout.boxes.append(PlacedBox(boxes[words[0]], x, layout.height - y, width, height))
-        elif kind == "edge":
-            numbers = _pixels(words[3 : 3 + 2 * int(words[2])])
-            points = [
-                (x, layout.height - y) for x, y in zip(numbers[::2], numbers[1::2], strict=True)
-            ]
-            edge = arrows[words[0], words[1]]
-            layout.arrows.append(_placed_arrow(edge, points, drawing.label(edge)))
-    for placed in layout.arrows:
-        layout.width = max(layout.width, placed.x + CHARACTER_WIDTH * len(placed.label) / 2)
+    target: int
+    inferred: bool
+    any_of: bool
+
+
+def layout_of(drawing: Drawing) -> Layout:
+    order = _top_to_bottom(drawing)
+    row = {box.group: at for at, box in enumerate(order)}
+    straight = [a for a in drawing.arrows if abs(row[a.waiter] - row[a.target]) == 1]
+    lanes: dict[_Lane, list[Edge]] = defaultdict(list)
+    # What meets each box on its right side: the lanes that arrive, and the arrows that leave.
+    ports: dict[int, list[_Lane | Edge]] = defaultdict(list)
+    for arrow in drawing.arrows:
+        if arrow not in straight:
+            lanes[_Lane(arrow.target, arrow.inferred, arrow.any_of)].append(arrow)
+            ports[arrow.waiter].append(arrow)
+    for lane in lanes:
+        ports[lane.target].insert(0, lane)
+
+    widest_label = max((_text_width(drawing.label(arrow)) for arrow in straight), default=0)
+    widest_line = max(_text_width(line) for box in order for line in box.lines)
+    width = max(widest_line + 2 * PADDING, 2 * (widest_label + 2 * PADDING))
+    boxes, top = {}, 0.0
+    for box in order:
+        height = LINE_HEIGHT * max(len(box.lines), len(ports[box.group])) + PADDING
+        boxes[box.group] = PlacedBox(box, width / 2, top + height / 2, width, height)
+        top += height + BOX_GAP
+    port_heights = {
+        port: boxes[group].top + boxes[group].height * (at + 0.5) / len(its)
+        for group, its in ports.items()
+        for at, port in enumerate(its)
+    }
+
+    layout = Layout(width, top - BOX_GAP, list(boxes.values()), [])
+    layout.arrows += [_straight_arrow(arrow, boxes, drawing.label(arrow)) for arrow in straight]
+    labels = (drawing.label(arrow) for arrows in lanes.values() for arrow in arrows)
+    first_lane = width + max(map(_text_width, labels), default=0) + 2 * PADDING
+    for lane, position in _lane_positions(lanes, port_heights):
+        x = first_lane + position * LANE_GAP
+        layout.width = max(layout.width, x)
+        for arrow in lanes[lane]:
+            start = port_heights[arrow]
+            path = _path_through_lane(width, x, start, port_heights[lane])
+            layout.arrows.append(PlacedArrow(arrow, path, drawing.label(arrow), width + 8, start))
     return layout
 
 
-def _placed_arrow(edge: Edge, points: list[tuple[float, float]], label: str) -> PlacedArrow:
-    start, *curve = (f"{x:g},{y:g}" for x, y in points)
-    half = CHARACTER_WIDTH * len(label) / 2
-    if edge.waiter == edge.target:
-        x, y = max(x for x, _ in points) + half + 4, sum(y for _, y in points) / len(points)
-    else:  # of two opposite arrows, Graphviz puts the one that points down on the left
-        x, y = points[1]
-        x += half + 4 if points[-1][1] < points[0][1] else -half - 4
-    return PlacedArrow(edge, f"M{start} C{' '.join(curve)}", label, max(x, half), y)
+def _top_to_bottom(drawing: Drawing) -> list[Box]:
+    """Order the boxes depth first from the culprits, so that most lie below what they wait for."""
+    boxes = {box.group: box for box in drawing.boxes}
+    waiting = {arrow.waiter for arrow in drawing.arrows}
+    order: dict[int, Box] = {}
+
+    def visit(group: int) -> None:
+        if group not in order:
+            order[group] = boxes[group]
+            waiters = [arrow.waiter for arrow in drawing.arrows if arrow.target == group]
+            targets = [arrow.target for arrow in drawing.arrows if arrow.waiter == group]
+            for neighbour in (*waiters, *targets):
+                visit(neighbour)
+
+    for group in sorted(boxes, key=lambda group: (not boxes[group].culprit, group in waiting)):
+        visit(group)
+    return list(order.values())
 
 
-def _pixels(inches: list[str]) -> list[float]:
-    return [round(float(number) * INCH) for number in inches]
+def _lane_positions(
+    lanes: dict[_Lane, list[Edge]], port_heights: dict[_Lane | Edge, float]
+) -> Iterator[tuple[_Lane, int]]:
+    """Give each lane, the shortest first, the innermost position that is free along its length."""
+    spans = {}
+    for lane, arrows in lanes.items():
+        heights = [port_heights[lane], *(port_heights[arrow] for arrow in arrows)]
+        spans[lane] = min(heights), max(heights)
+    placed: list[tuple[int, float, float]] = []
+    for lane in sorted(spans, key=lambda lane: spans[lane][1] - spans[lane][0]):
+        top, bottom = spans[lane]
+        taken = {position for position, start, end in placed if start <= bottom and top <= end}
+        position = min(set(range(len(taken) + 1)) - taken)
+        placed.append((position, top, bottom))
+        yield lane, position
+
+
+def _straight_arrow(arrow: Edge, boxes: dict[int, PlacedBox], label: str) -> PlacedArrow:
+    """Place an arrow that points up near the left edge, and one that points down in the middle."""
+    waiter, target = boxes[arrow.waiter], boxes[arrow.target]
+    if target.y < waiter.y:
+        x, start, end = 1.5 * PADDING, waiter.top, target.bottom
+    else:
+        x, start, end = waiter.x + PADDING, waiter.bottom, target.top
+    return PlacedArrow(arrow, f"M{x:g},{start:g} V{end:g}", label, x + 8, (start + end) / 2)
+
+
+def _path_through_lane(edge: float, lane: float, start: float, end: float) -> str:
+    """Return the path from the column's `edge` out to a lane, along it, and back."""
+    bend = CORNER if end > start else -CORNER
+    return (
+        f"M{edge:g},{start:g} H{lane - CORNER:g} q{CORNER},0 {CORNER},{bend} "
+        f"V{end - bend:g} q0,{bend} {-CORNER},{bend} H{edge:g}"
+    )
+
+
+def _text_width(text: str) -> int:
+    return round(CHARACTER_WIDTH * len(text))

@@ -1,12 +1,13 @@
 """The source and the variables, cut to the room that a report has."""
 
+import os
 import textwrap
 from collections import Counter
 from typing import get_args
 
 from msgspec.structs import replace
 
-from hangscope.analysis.diagnosis import Diagnosis, LineRole, Listing, VariableSummary
+from hangscope.analysis.diagnosis import Diagnosis, LastOutput, LineRole, Listing, VariableSummary
 from hangscope.analysis.program.variables import short_value
 from hangscope.model.ranksets import shortened
 from hangscope.reports.groups import count_of, ranks_label
@@ -74,3 +75,15 @@ def values_text(variable: VariableSummary, job_size: int, most: int = 3) -> str:
     if rest := len(variable.values) - len(values) + variable.more_values:
         parts.append(f"and {rest} more value{'s' * (rest > 1)}")
     return ", ".join(parts)
+
+
+def output_label(output: LastOutput) -> str:
+    """Return a line such as `slurm-4711.out, written 53 min ago`."""
+    age = output.age_seconds
+    if age < 120:
+        ago = f"{age} s"
+    elif age < 2 * 3600:
+        ago = f"{age // 60} min"
+    else:
+        ago = f"{age // 3600} h"
+    return f"{one_line(os.path.basename(output.path), 40)}, written {ago} ago"

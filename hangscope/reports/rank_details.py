@@ -11,6 +11,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from hangscope.analysis.diagnosis import CallSummary, Diagnosis, RankSummary, RequestSummary
+from hangscope.analysis.program.source import Source
 from hangscope.logs.lines import lines_of
 from hangscope.model.capture import Capture, File, Node, Process, RankOrAny, Syscall, Thread
 from hangscope.model.folding import Outline, outlines_of
@@ -21,6 +22,7 @@ from hangscope.reports.text import first_of, log_end, one_line
 
 # Pipes and ports differ on every rank, so listing all of them would outweigh the capture.
 MAX_IN_FULL = 512
+MAX_WITH_VARIABLES = 8192  # ranks; in a larger job, only those that are shown in full have them
 MAX_THREADS, MAX_THREADS_BRIEF = 100, 8
 MAX_FILES, MAX_FILES_BRIEF = 200, 4
 MAX_FRAMES = 100
@@ -64,6 +66,8 @@ class _Rows:
     def __init__(self, capture: Capture, diagnosis: Diagnosis, shared: _Table) -> None:
         self._shared = shared
         self._in_full = _most_telling(diagnosis)
+        self._has_every_variable = len(diagnosis.ranks) <= MAX_WITH_VARIABLES
+        self._source = Source(capture)
         self._logs = {log.path: at for at, log in enumerate(capture.logs)}
         self._calls: dict[Hashable, int] = {}
         self._by_host: dict[str, list[RankSummary]] = defaultdict(list)
@@ -77,7 +81,8 @@ class _Rows:
         whole = cache(outline.whole)
         for twins in outline.twins:
             in_brief: dict[int, int] = {}  # by the number of open files
-            is_shared = not self._has_own_evidence(twins.model)
+            has_variables = self._has_every_variable and bool(node.scopes)
+            is_shared = not has_variables and not self._has_own_evidence(twins.model)
             each = zip(twins.places, twins.pids, twins.ranks, twins.file_counts, strict=True)
             for place, pid, number, files in each:
                 if not (rank := summaries.pop(pid if pid > 0 else f"rank {number}", None)):
@@ -114,7 +119,11 @@ class _Rows:
             shared[_files(process, whole), max(process.file_count, len(process.files))],
             next((at for at in outputs if at is not None), 0),
             shared[_line(rank)],
-            shared[_variables(node, process) if whole else None],
+            shared[
+                _variables(node, process, self._source)
+                if whole or self._has_every_variable
+                else None
+            ],
         ]
 
     def _call(self, rank: RankSummary) -> int:
@@ -123,7 +132,7 @@ class _Rows:
         if not call:
             return self._shared[""]
         requests = [
-            (r.kind, _offset(r.peer, number), r.tag, r.root, r.size, r.members)
+            (r.kind, _offset(r.peer, number), r.tag, r.root, r.size, r.members, r.communicator)
             for r in call.requests or ()
         ]
         arguments = _offset(call.peer, number), call.tag, call.root, call.size
@@ -161,13 +170,17 @@ def _line(rank: RankSummary) -> str:
     return one_line(f"{at.path}:{at.line}") + f"\n{one_line(at.source)}" if at and at.source else ""
 
 
-def _variables(node: Node, process: Process) -> Hashable:
+def _variables(node: Node, process: Process, source: Source) -> Hashable:
     """For each frame that has any, its label and each name with its value."""
     frames = []
     for held in (held for thread in process.threads for held in thread.variables):
         scope = node.scopes[held.scope]
-        pairs = zip(scope.names, held.values, strict=False)
-        lines = [one_line(f"{name} = {value or '(optimised out)'}", 100) for name, value in pairs]
+        unset = source.unset(scope.frame)
+        values = (
+            (name, "(may not be set yet)" if name in unset else value or "(optimised out)")
+            for name, value in zip(scope.names, held.values, strict=False)
+        )
+        lines = [one_line(f"{name} = {value}", 100) for name, value in values]
         frames.append((frame_label(scope.frame), "\n".join(first_of(lines, MAX_VARIABLES))))
     return tuple(frames[:MAX_FRAMES])
 

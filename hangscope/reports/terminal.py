@@ -15,8 +15,8 @@ from rich.text import Text
 from hangscope.analysis.diagnosis import Diagnosis, Finding, Listing
 from hangscope.analysis.job.wording import gap_text, plural
 from hangscope.model.ranksets import runs_of, shortened
-from hangscope.reports.groups import communicators_by_group, doing_label, where_label
-from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
+from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label, where_label
+from hangscope.reports.quotes import NEWER, listings_within, output_label, ranks_mark, variable_rows
 from hangscope.reports.text import first_of, one_line
 
 SCREEN_LINES = 21  # of 24; the rest name the bundle
@@ -28,6 +28,9 @@ MAX_DETAILS = 4
 MAX_ADVICE = 4
 MAX_OTHER_FINDINGS = 3
 MAX_GAPS = 3
+MAX_PROGRAMS = 4
+MAX_NAME_WIDTH = 26
+MAX_OUTPUT_WIDTH = 120
 MAX_SET_LENGTH = 16
 _CUT_SET = re.compile(r"\d[\d,-]*,\.\.\. \((\d{1,7})\)")
 _VERDICT_STYLES = {"hung": "red", "failed": "red", "stalled": "yellow", "progressing": "green"}
@@ -76,21 +79,25 @@ class _Listings:
 
 @dataclass
 class _Screen:
-    """Gives up the least telling variables and lines of source, and at last the names of the
-    communicators, if that makes it fit."""
+    """The report, shortened step by step until it fits one screen.
+
+    It gives up the earlier lines of output, then the lesser variables and lines of source, and at
+    last the names of the communicators."""
 
     diagnosis: Diagnosis
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         differing = [v for v in self.diagnosis.variables if v.telling in ("not finite", "differs")]
-        sparing = replace(self.diagnosis, variables=differing)
+        output = self.diagnosis.output
+        brief = replace(self.diagnosis, output=output and replace(output, lines=output.lines[-1:]))
+        sparing = replace(brief, variables=differing)
         rooms = range(MAX_QUOTED_LINES, 1, -1) if self.diagnosis.source else ()
-        screens = [Stack(*_parts(self.diagnosis, False))]
+        screens = [Stack(*_parts(self.diagnosis, False)), Stack(*_parts(brief, False))]
         screens += [Stack(*_parts(sparing, False, room)) for room in rooms]
         if not any("communicator" in finding.signature for finding in self.diagnosis.findings):
             screens.append(Stack(*_parts(replace(sparing, ranks=[]), False, 2)))
         fitting = (s for s in screens if len(console.render_lines(s, options)) <= SCREEN_LINES)
-        yield next(fitting, screens[0])
+        yield next(fitting, screens[1])
 
 
 def render(diagnosis: Diagnosis, complete: bool = False) -> RenderableType:
@@ -152,6 +159,11 @@ def _parts(
         yield _indented(_labelled([(name, [values]) for name, values in shown], "bold"))
 
     rows: list[tuple[str, list[str]]] = []
+    programs = [f"{ranks_label(p.ranks)}: {one_line(p.command, 120)}" for p in diagnosis.programs]
+    rows.append(("Programs", _first(programs, most(MAX_PROGRAMS))))
+    if output := diagnosis.output:
+        *earlier, last = (one_line(line, most(MAX_OUTPUT_WIDTH)) for line in output.lines)
+        rows.append(("Last output", [*earlier, f"{last}  ({output_label(output)})"]))
     if first:
         rows.append(("Seen", first.evidence if complete else _first(first.details, MAX_DETAILS)))
         rows.append(("Likely cause", [first.cause]))
@@ -202,16 +214,24 @@ def _groups_table(diagnosis: Diagnosis, limit: int) -> Table:
             if names_communicators and on.get(at):
                 waits = f"{waits}, on {on[at]}".removeprefix(", ")
             waits = _CUT_SET.sub(lambda cut: shortened(cut[0], int(cut[1]), MAX_SET_LENGTH), waits)
-            cells = (ranks, doing_label(group), one_line(where_label(group), 60), waits)
-            table.add_row(
-                *(Text(one_line(cell, 120)) for cell in cells), style="bold" * group.culprit
-            )
+            where = _broken_at_scope(one_line(where_label(group), 60))
+            cells = (ranks, one_line(doing_label(group), 120), where, one_line(waits, 120))
+            table.add_row(*map(Text, cells), style="bold" * group.culprit)
     if rest := [group for group in groups if id(group) not in shown]:
         count = sum(group.count for group in rest)
         table.add_row(
             "...", f"{count} more ranks", f"in {len(rest)} groups", "see --stacks", style="dim"
         )
     return table
+
+
+def _broken_at_scope(where: str) -> str:
+    """Break a long C++ name after its class, before the table breaks it in mid-word."""
+    name, space, rest = where.partition(" ")
+    scope, separator, method = name.rpartition("::")
+    if separator and len(name) > MAX_NAME_WIDTH:
+        return f"{scope}::\n{method}{space}{rest}"
+    return where
 
 
 def _communicators_matter(diagnosis: Diagnosis) -> bool:

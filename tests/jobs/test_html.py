@@ -7,10 +7,21 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from hangscope import diagnose, load_bundle
-from hangscope.model.capture import Capture, Communicator, Excerpt, Gap, Job, Log, Scope, Variables
+from hangscope.model.capture import (
+    Call,
+    Capture,
+    Communicator,
+    Excerpt,
+    Gap,
+    Job,
+    Log,
+    Operation,
+    Scope,
+    Variables,
+)
 from hangscope.reports.html import html_report
 from support.samples import REAL_BUNDLE, with_text_everywhere
-from support.simulation import simulated_job
+from support.simulation import job_in_calls, simulated_job
 from support.tools import require_tools
 
 OFFLINE = [
@@ -255,3 +266,62 @@ def test_markup_stays_text(show):
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
     for part in ("#rank", "#stacks", "h1"):
         expect(page.locator(part)).to_contain_text("<img src=x onerror=alert(1)>\"'{{7*7}}&lt;")
+
+
+def chain_of_waits(ranks):
+    """Each rank receives from the one before it, and rank 0 computes."""
+    receives = (Operation("recv", rank - 1, 7, 8, 0) for rank in range(1, ranks))
+    return job_in_calls([None, *(Call("MPI_Waitall", operations=(r,)) for r in receives)])
+
+
+def test_a_rank_shows_its_path_of_waits_to_the_culprit(show):
+    page = show(chain_of_waits(37))
+    page.click("#rank-36")
+    first, last = page.locator("#path li").all()
+    expect(first).to_have_text(re.compile(r"ranks 36 . 35 . 34 . 32 more . 1: MPI_Waitall"))
+    expect(page.locator("#map .on-path")).to_have_count(36)
+    expect(page.locator("#rank")).to_contain_text("on MPI_COMM_WORLD")
+    last.get_by_role("link", name="0").click()
+    expect(page.locator("#rank h2")).to_have_text("Rank 0 culprit")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_large_graph_opens_on_its_culprit_and_no_column_is_cut(show, width):
+    capture = simulated_job()
+    diagnosis = diagnose(capture)
+    victim, edge = diagnosis.groups[1], type(diagnosis.edges[0])
+    victim.where, victim.waiting_for = "Foam::aLongName" * 5, "ranks " + "1,3," * 30
+    diagnosis.groups += [victim] * 18
+    diagnosis.edges = [edge(at, to, False, False) for at in range(20) for to in (0, at * 7 % 20)]
+    page = show(capture, diagnosis, viewport={"width": width, "height": 800})
+    assert page.locator("#groups").evaluate("e => e.offsetWidth <= e.parentNode.clientWidth")
+    page.locator("#graph h2").evaluate("e => e.scrollIntoView()")
+    expect(page.locator(".box.culprit text").first).to_be_in_viewport(ratio=1)
+
+
+def test_back_keeps_the_scroll_position_and_returns_the_focus(show):
+    capture = simulated_job()
+    capture.gaps = [Gap("node3", "no answer", "Run `ssh NODE true`.")]
+    page = show(capture, viewport={"width": 390, "height": 500}, has_touch=True)
+    expect(page.locator("#gaps code")).to_have_text("ssh NODE true")
+    link = page.get_by_role("link", name="Some evidence is missing")
+    link.scroll_into_view_if_needed()
+    before = page.evaluate("scrollY")
+    link.click()
+    page.go_back()
+    expect(link).to_be_in_viewport()
+    assert page.evaluate("scrollY") == before > 0
+    cell = page.locator("#rank-2")
+    assert min(cell.bounding_box()["width"], cell.bounding_box()["height"]) >= 44
+    cell.click()
+    page.locator("#rank").get_by_role("link", name="0").first.click()
+    page.go_back()
+    expect(cell).to_be_focused()
+
+
+def test_every_rank_of_a_thousand_has_its_variables(show):
+    capture = with_source(simulated_job(ranks=1000))
+    capture.nodes[-1].processes[-1].threads[0].variables = (Variables(0, ("42",)),)
+    page = show(capture)
+    page.click("#rank-999")
+    expect(page.locator("#rank")).to_contain_text("error = 42")

@@ -249,3 +249,38 @@ def test_a_separate_debug_file_and_a_source_that_changes_and_goes(tmp_path):
     assert (
         "commands.cpp is newer than the program" in text and "MPI_Barrier(MPI_COMM_WORLD)" in text
     )
+
+
+def test_source_is_found_from_another_folder_and_can_be_pointed_at(tmp_path):
+    require_tools("mpicc.openmpi")
+    (tmp_path / "build/src").mkdir(parents=True)
+    shutil.copy(PROGRAMS / "extra_gather.c", tmp_path / "build/src")
+    command = ["mpicc.openmpi", "-g", "src/extra_gather.c", "-o", "../app"]
+    assert run(command, cwd=tmp_path / "build").returncode == 0
+    with running(tmp_path / "app") as job:
+        in_place = job.attach(window="0")
+        (tmp_path / "build").rename(tmp_path / "moved")
+        lost = job.attach(window="0")
+        pointed = job.attach("--source-dir", tmp_path / "moved", window="0")
+    for found in (in_place, pointed):
+        assert "MPI_Gather" in location(found, 0)["source"] and found["gaps"] == []
+    (gap,) = lost["gaps"]
+    assert f"{tmp_path}/build/src/extra_gather.c" in gap["what"] and "--source-dir" in gap["remedy"]
+
+
+def test_an_mpmd_job_names_its_programs_and_quotes_its_last_output():
+    (program,) = OPENMPI4.command("extra_gather.c")
+    parts = ["-n", 1, program, "--grid", 8, "-v", ":", "-n", 2, program, "--grid", 16, "-v"]
+    with local_job([OPENMPI4.mpiexec, *parts], OPENMPI4.environment | YIELDING, ready=3) as job:
+        log = job.folder / "job.log"
+        with log.open("a") as file:
+            file.write("Waiting for input...\n")
+        os.utime(log, (0, log.stat().st_mtime - 600))
+        diagnosis = job.attach(window="0")
+    assert diagnosis["programs"] == [
+        {"ranks": "0", "command": "extra_gather --grid 8"},
+        {"ranks": "1-2", "command": "extra_gather --grid 16"},
+    ]
+    screen = " ".join(hangscope("analyze", diagnosis["bundle"]).stdout.split())
+    assert "Waiting for input... (job.log, written 10 min ago)" in screen
+    assert "ranks 1-2: extra_gather --grid 16" in screen

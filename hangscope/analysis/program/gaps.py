@@ -1,4 +1,4 @@
-"""What a build with debug information would have added to a report."""
+"""What a report lacks because the program's debug information or source is missing."""
 
 from collections.abc import Iterator
 
@@ -27,3 +27,12 @@ def debug_info_gaps(program: Program, variables: list[VariableSummary]) -> Itera
         yield Gap(
             "", f"optimised out on some ranks: {listed(lost)}", "Build that file with -g -O0."
         )
+
+
+def missing_source_gaps(program: Program) -> Iterator[Gap]:
+    """Name the source files that hold the ranks' places and were not found."""
+    missing = {path for node in program.launch.nodes for path in node.missing_sources}
+    places = (path[-1] for path in program.paths if not program.source.excerpt(path[-1]))
+    if files := [frame.file for frame in places if frame.file and frame.file in missing]:
+        what = f"no source text: could not read {listed(files, most=2)}"
+        yield Gap("", what, "If it has moved, attach with --source-dir DIR.")

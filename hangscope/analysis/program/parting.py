@@ -63,9 +63,12 @@ def _has_own_line(site: Site) -> bool:
 
 
 def _moved(site: Site, other: Path) -> Site:
+    """Return `site` with its location at the function in which it diverges from `other`."""
     path, depth = site.path, shared_depth(site.path, other)
     if depth >= len(path):
         return site
+    if not path[depth].function:
+        return dataclasses.replace(site, location=_named_callee(path[depth:]))
     # Both are in the function at `depth`, at different calls. What they called tells them apart.
     start = depth
     while start < min(len(path), len(other)) and _is_same_function(path[start], other[start]):
@@ -77,6 +80,17 @@ def _moved(site: Site, other: Path) -> Site:
     once = (frame for frame in path[start:end] if frame.function and names[frame.function] == 1)
     under = path[depth] if start > depth + 1 else next(once, None)
     return dataclasses.replace(site, location=path[end], under=under)
+
+
+def _named_callee(path: Path) -> Frame:
+    """Return the frame that best names a path whose first function has no name.
+
+    The library that makes the MPI call is often a thin layer, so its nearest caller says more."""
+    named = [frame for frame in path if frame.function]
+    callers = [frame for frame in named if frame.module != path[-1].module]
+    if callers:
+        return callers[-1]
+    return named[0] if named else path[0]
 
 
 def _is_same_function(frame: Frame, other: Frame) -> bool:

@@ -32,6 +32,11 @@ class Source:
         text = excerpt and dict(excerpt.text).get(excerpt.line)
         return text.strip() if text else None
 
+    def unset(self, frame: Frame) -> tuple[str, ...]:
+        """Return the variables that may have no value yet at a frame's line."""
+        excerpt = self.excerpt(frame)
+        return excerpt.unset if excerpt and not excerpt.is_newer else ()
+
     def blocks(self, frame: Frame) -> tuple[Block, ...] | None:
         """Around a frame's line, innermost first. None unless the source can be believed."""
         excerpt = self.excerpt(frame)

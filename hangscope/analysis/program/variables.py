@@ -80,8 +80,7 @@ class JobVariables:
         """Those with these names, in the order met. The `known` ones are taken as they are."""
         variables: dict[Key, Variable] = {}
         for scope, ranks, rows in self._rows_by_scope():
-            excerpt = self._source.excerpt(scope.frame)
-            unset = excerpt.unset if excerpt and not excerpt.is_newer else ()
+            unset = self._source.unset(scope.frame)
             for name, column in zip(scope.names, zip(*rows, strict=True), strict=True):
                 key = scope.frame.file, scope.frame.function, name
                 if name in unset or name not in names:

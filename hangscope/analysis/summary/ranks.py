@@ -16,10 +16,10 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.program.source import Source
-from hangscope.model.capture import Frame, Operation
+from hangscope.model.capture import Communicator, Frame, Operation
 from hangscope.model.ranksets import fold
 
-Requests = dict[str | None, dict[Operation, RequestSummary]]  # by the communicator's members
+Requests = dict[Communicator, dict[Operation, RequestSummary]]
 
 
 def rank_summaries(
@@ -92,11 +92,14 @@ def _call(state: ProcessState, requests_seen: Requests) -> CallSummary | None:
 
 
 def _request(state: ProcessState, operation: Operation, seen: Requests) -> RequestSummary:
-    members = state.communicator(operation.communicator).members
-    if known := seen[members].get(operation):
+    on = state.communicator(operation.communicator)
+    if known := seen[on].get(operation):
         return known
-    request = RequestSummary(operation.kind, operation.peer, operation.tag, operation.size, members)
-    seen[members][operation] = request
+    request = RequestSummary(
+        operation.kind, operation.peer, operation.tag, operation.size, on.members
+    )
+    request.communicator = on.name
+    seen[on][operation] = request
     if found := operation.collective:
         request.kind, request.name, request.root = "collective", found.name, found.root
         request.sequence, request.awaits = found.sequence, _folded(found.awaits)

@@ -3,6 +3,8 @@
 const MAX_CELLS = 1024; // more ranks than this get an overview of the nodes
 const MAX_TILES = 2048;
 const ROW_LENGTH = 256;
+const MAX_SEARCH_STEPS = 5e6; // for a path of waits
+const MAX_LISTED_IN_PATH = 6; // ranks in a row that are in the same state
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
@@ -32,6 +34,7 @@ function chunks(items, size) {
   return Array.from({ length: count }, (_, at) => items.slice(at * size, (at + 1) * size));
 }
 
+const PAGE_ADDRESS = location.href.split("#")[0];
 const addressOf = (rank) => `#rank=${rank}`;
 
 function rankInAddress() {
@@ -178,7 +181,7 @@ function threadDetails(rank, pid, [offsets, about, python, native], isOpen) {
 }
 
 function variablesOf(frames) {
-  if (frames === null) return data.hasVariables ? [make("p", { className: "dim" }, "Its variables are in the bundle.")] : [];
+  if (frames === null) return data.hasVariables ? [make("p", { className: "dim" }, "The page has no room for this rank's variables. The bundle has them, and the first rank of each group shows its own.")] : [];
   const frame = ([label, values], at) =>
     make("details", { open: at === 0 }, make("summary", {}, make("code", {}, label)), make("pre", {}, values));
   return frames.length ? [make("h3", {}, "Variables"), ...frames.map(frame)] : [];
@@ -202,6 +205,57 @@ function evidence(rank, pid, [threadList, fileList, log, , variables]) {
   ];
 }
 
+function waitsFor(rank) {
+  const awaited = captured.get(rank)?.[5] ?? "";
+  return typeof awaited === "string" ? awaited : data.shared[awaited];
+}
+
+// The shortest chain of waits from a rank to a culprit, with both ends. Empty if there is none.
+function pathToCulprit(start) {
+  const reachedFrom = new Map([[start, null]]);
+  const followed = new Set();
+  let steps = 0;
+  for (const rank of reachedFrom.keys()) {
+    if (colourOf(rank) === "culprit") {
+      const path = [];
+      for (let at = rank; at !== null; at = reachedFrom.get(at)) path.push(at);
+      return path.reverse();
+    }
+    const awaited = waitsFor(rank);
+    if (followed.has(awaited)) continue;
+    followed.add(awaited);
+    for (const next of unfold(awaited)) {
+      if (++steps > MAX_SEARCH_STEPS) return [];
+      if (groupOf.has(next) && !reachedFrom.has(next)) reachedFrom.set(next, rank);
+    }
+  }
+  return [];
+}
+
+// One item for each stretch of the path whose ranks are in the same state.
+function pathList(path) {
+  const stateOf = (rank) => groups[groupOf.get(rank)].state;
+  const stretches = [];
+  for (const rank of path) {
+    const last = stretches.at(-1);
+    if (last && stateOf(last[0]) === stateOf(rank) && rank !== path.at(-1)) last.push(rank);
+    else stretches.push([rank]);
+  }
+  const item = (ranks) => {
+    const isLong = ranks.length > MAX_LISTED_IN_PATH;
+    const shown = isLong ? [...ranks.slice(0, 3), `${ranks.length - 4} more`, ranks.at(-1)] : ranks;
+    const links = shown.flatMap((rank) => [" \u2192 ", rankLink(`${rank}`)]).slice(1);
+    const part = ranks[0] === path.at(-1) ? make("b", { className: "blame" }, " culprit") : "";
+    return make("li", {}, ranks.length > 1 ? "ranks " : "rank ", ...links, `: ${stateOf(ranks[0])}`, part);
+  };
+  return make("ol", { id: "path" }, ...stretches.map(item));
+}
+
+function markInMap(path) {
+  const onPath = new Set(path.slice(1).map((rank) => `rank-${rank}`));
+  for (const cell of byId("map").querySelectorAll("button")) cell.classList.toggle("on-path", onPath.has(cell.id));
+}
+
 function markInGraph(group) {
   for (const box of document.querySelectorAll(".box")) box.ariaCurrent = box.dataset.group === `${group}` ? "true" : null;
 }
@@ -212,18 +266,21 @@ function showRank(rank) {
   showTile(tiles.findIndex((rows) => rows.some((row) => row.ranks.includes(rank))));
   choose(byId("map"), byId(`rank-${rank}`), true);
   markInGraph(groupOf.get(rank));
-  opener = from.isConnected && from !== document.body && !panel.contains(from) ? from : byId(`rank-${rank}`);
+  const path = pathToCulprit(rank);
+  markInMap(path);
+  if (from !== document.body && !panel.contains(from)) opener = from;
+  if (!opener?.isConnected) opener = byId(`rank-${rank}`);
   const group = groups[groupOf.get(rank)];
   const row = captured.get(rank);
   const facts = [["State", [group.state]], ["Its group waits for", linked(group.waitingFor)]];
   if (row) {
     const [host, line] = [data.shared[row[1]], data.shared[data.shared[row[6]][3]]];
     const call = data.shared[row[4]].replace(/(?<=peer )own rank \+ (-?\d+)/g, (_, distance) => rank + Number(distance));
-    const waitsFor = typeof row[5] === "string" ? row[5] : data.shared[row[5]];
-    facts.push(["Waits for ranks", linkedSet(waitsFor)], ["Call", linked(call)], ["Source", [line]], ["Process", [`${row[2]} on ${host}`]]);
+    facts.push(["Waits for ranks", linkedSet(waitsFor(rank))], ["Call", linked(call)], ["Source", [line]], ["Process", [`${row[2]} on ${host}`]]);
   }
   const terms = facts.filter(([, parts]) => parts.some(Boolean))
     .flatMap(([term, parts]) => [make("dt", {}, term), make("dd", {}, make("pre", {}, ...parts))]);
+  if (path.length > 1) terms.splice(2, 0, make("dt", {}, "Path of waits to the culprit"), make("dd", {}, pathList(path)));
   const part = make("span", { className: group.victim ? "dim" : "blame" }, partOf(group));
   panel.replaceChildren(
     make("header", {}, make("h2", {}, `Rank ${rank} `, part), make("button", { onclick: closeRank }, "Close (Esc)")),
@@ -240,7 +297,11 @@ function hideRank() {
   byId("rank").hidden = true;
   byId("map").querySelector("[aria-current]")?.removeAttribute("aria-current");
   markInGraph(null);
-  opener?.focus({ preventScroll: true });
+  markInMap([]);
+  // After Back, the browser moves the focus itself, so ours has to come later.
+  const target = opener;
+  opener = null;
+  setTimeout(() => byId("rank").hidden && target?.focus({ preventScroll: true }));
 }
 
 function followAddress() {
@@ -256,7 +317,7 @@ function openRank(rank) {
 }
 
 function closeRank() {
-  if (rankInAddress() !== null) history.pushState(null, "", "#");
+  if (rankInAddress() !== null) history.pushState(null, "", PAGE_ADDRESS);
   hideRank();
 }
 
@@ -289,11 +350,10 @@ function start() {
   for (const cell of document.querySelectorAll(".names-ranks")) {
     if (cell.textContent) cell.replaceChildren(...linked(cell.textContent));
   }
-  history.scrollRestoration = "manual"; // Back closes the panel, and moves nothing else
   window.onpopstate = followAddress;
   const asked = rankInAddress();
   if (asked !== null && !history.state) {
-    history.replaceState(null, "", "#"); // so that Back has a page without the panel to go to
+    history.replaceState(null, "", PAGE_ADDRESS); // so that Back has a page without the panel to go to
     openRank(asked);
   }
   followAddress();

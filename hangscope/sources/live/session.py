@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -35,6 +36,7 @@ class Options:
     transport: TransportChoice = TransportChoice.AUTO
     tries_watchpoint: bool = False
     with_source: bool = True  # source text, and the values of variables
+    source_folders: tuple[Path, ...] = ()
 
 
 def capture_job(
@@ -90,6 +92,7 @@ def _fanout(
     request.tries_watchpoint = options.tries_watchpoint
     request.folds = len(target.job.hosts) > MAX_PLAIN_HOSTS
     request.with_source = options.with_source
+    request.source_folders = [str(folder.absolute()) for folder in options.source_folders]
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
     fanout = Fanout(
         routes_to(target, options.transport),

@@ -2,11 +2,13 @@
 
 import pytest
 
+from hangscope import diagnose
 from hangscope.analysis.job.own_calls import native_path, native_via, script_via
 from hangscope.analysis.libraries.known import is_named, known_libraries
 from hangscope.analysis.program.rank_patterns import follows_rank
 from hangscope.analysis.program.variables import Variable
 from hangscope.model.capture import Frame
+from support.simulation import simulated_job
 
 
 @pytest.mark.parametrize(
@@ -67,3 +69,18 @@ def test_every_piece_of_advice_has_one_valid_pattern():
         for advice in library.advice:
             assert bool(advice.some) != bool(advice.every)
             assert not is_named("main", advice.some or advice.every)
+
+
+def test_a_stripped_solver_is_placed_by_the_last_function_before_its_mpi_layer():
+    """The stacks are those of OpenFOAM's icoFoam, shortened."""
+    layer, volume = "/usr/lib/libPstream.so", "/usr/lib/libfiniteVolume.so"
+
+    def solver(offset, function=None):
+        return Frame(function, module="/usr/bin/icoFoam", offset=offset)
+
+    capture = simulated_job(ranks=2, hosts=("node1",))
+    node = capture.nodes[0]
+    node.stacks[0] = (Frame("read", module=layer), solver(3), solver(2, "needReference"), solver(1))
+    callers = [Frame(name, module=volume) for name in ("updateCoeffs", "fvmLaplacian")]
+    node.stacks[1] = (Frame("reduce", module=layer), *callers, solver(4))
+    assert [group.where for group in diagnose(capture).groups] == ["needReference", "updateCoeffs"]

@@ -96,6 +96,24 @@ def test_variables_that_have_no_value_yet():
     assert excerpt("a.c", text, names).unset == ("empty", "result", "later")
 
 
+@pytest.mark.parametrize(
+    ("code", "is_set"),
+    [
+        ("MPI_Recv(&x, HERE);", False),
+        ("if (a)\n x = 1;\nHERE();", False),
+        ("if (a)\n x = 1;\nelse\n HERE();", False),
+        ("while (a) {\n HERE();\n x = 1;\n}", False),
+        ("MPI_Irecv(&x, &request);\nHERE();", False),
+        ("if (a)\n x = 1;\nelse\n x = 2;\nHERE();", True),
+        ("if (a) {\n x = 1;\n HERE();\n}", True),
+        ("do {\n HERE(&x);\n} while (x);", True),
+    ],
+)
+def test_a_variable_is_set_only_if_every_way_to_the_line_uses_it(code, is_set):
+    text = f"void f(int a) {{\nint x;\n{code}\n}}"
+    assert excerpt("a.c", text, ("a", "x")).unset == (() if is_set else ("x",))
+
+
 def test_only_plain_source_files_are_opened(tmp_path):
     os.mkfifo(tmp_path / "pipe.c")
     for name in ("id_rsa", "a.c"):

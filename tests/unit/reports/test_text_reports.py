@@ -4,7 +4,6 @@ import re
 import stat
 from xml.etree import ElementTree
 
-import pygraphviz
 import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from hangscope.reports.html import html_report
 from hangscope.reports.markdown import markdown_report
 from support.samples import bundle_of, with_text_everywhere
 from support.simulation import simulated_job
-from support.tools import assert_refused, hangscope
+from support.tools import assert_refused, hangscope, require_tools, run
 
 GITHUB_LIMIT = 65_536
 MARKUP = '\n```\n<img src=x> ![a](b) [c](d) @octocat #12 **b** `"];x->y\\N %%{init}%% \x1b[2J\\'
@@ -101,10 +100,10 @@ def test_dot_is_a_graph_whose_labels_stay_text():
     diagnosis = diagnose(simulated_job())
     diagnosis.groups[0].where = '"];x->y <b>&amp;\\N\\'
     diagnosis.edges = [Edge(0, 1, False, False), Edge(1, 0, True, False)]
-    graph = pygraphviz.AGraph(string=dot_graph(diagnosis))
-    assert graph.nodes() == ["g0", "g1"]
-    assert [edge.attr["style"] for edge in graph.edges()] == ["solid", "dashed"]
-    texts = list(ElementTree.fromstring(graph.draw(format="svg", prog="dot")).itertext())
+    require_tools("dot")
+    drawn = run(["dot", "-Tsvg"], stdin=None, input=dot_graph(diagnosis)).stdout
+    assert (drawn.count('class="node"'), drawn.count("stroke-dasharray")) == (2, 1)
+    texts = list(ElementTree.fromstring(drawn).itertext())
     assert diagnosis.groups[0].where in texts and "rank 0 (culprit)" in texts
 
 
