@@ -21,7 +21,7 @@ def main() -> None:
 
 
 def _load_and_run() -> None:
-    """The imports take long enough for a Ctrl-C to land in them."""
+    """Import and run the command line, where a Ctrl-C during the slow imports can be caught."""
     import shutil
 
     # paramiko loads this task runner only for `Match exec`, which ssh itself evaluates for us.

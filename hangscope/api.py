@@ -40,7 +40,7 @@ def attach(
     signatures: Iterable[AnyPath] = (),
     source: bool = True,
 ) -> Attachment:
-    """Captures a job, diagnoses it and writes its bundle, as `hangscope attach` does."""
+    """Capture a job, diagnose it and write its bundle, as `hangscope attach` does."""
     if not (0 <= window < math.inf and 0 < deadline < math.inf):
         raise HangscopeError(
             f"No capture fits a window of {window} s and a deadline of {deadline} s.",
@@ -53,10 +53,12 @@ def attach(
 
 
 def load_bundle(path: AnyPath) -> Capture:
-    """The evidence in a bundle, which may come from anyone."""
+    """Return the capture in a bundle, which may come from anyone."""
     return read_bundle(Path(path))
 
 
 def diagnose(capture: Capture, *, signatures: Iterable[AnyPath] = ()) -> Diagnosis:
-    """`signatures` names folders to load beside the built-in, the site's and the user's."""
+    """Return the diagnosis of a capture.
+
+    `signatures` names folders to load beside the built-in, the site's and the user's."""
     return attachment.diagnose(capture, load_signatures(map(Path, signatures)))

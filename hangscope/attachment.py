@@ -63,7 +63,7 @@ def attach_to(
 def analyze_files(
     paths: Sequence[Path], signature_folders: Sequence[Path] = (), output: Path | None = None
 ) -> Attachment:
-    """One bundle, or whatever a dead job left behind. With `output`, a bundle is written."""
+    """Diagnose one bundle, or what a dead job left behind. With `output`, also write a bundle."""
     from hangscope.bundle.read import looks_like_bundle, read_bundle
     from hangscope.sources.files import capture_files
     from hangscope.sources.unpacking import is_zip_of_files
@@ -92,7 +92,9 @@ def analyze_files(
 def capture_output(
     job: Job, signatures: list[Signature], starts: Mapping[str, int] | None = None
 ) -> Capture:
-    """Of a job that has ended. `starts` has the byte at which its part of a file begins."""
+    """Make a capture from the output of a job that has ended.
+
+    `starts` has the byte at which the job's part of each file begins."""
     from hangscope.sources.files import capture_finished_job
 
     return capture_finished_job(job, Search(log_phrases(signatures), starts or {}))
@@ -105,7 +107,9 @@ def diagnose(capture: Capture, signatures: list[Signature]) -> Diagnosis:
 
 
 def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path | None:
-    """A bundle that can be written nowhere becomes a gap of the diagnosis."""
+    """Write the bundle and return its path.
+
+    If that fails everywhere, add a gap to the diagnosis."""
     from hangscope.reports.bundle_renderings import renderings
 
     capture = folded_if_large(capture)
@@ -122,7 +126,7 @@ def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path | None:
 
 
 def _load_analysis() -> None:
-    """While the nodes work. What fails here is reported where it is needed."""
+    """Import the analysis while the nodes work. A failure is reported later, where it matters."""
     with Attempt("load the analysis ahead", Exception):
         load_signatures()
         for module in ("analysis.diagnose", "reports.bundle_renderings", "reports.terminal"):

@@ -13,14 +13,16 @@ Started = TypeVar("Started")
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """Python adds LC_CTYPE to its own where the locale is C."""
+    """Return the environment that we were started with, before Python added LC_CTYPE to it."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     settings = (entry.partition(b"=") for entry in entries)
     return {name: value for name, equals, value in settings if name and equals}
 
 
 def start_as_a_shell_would(command: list[str], start: Callable[[list[str]], Started]) -> Started:
-    """A text file with no #! line is a shell script. Errors carry a shell's exit status."""
+    """Start a command by calling `start`, with a shell's conventions.
+
+    A text file with no #! line is a shell script. Errors carry a shell's exit status."""
     try:
         try:
             return start(command)

@@ -8,7 +8,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from 90, 90s, 5m, 2h, 1:30 or 1:30:00."""
+    """Return the seconds in a duration such as 90, 90s, 5m, 2h, 1:30 or 1:30:00."""
     word = text.strip().lower()
     if match := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]*)?|\.[0-9]+) ?([smhd]?)", word):
         return float(match[1]) * _UNITS[match[2]]

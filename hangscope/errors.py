@@ -2,7 +2,7 @@
 
 
 class HangscopeError(Exception):
-    """Something the user can put right: what happened, and the remedy."""
+    """An error that the user can put right, with its cause and its remedy."""
 
     status = 2  # that the command exits with
 

@@ -12,7 +12,9 @@ class AnalysisError(Exception):
 
 
 class Value(NamedTuple):
-    """An unknown plus a constant, true of the low `width` bytes. With no base, the constant."""
+    """A symbolic value: an unknown `base`, if any, plus a constant.
+
+    It holds for the low `width` bytes."""
 
     base: Hashable
     offset: int
@@ -67,25 +69,30 @@ class FunctionFlow(Protocol):
     def reaches(self, pc: int, exact: bool) -> bool: ...
 
     def state_at(self, pc: int, exact: bool) -> tuple[State, Value | None]:
-        """Before the instruction at `pc`, or the call that returns there, with its target."""
+        """Return the state before the instruction at `pc`, or the call that returns there, and the
+        call's target."""
 
 
 class Decoder(Protocol):
-    """Works at common addresses, so what is decoded in one rank serves them all."""
+    """Analyses machine code. It uses common addresses, so one rank's result serves them all."""
 
     space: CodeMemory
 
     def flow(self, entry: int, trusts_spills: bool, deadline: float) -> FunctionFlow:
-        """Raises AnalysisError past the deadline, or where it cannot see every path.
+        """Analyse the function that begins at `entry`.
 
-        With `trusts_spills`, an argument that was put in memory is taken to stay there.
-        """
+        Raises AnalysisError past the deadline, or where it cannot see every path.
+
+        With `trusts_spills`, an argument that was put in memory is taken to stay there."""
 
     def passed_arguments(self, state: State, is_call: bool) -> dict[int, Value]:
-        """By position, what a function receives that is called or jumped to in this state."""
+        """Return the arguments, by position, of a function that is called or jumped to in
+        `state`."""
 
     def calls_in_loops(self, pc: int, max_bytes: int) -> list[list[int]]:
-        """For each small loop around `pc`, smallest first, the return addresses of its calls."""
+        """Return the return addresses of the calls in each small loop around `pc`, smallest
+        first."""
 
     def previous_calls(self, return_address: int) -> set[int]:
-        """The return addresses of the calls of the same function that can come right before one."""
+        """Return the return addresses of the calls of the same function that can come right before
+        one."""

@@ -26,14 +26,14 @@ class Step(Protocol):
     def falls_through(self) -> bool: ...
     @property
     def destination(self) -> int | None:
-        """Of a jump that names it."""
+        """The address to which a direct jump goes."""
 
 
 Instruction = TypeVar("Instruction", bound=Step)
 
 
 class Listing(Generic[Instruction]):
-    """Decodes at common addresses, so what is decoded in one rank serves them all."""
+    """Decoded instructions. It uses common addresses, so one rank's result serves them all."""
 
     def __init__(self) -> None:
         self.space: CodeMemory
@@ -48,11 +48,11 @@ class Listing(Generic[Instruction]):
         return self._decoded.get(address)
 
     def decode(self, code: bytes, address: int) -> Iterable[Instruction]:
-        """As many instructions as the code, which lies at `address`, begins with."""
+        """Decode as many instructions as `code`, which lies at `address`, begins with."""
         raise NotImplementedError
 
     def sweep(self, inside: int) -> list[Instruction]:
-        """The instructions of the function that holds an address, in order."""
+        """Return the instructions of the function that holds an address, in order."""
         function = address = self.space.function_at(inside) or inside
         instructions = []
         while self.space.function_at(address) == function and (instruction := self.at(address)):
@@ -61,13 +61,15 @@ class Listing(Generic[Instruction]):
         return instructions
 
     def is_past_the_end(self, address: int) -> bool:
-        """After a call that never returns come padding and the next function."""
+        """Return whether an address lies beyond the end of the function.
+
+        After a call that never returns come padding and the next function."""
         while (found := self.at(address)) and found.is_padding:
             address = found.end
         return not found or self.space.function_at(address) == address
 
     def calls_in_loops(self, pc: int, max_bytes: int) -> list[list[int]]:
-        """See analysis.Decoder, for the next one too."""
+        """Return the calls in each small loop around `pc`, as analysis.Decoder describes."""
         near = [found for found in self.sweep(pc - 1) if abs(found.address - pc) <= max_bytes]
         loops = []
         for jump in near:

@@ -15,7 +15,9 @@ class Paths:
     With `state_at`, a subclass is an analysis.FunctionFlow."""
 
     def __init__(self, entry: int, state: State, deadline: float) -> None:
-        """Raises AnalysisError past its budget, or where it cannot see every path."""
+        """Analyse a function.
+
+        Raise AnalysisError past the budget, or if a path cannot be followed."""
         self._entry = entry
         self._states = {entry: state}
         self._run_start: dict[int, int] = {}  # for each instruction, where its straight run begins
@@ -58,7 +60,7 @@ class Paths:
 
 
 def overwrite(state: State, address: Value | None, size: int, may_alias: bool) -> None:
-    """Forgets the memory that a store changes, and with `may_alias` all at other unknowns."""
+    """Forget the memory that a store changes, and with `may_alias` all at other unknowns."""
     for place, held in list(state.items()):
         if isinstance(place, str):
             continue
@@ -76,7 +78,7 @@ def forget_at_call(
     stack: Hashable,
     trusts_spills: bool,
 ) -> None:
-    """Forgets what a callee may change. `stack` is the unknown that the stack pointer rests on."""
+    """Forget what a callee may change. `stack` is the unknown that the stack pointer rests on."""
     lent = {state[name][:2] for name in arguments if name in state}
     for place, held in list(state.items()):
         if isinstance(place, str):

@@ -28,11 +28,11 @@ class EmulatedProcess(Protocol):
 class MissingInstructions(Protocol):
     """Runs the instructions that unicorn lacks, in one copy of a process."""
 
-    def look_over(self, start: int, code: bytes) -> None:
-        """Takes each stretch of code as it is copied."""
+    def inspect_code(self, start: int, code: bytes) -> None:
+        """Inspect a stretch of code as it is copied into the emulator."""
 
     def run(self) -> bool:
-        """Takes over at an instruction that unicorn has rejected. False if it cannot."""
+        """Run an instruction that unicorn has rejected, and return whether that was possible."""
 
 
 class Emulation(NamedTuple):

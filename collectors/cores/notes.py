@@ -41,7 +41,7 @@ class CoreNotes:
 
 
 def read_notes(file: BinaryIO) -> CoreNotes:
-    """Raises ValueError for a core of another CPU, and whatever pyelftools makes of damage."""
+    """Read a core's notes. Raise ValueError for another CPU's, or pyelftools' errors for damage."""
     elf, core = ELFFile(file), CoreNotes()
     if (machine := _MACHINES.get(elf["e_machine"], elf["e_machine"])) != HOST.name:
         raise ValueError(f"it is of a {machine} process, and this machine is {HOST.name}")

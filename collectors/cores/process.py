@@ -28,7 +28,7 @@ Span = TypeVar("Span", Segment, MappedFile)
 
 
 class CoreProcess:
-    """See Target for what its methods do. `programs` are tried before the files that it names."""
+    """A core file as a Target. `programs` are tried before the files that the core names."""
 
     def __init__(self, path: str, programs: Sequence[str]) -> None:
         self._core = open(path, "rb")  # noqa: SIM115
@@ -119,7 +119,8 @@ class CoreProcess:
         return not all(self._saved(file.start, 1) for file in shared)
 
     def command_and_environment(self) -> tuple[tuple[str, ...], dict[str, str]]:
-        """The kernel put them at the top of the stack, between these two strings of its own."""
+        """Return the process's command and environment, which the kernel put at the top of its
+        stack."""
         start, end = (self.notes.auxiliary.get(key, 0) for key in (AT_PLATFORM, AT_EXECFN))
         data = self.read(start, min(end - start, MAX_STRINGS_BYTES))
         # Sixteen random bytes and some padding may lie among them, before the command.
@@ -129,7 +130,9 @@ class CoreProcess:
         return tuple(command), {found[1]: found[2] for found in variables if found}
 
     def _load(self, parts: list[MappedFile], candidates: list[str]) -> None:
-        """A core holds the first page of each program and library, which has its build id."""
+        """Load the candidate file that matches a mapped program or library.
+
+        A core holds the first page of each program and library, which has its build id."""
         first, path = parts[0], parts[0].path
         page = self._saved(first.start, PAGE_BYTES)
         is_code = page.startswith(_ELF) if page else len(parts) > 1
@@ -172,7 +175,7 @@ def _span_at(spans: list[Span], address: int) -> Span | None:
 
 
 def _first_page(path: str) -> bytes:
-    """Empty for all but a program or library. Opening a pipe or a device could block."""
+    """Return the first page of a program or library, and no bytes of any other kind of file."""
     if os.path.isfile(path):
         with Attempt(f"open {path}", OSError), open(path, "rb") as file:
             page = file.read(PAGE_BYTES)

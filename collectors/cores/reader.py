@@ -37,7 +37,7 @@ _KEEP_SHARED = "Next time, put `echo 0x3f > /proc/self/coredump_filter` before t
 
 
 def read_cores(paths: Sequence[str], programs: Sequence[str]) -> Node:
-    """A core does not tell its host, so the node has no name. One that fails becomes a gap."""
+    """Return one node for all the cores, with a gap for each that fails. A core names no host."""
     reader = CoreReader(programs)
     for path in paths:
         try:
@@ -50,7 +50,7 @@ def read_cores(paths: Sequence[str], programs: Sequence[str]) -> Node:
 
 
 class CoreReader:
-    """Keeps what it learns from one rank for the next."""
+    """Reads the cores of one job, and keeps what it learns from one rank for the next."""
 
     def __init__(self, programs: Sequence[str]) -> None:
         self.tables, self._programs = Tables(Node("", complete=False)), programs
@@ -125,7 +125,7 @@ class CoreReader:
                 Track(process.pid, by_tid[tid]).add_reading(reading, process, self.tables)
 
     def _ask_interpreter(self, core: CoreProcess, process: Process) -> None:
-        """For its locks, and for its rank, groups and recorder in torch.distributed."""
+        """Ask a dead interpreter for its locks, and for its state in torch.distributed."""
         threads = [thread for thread in process.threads if thread.python_stack is not None]
         if not threads or not self._asks:
             return
@@ -151,5 +151,5 @@ class CoreReader:
 
 
 def _before_signal(stack: Stack) -> Stack:
-    """Without the handler that a library ran for the signal which ended the process."""
+    """Return a stack without the handler of the signal that ended the process."""
     return stack[max((at for at, frame in enumerate(stack) if frame.interrupted), default=0) :]

@@ -27,7 +27,7 @@ class _Token(NamedTuple):
 
 
 def outline_of(text: str, line: int) -> Outline:
-    """Of the function that holds a line. Raises NotUnderstood."""
+    """Return the outline of the function that holds a line, or raise NotUnderstood."""
     code, braces = _parsed(text)
     header, start, end = _function_around(code, braces, line)
     first, opening = code.count("\n", 0, header) + 1, code.count("\n", 0, start) + 1
@@ -48,8 +48,9 @@ def outline_of(text: str, line: int) -> Outline:
 
 @lru_cache(maxsize=16)
 def _parsed(text: str) -> tuple[str, list[tuple[int, int]]]:
-    """The file's code and its pairs of braces. Where the branches of an #if each open a brace,
-    only the first branch is read."""
+    """Return the file's code and its pairs of braces.
+
+    Where the branches of an #if each open a brace, only the first branch is read."""
     for kept in (text, _OTHER_BRANCH.sub(_blank, text)):
         code = _NOT_CODE.sub(_blank, kept)
         opened, pairs = [], []
@@ -68,7 +69,7 @@ def _blank(found: re.Match[str]) -> str:
 
 
 def _function_around(code: str, braces: list[tuple[int, int]], line: int) -> tuple[int, int, int]:
-    """Where its header starts, and where its body starts and ends."""
+    """Return where the header of a line's function starts, and where its body starts and ends."""
     lines = code.split("\n", line)
     line_start = sum(len(text) + 1 for text in lines[: line - 1])
     line_end = line_start + len(lines[min(line, len(lines)) - 1])
@@ -127,7 +128,9 @@ class _Parser:
             loop.last = 0
 
     def _simple_statement(self) -> None:
-        """A label, or a macro with no semicolon, ends where a keyword follows it."""
+        """Read a statement that opens no block.
+
+        A label, or a macro with no semicolon, ends where a keyword follows it."""
         line = self._tokens[self._at].line
         if self._skip("break"):
             left = self._outline.innermost("loop", "switch")
@@ -159,7 +162,7 @@ class _Parser:
                 self._at += 1
 
     def _line_before_label(self) -> int | None:
-        """Of the goto that has just been read."""
+        """Return the line before the label of the goto that has just been read."""
         jump, label = (token.text for token in self._tokens[self._at - 1 : self._at + 1])
         later = pairwise(self._tokens[self._at :]) if jump == "goto" else ()
         return next((a.line - 1 for a, b in later if (a.text, b.text) == (label, ":")), None)

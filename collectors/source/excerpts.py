@@ -28,7 +28,7 @@ class ExcerptRecorder:
         self._began = time.time()
 
     def record(self) -> None:
-        """Adds those that the node's stacks and variables still lack."""
+        """Add the excerpts that the node's stacks and variables still lack."""
         end = time.monotonic() + SECONDS
         native = (scope for scope in self._node.scopes if scope.frame.module)
         variables = {(scope.frame.file, scope.frame.line): scope.names for scope in native}
@@ -70,7 +70,7 @@ class ExcerptRecorder:
                     yield process, node.scopes[held.scope].frame
 
     def _time_of_code(self, process: Process, frame: Frame) -> float:
-        """When the frame's file was linked, or else when its process started."""
+        """Return when the frame's file was linked, or else when its process started."""
         started = self._began - process.age_seconds
         if not frame.module:
             return started
@@ -81,10 +81,9 @@ class ExcerptRecorder:
 def excerpt_of(
     source: SourceFile, line: int, is_newer: bool = False, variables: Iterable[str] = ()
 ) -> Excerpt:
-    """The lines beside one line, and those that begin or decide the blocks around it.
+    """Return the lines beside one line, and those that begin or decide the blocks around it.
 
-    Of `variables`, it names those that hold only what was left in their memory.
-    """
+    The excerpt also names those of `variables` that may have no value yet."""
     outline = source.outline(line)
     enclosing = outline.enclosing(line)[:MAX_BLOCKS] if outline else None
     wanted = set(range(line - LINES_AROUND, line + LINES_AROUND + 1))

@@ -32,7 +32,7 @@ class SourceFile:
     changed: float  # seconds since the epoch
 
     def outline(self, line: int) -> Outline | None:
-        """Of the function that holds a line."""
+        """Return the outline of the function that holds a line, if its code can be followed."""
         read = _reader_of(self.path)
         with Attempt(f"follow the code around {self.path}:{line}", NotUnderstood):
             return read(self.text, line) if read else None

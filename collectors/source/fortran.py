@@ -27,7 +27,7 @@ class Statement(NamedTuple):
 
 
 def outline_of(text: str, line: int, is_fixed_form: bool = False) -> Outline:
-    """Of the procedure that holds a line. Raises NotUnderstood."""
+    """Return the outline of the procedure that holds a line, or raise NotUnderstood."""
     code, procedures = _parsed(text, is_fixed_form)
     procedure = next((p for p in procedures if p[0].first <= line <= p[-1].last), None)
     if not procedure:
@@ -50,7 +50,7 @@ def outline_of(text: str, line: int, is_fixed_form: bool = False) -> Outline:
 
 @lru_cache(maxsize=16)
 def _parsed(text: str, is_fixed_form: bool) -> tuple[list[str], list[list[Statement]]]:
-    """The file's code, and each procedure's own statements. Inner procedures come first."""
+    """Return the file's code, and each procedure's own statements. Inner procedures come first."""
     text = _FIXED_FORM_COMMENT.sub("", text.lower()) if is_fixed_form else text.lower()
     code = _NOT_CODE.sub("", text).split("\n")
     procedures = []
@@ -118,7 +118,7 @@ def _add(outline: Outline, statement: Statement, name: str | None) -> None:
 
 
 def _bracketed(text: str) -> tuple[str, str]:
-    """What is in the first pair of brackets, and what follows it."""
+    """Return what is in the first pair of brackets, and what follows it."""
     start, depth = text.index("("), 0
     for at in range(start, len(text)):
         depth += (text[at] == "(") - (text[at] == ")")

@@ -35,7 +35,7 @@ class OpenBlock:
 
 @dataclass
 class Outline:
-    """A reader calls `open`, `close` and `leave` in the order of the source."""
+    """The blocks of one function. A reader calls `open`, `close` and `leave` in source order."""
 
     code: list[str]  # the file's lines, without comments and the insides of strings
     first: int  # the function's header
@@ -56,14 +56,16 @@ class Outline:
         return self.unclosed.pop()
 
     def leave(self, loop: OpenBlock | None) -> None:
-        """The branches between a loop and a statement that leaves it are tests of that loop."""
+        """Note a statement that leaves `loop`. The branches around it become tests of that loop."""
         if loop:
             for block in self.unclosed[self.unclosed.index(loop) + 1 :]:
                 if block.kind != "loop":
                     loop.tests |= block.tests
 
     def skip(self, line: int, loop: OpenBlock | None = None, until: int | None = None) -> None:
-        """After `if (c) return` or `if (c) continue`, the rest of the function or of the loop is as
+        """Note a statement that skips the code after it.
+
+        After `if (c) return` or `if (c) continue`, the rest of the function or of the loop is as
         good as under a branch. `until` is where a jump lands."""
         inner = self.unclosed[self.unclosed.index(loop) + 1 :] if loop else self.unclosed
         if inner and all(block.kind != "loop" for block in inner):
@@ -74,7 +76,7 @@ class Outline:
         return next((block for block in reversed(self.unclosed) if block.kind in kinds), None)
 
     def enclosing(self, line: int) -> tuple[Block, ...]:
-        """Innermost first."""
+        """Return the blocks around a line, innermost first."""
         around = [b for b in reversed(self.blocks) if b.first <= line <= (b.within or b).last]
         early = [block for block in around if block.kind == "guard"][MAX_GUARDS:]
         return tuple(self._record(block) for block in around if block not in early)
@@ -125,7 +127,7 @@ class Outline:
 
 
 def names_in(code: str) -> list[str]:
-    """Of variables and functions, and not of members."""
+    """Return the names of the variables and functions in some code, without those of members."""
     return _NAME.findall(re.sub(r"(?<!-)>|\.(?:and|or|not|[gl][et]|eqv?|ne(?:qv)?)\.", " ", code))
 
 

@@ -1,4 +1,4 @@
-"""Python, through its own parser."""
+"""The loops and branches of Python source, found by Python's own parser."""
 
 import ast
 import warnings
@@ -11,7 +11,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def outline_of(text: str, line: int) -> Outline:
-    """Of the function or module that holds a line. Raises NotUnderstood."""
+    """Return the outline of the function or module that holds a line, or raise NotUnderstood."""
     code = text.split("\n")
     try:
         module = _parsed(text)
@@ -29,7 +29,7 @@ def _parsed(text: str) -> ast.Module:
 
 
 def _body_around(node: ast.AST, line: int) -> list[ast.stmt] | None:
-    """Of the innermost function."""
+    """Return the body of the innermost function that holds a line."""
     for child in ast.iter_child_nodes(node):
         if getattr(child, "lineno", 0) <= line <= (getattr(child, "end_lineno", 0) or 0):
             own = child.body if isinstance(child, _FUNCTIONS) else None

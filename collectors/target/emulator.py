@@ -274,7 +274,7 @@ class Emulator:
                     data = self.space.read(low, high - low)
                     self._cpu.mem_write(low, data)
                     if self._missing_instructions and "x" in mapping.permissions:
-                        self._missing_instructions.look_over(low, data)
+                        self._missing_instructions.inspect_code(low, data)
             for at, code in self._patches.items():
                 if start <= at < end:
                     self._cpu.mem_write(at, code)

@@ -9,6 +9,7 @@ from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.wording import library_text, listed
 from hangscope.analysis.program.commands import program_summaries
+from hangscope.analysis.program.distinguishing import variable_summaries
 from hangscope.analysis.program.explain import explain
 from hangscope.analysis.program.gaps import debug_info_gaps, missing_source_gaps
 from hangscope.analysis.program.last_output import last_output
@@ -16,7 +17,6 @@ from hangscope.analysis.program.listings import listings
 from hangscope.analysis.program.loops import nan_loop_facts
 from hangscope.analysis.program.program import Program
 from hangscope.analysis.program.source import Source
-from hangscope.analysis.program.telling import variable_summaries
 from hangscope.analysis.rules.matcher import find_causes
 from hangscope.analysis.rules.signatures import Signature
 from hangscope.analysis.runtimes.registry import AnalysedLaunch, analysed_launches

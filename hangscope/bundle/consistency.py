@@ -27,7 +27,7 @@ Sizes = dict[str, int]  # of each table
 
 
 def check_references(node: Node, records: Iterable[Struct]) -> None:
-    """Raises IndexError if one of a node's records refers to what its tables do not hold."""
+    """Raise IndexError if one of a node's records refers to what its tables do not hold."""
     _check_indices(list(records), "", _sizes_of(node))
 
 
@@ -42,7 +42,7 @@ def check_folded_references(folded: FoldedNode) -> None:
 
 
 def check_batches(folded: FoldedNode) -> None:
-    """Raises ValueError or LookupError unless the batches can be unfolded."""
+    """Raise ValueError or LookupError unless the batches can be unfolded."""
     for batches in (folded.processes, folded.mpi_states):
         places = sorted(place for batch in batches for place in batch.places)
         if places != list(range(len(places))):
@@ -77,7 +77,7 @@ def _sizes_of(node: Node) -> Sizes:
 
 
 def _check_indices(values: list[Any], name: str, sizes: Sizes) -> None:
-    """`values` are of one field, called `name`."""
+    """Raise IndexError if the values of the field `name` point past the end of a table."""
     values = [value for value in values if value is not None]
     if not values:
         return
@@ -95,7 +95,7 @@ def _check_indices(values: list[Any], name: str, sizes: Sizes) -> None:
 
 @cache
 def _indexing_fields(record_type: type) -> list[str]:
-    """Those that are indices, or that hold records which have some."""
+    """Return the fields that are indices into a table, or that hold records with such fields."""
     described = inspect.type_info(record_type)
     assert isinstance(described, inspect.StructType)
     return [f.name for f in described.fields if f.name in _TABLES or _holds_indices(f.type)]

@@ -21,7 +21,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_new(path: Path, write: Callable[[IO[bytes]], object]) -> Path:
-    """Returns the name that it got: a taken one gets a number."""
+    """Write a new file and return its path, which has a number added if `path` was taken."""
     try:
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".hangscope-") as draft:
             write(draft)

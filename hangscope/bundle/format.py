@@ -10,7 +10,7 @@ FOLDED_NODES = "folded-nodes.jsonl"  # in its place, from format 2 on
 
 
 class Versioned(Record):
-    """All that every format's manifest is sure to hold."""
+    """The part of a manifest that every format has."""
 
     format: int
 

@@ -27,11 +27,15 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?')
 
 
 class OverLimit(Exception):
-    """Its message completes the sentence "The bundle is too large to open: ..."."""
+    """A bundle exceeds a limit.
+
+    Its message completes the sentence "The bundle is too large to open: ..."."""
 
 
 class Budget:
-    """Memory is measured, because what JSON decodes to can be 50 times its size, or a tenth."""
+    """The memory that opening one bundle may take.
+
+    Use is measured, because what JSON decodes to can be 50 times its size, or a tenth."""
 
     def __init__(self, packed_bytes: int) -> None:
         self._allowed = max(FREE_BYTES, MAX_GROWTH * packed_bytes)
@@ -48,7 +52,7 @@ class Budget:
             raise OverLimit(f"{member.filename} unpacks to {self._excess()}")
 
     def admit_record(self, data: bytes) -> None:
-        """Called before the record is decoded."""
+        """Raise OverLimit or MemoryError if decoding this record could exceed the budget."""
         self._unchecked += len(data)
         if self._unchecked < _CHECK_EVERY_BYTES:
             return
@@ -63,7 +67,7 @@ class Budget:
             raise MemoryError
 
     def admit_folded(self, folded: FoldedNode) -> None:
-        """Called before it is unfolded: a few bytes can stand for many large records."""
+        """Raise OverLimit if unfolding this node would exceed the budget."""
         for batch in folded.batches:
             self._unfolded += len(batch.places) * len(msgspec.json.encode(batch.first))
         if self._unfolded > self._allowed:
@@ -74,19 +78,23 @@ class Budget:
 
 
 def _most_memory(data: bytes) -> int:
-    """The largest record takes about 350 bytes, a string 64, and one character up to 4."""
+    """Return an upper bound on the memory that decoding some JSON takes.
+
+    The largest record takes about 350 bytes, a string 64, and one character up to 4."""
     return 350 * data.count(b"{") + 64 * (data.count(b"[") + data.count(b",")) + 4 * len(data)
 
 
 def check_numbers(data: bytes) -> None:
-    """JSON's integers have no end, and arithmetic with a vast one overflows."""
+    """Raise ValueError if JSON holds an integer so large that arithmetic with it would overflow."""
     digits = data.translate(_DIGITS_ALIKE)
     if _VAST in digits and _VAST in _STRING.sub(b"", digits):
         raise ValueError(f"it holds a number of {len(_VAST)} digits or more")
 
 
 def check_work(capture: Capture) -> None:
-    """Analysis indexes every line of a log, and unfolds every set such as 0-4000000."""
+    """Raise OverLimit if a capture would take too long to analyse.
+
+    Analysis indexes every line of a log, and unfolds every set such as 0-4000000."""
     if sum(len(log.head) + len(log.middle) + len(log.tail) for log in capture.logs) > MAX_LOG_TEXT:
         raise OverLimit(f"its logs are over {MAX_LOG_TEXT >> 20} MiB")
     sets: set[str | None] = set()

@@ -31,7 +31,7 @@ Renderings = Mapping[str, Callable[[], str]]
 
 
 def bundle_path(job_id: str, output: Path | None) -> Path:
-    """`output` may be a folder."""
+    """Return `output` if it names a file, and else a new bundle's name in that folder."""
     if output and not output.is_dir():
         return output
     label = re.sub(r"[^\w.+-]+", "_", job_id, flags=re.ASCII).strip("_")[:60]
@@ -39,7 +39,9 @@ def bundle_path(job_id: str, output: Path | None) -> Path:
 
 
 def write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Path | None:
-    """Where `path` cannot be written, in the home or the temporary folder. None if nowhere."""
+    """Write a bundle to `path`, or else to the home or a temporary folder.
+
+    Return None if all fail."""
     folders = (os.path.expanduser("~"), os.getenv("TMPDIR"), "/tmp")
     for place in (path, *(Path(folder, path.name) for folder in folders if folder)):
         with Attempt(f"write {place}", HangscopeError):
@@ -50,7 +52,7 @@ def write_somewhere(capture: Capture, renderings: Renderings, path: Path) -> Pat
 def write_bundle(
     capture: Capture, renderings: Renderings, path: Path, public: bool = False
 ) -> Path:
-    """A rendering that fails is left out, and named in the manifest."""
+    """Write a bundle and return its path. A rendering that fails is only named in the manifest."""
     is_folded = isinstance(capture.nodes, FoldedNodes)
 
     def write(file: IO[bytes]) -> None:

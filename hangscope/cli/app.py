@@ -80,7 +80,7 @@ def _run_and_flush() -> None:
 
 
 def _discard_output() -> None:
-    """Or the interpreter tries what is buffered again as it exits, and complains."""
+    """Drop unwritten output, which the interpreter would try again and complain of as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 

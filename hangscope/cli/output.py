@@ -48,7 +48,7 @@ def _print_report(attachment: Attachment, stacks: bool) -> None:
 
 
 def print_grid(rows: Sequence[Sequence[tuple[str, str]]]) -> None:
-    """Each cell is a text and its style. Only the last column wraps."""
+    """Print rows of cells, each a text and its style. Only the last column wraps."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

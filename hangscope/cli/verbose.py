@@ -11,7 +11,7 @@ from hangscope.reports.text import one_line
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        """Lines quote the job, whose text must not reach the terminal as escapes."""
+        """Format a log line with no escape sequences, since it may quote the job."""
         return (
             f"hangscope {record.relativeCreated / 1000:6.2f}  {one_line(record.getMessage(), 1000)}"
         )

@@ -51,7 +51,7 @@ _SETTINGS = {
 
 @contextlib.contextmanager
 def hanging_job(case: str) -> Iterator[int]:
-    """Yields the launcher's pid, once every rank has reached the part that hangs."""
+    """Yield the launcher's pid, once every rank has reached the part that hangs."""
     if case not in CASES:
         raise HangscopeError(f"There is no demo {case!r}.", f"Choose from {', '.join(CASES)}.")
     is_plain = case == PYTHON_CASE
@@ -88,7 +88,7 @@ def _mpiexec() -> str:
 
 
 def _end_with_parent() -> None:
-    """Or the ranks would spin for ever after a demo that was killed."""
+    """Have the launcher end when the demo is killed, so that its ranks do not spin for ever."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 

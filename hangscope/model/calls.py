@@ -212,7 +212,7 @@ _UNLISTED = Meaning("other")
 
 @lru_cache(maxsize=4096)
 def meaning_of(call: str | None) -> Meaning:
-    """For a name such as MPI_Bcast or dist.all_reduce. An unlisted one has the kind `other`."""
+    """Return what a call such as MPI_Bcast does. One that is not listed has the kind `other`."""
     name = call or ""
     if not name.startswith("MPI_"):
         return _look_up(_OTHER_RUNTIMES, name) or _UNLISTED
@@ -234,6 +234,8 @@ def _look_up(table: dict[str, Meaning], name: str) -> Meaning | None:
 
 
 def _fits(names: str, name: str) -> bool:
-    """Most keys only list names, and compiling those would delay each collector's start."""
+    """Return whether a key of the table, which is a list of names or a pattern, covers `name`.
+
+    Most keys only list names, and compiling those would delay each collector's start."""
     is_list = names.replace("|", "_").isidentifier()
     return name in names.split("|") if is_list else bool(re.fullmatch(names, name))

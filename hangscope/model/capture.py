@@ -45,7 +45,7 @@ class Value(Struct, omit_defaults=True, gc=False, frozen=True):
 
 
 class Frame(Value, frozen=True):
-    """A native frame has a module and an offset in it; a Python frame has neither."""
+    """One frame of a stack. A native one has a module and an offset, and a Python one neither."""
 
     function: Symbol | None = None
     file: CodePath | None = None

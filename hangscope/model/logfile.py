@@ -15,7 +15,9 @@ def decode(data: bytes) -> str:
 
 
 def read_log(path: str) -> Log:
-    """Raises OSError for anything but a regular file: reading a pipe would steal the job's data."""
+    """Return the start and the end of a log.
+
+    Raises OSError for anything but a regular file: reading a pipe would steal the job's data."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise OSError("not a regular file")

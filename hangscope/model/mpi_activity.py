@@ -33,18 +33,20 @@ _WAITING_SYSCALLS |= {"read", "recvfrom", "recvmsg", "accept", "accept4"}
 
 @cache
 def is_support_library(path: str | None) -> bool:
-    """Whether it is a plug-in, or a network or launch library, of the kind that MPI loads."""
+    """Return whether a file is a plug-in, or a network or launch library, that MPI loads."""
     name = os.path.basename(path or "")
     return bool(_NETWORK_LIBRARY.match(name) or _OTHER_SUPPORT_LIBRARY.match(name))
 
 
 def is_data_work(frame: Frame) -> bool:
-    """Whether the frame copies, packs or reduces the user's data."""
+    """Return whether the frame copies, packs or reduces the user's data."""
     return bool(_DATA_WORK.match(frame.function or ""))
 
 
 def shows_waiting(stack: Stack, syscall: Syscall | None) -> bool:
-    """Whether one sample of a thread in MPI catches it waiting. The innermost sign decides."""
+    """Return whether one sample of a thread in MPI catches it waiting.
+
+    The innermost sign decides."""
     _, entry = mpi_entry(stack)
     if entry is None:
         # An OpenMP runtime's tasks would lie on top of it, so one that is innermost is waiting.
@@ -72,7 +74,7 @@ def _is_in_progress_loop(frame: Frame) -> bool:
 
 
 def _is_foreign(frame: Frame, entry: Frame) -> bool:
-    """Code that the library calls and that is none of its own, such as a user's operator."""
+    """Return whether MPI has called code that is not its own, such as a user's operator."""
     module = frame.module
     is_known = is_core_library(module) or is_binding_library(module) or is_support_library(module)
     return not (is_known or module == entry.module)

@@ -22,7 +22,8 @@ _PROFILER_LIBRARY = re.compile(r"lib(darshan|mpiP|scorep|TAU|ipm|eztrace|mpitrac
 
 @cache
 def mpi_function(symbol: str | None) -> str | None:
-    """MPI_Gather for PMPI_Gather, pmpi_gather_, ompi_gather_f, mpi_gather_f08ts_ and so on."""
+    """Return MPI_Gather for PMPI_Gather, pmpi_gather_, ompi_gather_f, mpi_gather_f08ts_ and so
+    on."""
     match = _ENTRY.fullmatch(symbol or "")
     return f"MPI_{match[match.lastgroup or 0].capitalize()}" if match else None
 
@@ -43,10 +44,9 @@ def is_profiler_library(path: str | None) -> bool:
 
 
 def mpi_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
-    """The MPI call that the program made, and the index of the outermost frame of that call.
+    """Return the MPI call that the program made, and the index of the outermost frame of that call.
 
-    A profiler's wrapper counts as part of the library, whichever calls it makes itself.
-    """
+    A profiler's wrapper counts as part of the library, whichever calls it makes itself."""
     name, entry = library_entry(frames)
     if entry is None:
         return None, None
@@ -57,11 +57,10 @@ def mpi_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
 
 
 def library_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
-    """The MPI call that a stack is in, and the index of the library's own outermost frame.
+    """Return the MPI call that a stack is in, and the index of the library's own outermost frame.
 
     The outermost name counts, because MPI_Finalize can sit in an internal MPI_Bcast. Outside the
-    MPI libraries only well-known names count: programs have routines called mpi_setup.
-    """
+    MPI libraries only well-known names count: programs have routines called mpi_setup."""
     inside = [at for at, frame in enumerate(frames) if is_core_library(frame.module)]
     if not inside:
         linked = [at for at, frame in enumerate(frames) if _is_linked_in(frame.function)]
@@ -80,7 +79,9 @@ def library_entry(frames: Sequence[Frame]) -> tuple[str | None, int | None]:
 
 
 def _wrapped_by(frame: Frame) -> str | None:
-    """Outside MPI's own files, only a wrapper has the exact name of one of its blocking calls."""
+    """Return the MPI call that a profiler's wrapper stands for, if the frame is one.
+
+    Outside MPI's own files, only a wrapper has the exact name of one of its blocking calls."""
     name = mpi_function(frame.function)
     if not name or not frame.module or is_binding_library(frame.module):
         return None

@@ -57,13 +57,13 @@ def parse_stat(text: str) -> Stat | None:
 
 
 def parse_fields(text: str) -> dict[str, str]:
-    """The `name: value` lines of status, io, fdinfo and cpuinfo."""
+    """Parse the `name: value` lines of status, io, fdinfo and cpuinfo."""
     pairs = (line.partition(":") for line in text.split("\n"))
     return {name.strip(): value.strip() for name, colon, value in pairs if colon}
 
 
 def parse_syscall(text: str) -> RawSyscall | None:
-    """None for a thread that is running."""
+    """Parse a thread's `syscall` file. Return None for a thread that is running."""
     try:
         number, *arguments, sp, pc = (int(word, 0) for word in text.split())
     except ValueError:
@@ -72,7 +72,7 @@ def parse_syscall(text: str) -> RawSyscall | None:
 
 
 def parse_tcp(text: str) -> dict[str, Socket]:
-    """The sockets of net/tcp or net/tcp6, by what their fds link to."""
+    """Return the sockets in net/tcp or net/tcp6, each under the name that its fd links to."""
     return {
         f"socket:[{row[8]}]": Socket(
             _endpoint(row[0], row[1]),
@@ -115,7 +115,7 @@ def _file_kind(target: str) -> FileKind:
 
 
 def mounts_holding(text: str, paths: Iterable[str]) -> list[Mount]:
-    """Of those that /proc/PID/mounts lists, the ones on which these files lie."""
+    """Return the mounts on which these files lie, from the text of /proc/PID/mounts."""
     rows = (map(_unescaped, row) for row in _MOUNT.findall(text))
     table = {point: Mount(point, filesystem, source) for source, point, filesystem in rows}
     used = set()

@@ -26,7 +26,7 @@ def fold(ranks: Iterable[int]) -> str:
 
 
 def runs_of(folded: str) -> list[range]:
-    """Raises ValueError unless the text is ascending runs of ranks."""
+    """Parse a set such as `0-3,7`. Raise ValueError unless it is ascending runs of ranks."""
     if not FOLDED.fullmatch(folded):
         raise ValueError("not a set of ranks")
     runs: list[range] = []
@@ -49,12 +49,13 @@ def unfold_all(sets: Iterable[str]) -> frozenset[int]:
 
 
 def without(ranks: frozenset[int], others: Container[object]) -> frozenset[int]:
-    """Unlike `ranks - others`, which copies a large set into a table of twice the size."""
+    """Return `ranks - others`, without the oversized copy that the operator makes of a large
+    set."""
     return frozenset(filterfalse(others.__contains__, ranks))
 
 
 def shortened(folded: str, count: int, limit: int) -> str:
-    """About `limit` characters at most, as in 0,2,4,... (500)."""
+    """Cut a folded set to about `limit` characters, as in `0,2,4,... (500)`."""
     if len(folded) <= limit:
         return folded
     start = folded[: limit - 4 - len(str(count))].rpartition(",")[0]

@@ -81,7 +81,7 @@ def assign_roles(
     environments: Mapping[int, Environment],
     uses_mpi: Callable[[Process], bool],
 ) -> None:
-    """Fills in role, rank, world and step. Parents must come before their children."""
+    """Fill in role, rank, world and step. Parents must come before their children."""
     by_pid = {process.pid: process for process in processes}
     launcher_of: dict[int, Process] = {}
     tasks: dict[int, list[Process]] = defaultdict(list)
@@ -111,10 +111,10 @@ def assign_roles(
 
 
 def adopt_claims(processes: Sequence[Process], claims: Mapping[int, Claim]) -> None:
-    """Corrects the roles that the environment gave. Parents must come before their children.
+    """Correct the roles that the environment gave. Parents must come before their children.
 
-    A child of multiprocessing has no variable of its own, and may have those of an outer launcher.
-    """
+    A child of multiprocessing has no variable of its own, and may have those of an outer
+    launcher."""
     by_pid = {process.pid: process for process in processes}
     adopted: dict[int, Process] = {}  # the nearest such rank, for it and its descendants
     for process in processes:
@@ -200,7 +200,7 @@ def _world(variable: str, environment: Environment, launcher: Process | None) ->
 def _choose_ranks(
     tasks: list[list[Process]], by_pid: Mapping[int, Process], uses_mpi: Callable[[Process], bool]
 ) -> None:
-    """In each family of processes that claim one rank, one is the rank."""
+    """Choose the one real rank in each family of processes that claim the same number."""
     chosen = []
     for family in tasks:
         parents = {process.parent for process in family}

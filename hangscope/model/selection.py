@@ -51,7 +51,7 @@ def select(candidates: Mapping[int, Candidate], host: str, selector: Selector) -
 
 
 def daemons_among(candidates: Mapping[int, Candidate], selected: list[Candidate]) -> list[Daemon]:
-    """The user's launchers that have connections, whichever job they belong to."""
+    """Return the user's launchers that have connections, whichever job they belong to."""
     pids = {candidate.pid for candidate in selected}
     connected = (c for c in candidates.values() if c.connections and c.launches)
     return [Daemon(c.pid, c.pid in pids, c.connections) for c in connected]
@@ -94,7 +94,8 @@ def _placement(candidate: Candidate, selector: Selector) -> dict[str, str]:
 def _adopted_logins(
     ordered: list[Candidate], candidates: Mapping[int, Candidate], selector: Selector
 ) -> set[int]:
-    """What runs in SSH sessions that the node counts into the job, as pam_slurm_adopt does."""
+    """Return the pids in SSH sessions that the node counts into the job, as pam_slurm_adopt
+    does."""
     pids: set[int] = set()
     for candidate in ordered:
         parent = candidates.get(candidate.stat.parent)

@@ -26,7 +26,9 @@ def decode_syscall(
     tids: Mapping[int, int] | None = None,
     spinning: bool = False,
 ) -> Syscall | None:
-    """`tids` gives our number for each thread that the process knows by its own."""
+    """Work out what a syscall waits for, from its arguments and the memory that they point to.
+
+    `tids` maps the thread ids that the process uses, in its own namespace, to ours."""
     if raw.number < 0 or not raw.arguments:
         return None
     name, arguments = syscall_name(architecture, raw.number), raw.arguments

@@ -1,4 +1,4 @@
-"""The conversation with a collector.
+"""The messages between the login node and a collector.
 
 The login side writes a Request line. The collector answers with reports, each of which replaces
 the one before. After `sampled` it watches until it reads FINISH, which is sent once every node
@@ -90,7 +90,7 @@ def encode_report(report: Report) -> bytes:
 
 
 class ReportReader:
-    """Picks reports out of a stream that may hold several nodes' lines, banners and junk."""
+    """Picks the reports out of a stream that may hold several nodes' lines and login banners."""
 
     def __init__(self) -> None:
         self._partial: dict[bytes, bytearray] = {}

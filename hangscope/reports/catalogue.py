@@ -22,7 +22,9 @@ _GENERAL = {
 
 
 def explanation(signature: Signature) -> list[tuple[str, str]]:
-    """Labels and their texts; a label is empty where its predecessor goes on."""
+    """Return a signature's description as labelled rows.
+
+    An empty label continues the row before."""
     verdicts = dict.fromkeys(rule.verdict or signature.verdict for rule in signature.when)
     causes = dict.fromkeys(rule.cause or signature.cause for rule in signature.when)
     advice = [

@@ -15,7 +15,7 @@ _NO_NAME = re.compile(r"(MPI COMMUNICATOR \d+.*)?", re.IGNORECASE)  # what Open 
 
 
 def ranks_label(folded: str, count: int | None = None, limit: int = MAX_SET_LENGTH) -> str:
-    """`rank 2`, or `ranks 0-1,3`."""
+    """Return a label such as `rank 2` or `ranks 0-1,3`."""
     count = count_of(folded) if count is None else count
     return f"rank{'s' * (count != 1)} {shortened(folded, count, limit)}"
 
@@ -25,12 +25,12 @@ def count_of(folded: str) -> int:
 
 
 def doing_label(group: Group) -> str:
-    """`VecNorm (MPI_Allreduce)`."""
+    """Return what a group does, as in `VecNorm (MPI_Allreduce)`."""
     return f"{group.via} ({group.doing})" if group.via else group.doing
 
 
 def where_label(group: Group) -> str:
-    """A class says enough without its application's namespace, and a template without its types."""
+    """Return a group's place, without C++ template arguments and the outermost namespace."""
     where = group.where
     if template := _TEMPLATE.fullmatch(where):
         where = template["name"] + template["rest"]
@@ -38,7 +38,7 @@ def where_label(group: Group) -> str:
 
 
 def communicator_label(call: CallSummary | None) -> str:
-    """By its name, or else by its number and members. Nothing where it was not read."""
+    """Return the name of a call's communicator, or else its number and members, or "" if unread."""
     if not call:
         return ""
     if call.communicator or call.members:

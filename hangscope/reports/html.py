@@ -30,19 +30,19 @@ from hangscope.version import VERSION
 TEMPLATES = Path(__file__).parent / "templates"
 COLOURS = 7  # in report.css; rarer states share a grey
 MAX_LOGS = 8
-MAX_LIMBS = 300
+MAX_SUBTREES = 300
 MAX_FORKS = 16  # at one place
 MAX_NESTING = 60
 
 
 @dataclass
-class Limb:
+class Subtree:
     """Frames that the same ranks share, from one fork of the stack tree to the next."""
 
     ranks: str
     frames: list[str]
     culprit: bool
-    limbs: list["Limb"]
+    subtrees: list["Subtree"]
     left_out: int = 0
 
 
@@ -116,7 +116,7 @@ def _with_code_spans(text: str) -> Markup:
 
 
 def _colours(diagnosis: Diagnosis) -> list[str]:
-    """A CSS class for each group. Ranks that do the same thing have the same colour."""
+    """Return a CSS class for each group. Ranks that do the same thing have the same colour."""
     states: dict[str, int] = {}
     for group in sorted(diagnosis.groups, key=lambda group: -group.count):
         if group.ranks and not group.culprit:
@@ -127,23 +127,25 @@ def _colours(diagnosis: Diagnosis) -> list[str]:
     ]
 
 
-def _tree(capture: Capture, diagnosis: Diagnosis) -> Limb:
-    """Grown breadth first, so that what is cut is detail."""
+def _tree(capture: Capture, diagnosis: Diagnosis) -> Subtree:
+    """Return the merged stacks for the page.
+
+    It is built breadth first, so limits cut only detail."""
     culprits = frozenset().union(*(unfold(g.ranks) for g in diagnosis.groups if g.culprit))
-    root = Limb("", [], False, [])
+    root = Subtree("", [], False, [])
     pending = [(root, merged_stacks(capture), 0)]
-    for limb, branch, depth in pending:
+    for subtree, branch, depth in pending:
         forks = sorted(
             branch.children.values(), key=lambda b: (culprits.isdisjoint(b.ranks), -len(b.ranks))
         )
-        room = min(MAX_FORKS, MAX_LIMBS - len(pending)) if depth < MAX_NESTING else 0
-        limb.left_out = max(0, len(forks) - room)
+        room = min(MAX_FORKS, MAX_SUBTREES - len(pending)) if depth < MAX_NESTING else 0
+        subtree.left_out = max(0, len(forks) - room)
         for fork in forks[:room]:
             run = list(_unforked(fork))
             ranks = fork.ranks and f"rank{'s' * (len(fork.ranks) > 1)} {short_set(fork.ranks)}"
             is_culprit = bool(fork.ranks) and fork.ranks <= culprits
-            limb.limbs.append(Limb(ranks or "", [b.label for b in run], is_culprit, []))
-            pending.append((limb.limbs[-1], run[-1], depth + 1))
+            subtree.subtrees.append(Subtree(ranks or "", [b.label for b in run], is_culprit, []))
+            pending.append((subtree.subtrees[-1], run[-1], depth + 1))
     return root
 
 
@@ -157,5 +159,5 @@ def _unforked(branch: Branch) -> Iterator[Branch]:
 
 
 def _digest(source: str) -> str:
-    """For the page's policy, which lets only this script and this style sheet take effect."""
+    """Return the hash by which the page's security policy allows one script or style sheet."""
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -20,14 +20,14 @@ def system_facts(capture: Capture) -> Facts:
 
 
 def settings(capture: Capture) -> Facts:
-    """Those of the ranks, or while there are none, of the launchers."""
+    """Return the environment variables of the ranks, or of all processes if there is no rank."""
     return dict(
         sorted(_gathered(capture, [_settings(node) for node in outlined_nodes(capture)]).items())
     )
 
 
 def launch_commands(capture: Capture) -> list[str]:
-    """The outermost launcher's, and then the programs'. Daemons on other nodes add nothing."""
+    """Return the command of the outermost launcher, and then those of the programs."""
     launchers: dict[tuple[str, ...], bool] = {}
     programs: dict[tuple[str, ...], None] = {}
     for node in outlined_nodes(capture):

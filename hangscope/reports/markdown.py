@@ -113,7 +113,7 @@ def _mermaid(diagnosis: Diagnosis) -> list[str]:
 
 
 def _mermaid_text(text: str, room: int) -> str:
-    """Mermaid reads HTML, Markdown and its own directives in labels. #60; is its way to write <."""
+    """Escape a label, in which Mermaid would read HTML, Markdown and its own directives."""
     escaped = re.sub(r"[^A-Za-z0-9 .,()_-]|(?<![A-Za-z0-9])_", lambda m: f"#{ord(m[0])};", text)
     return re.sub(r"#\d*\Z", "", escaped[:room])
 
@@ -125,7 +125,7 @@ def _facts(facts: Facts, separator: str) -> Iterator[str]:
 
 
 def _prose(text: str, limit: int = 400) -> str:
-    """Any word that could be markup is set as code."""
+    """Return a sentence as Markdown, with any word that could be markup set as code."""
     words = one_line(text, limit).split()
     marked = (word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words)
     line = " ".join(_within(marked, 2 * limit))

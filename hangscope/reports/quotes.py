@@ -19,10 +19,9 @@ _ROLES: tuple[LineRole, ...] = get_args(LineRole)
 
 
 def listings_within(diagnosis: Diagnosis, room: int | None = None) -> list[Listing]:
-    """The most important lines, with the indentation that they share taken off.
+    """Return the most important lines, with the indentation that they share taken off.
 
-    With `room`, no more than that many, and context only where no condition explains them.
-    """
+    With `room`, no more than that many, and context only where no condition explains them."""
     lines = [line for listing in diagnosis.source for line in listing.lines]
     if room is not None:
         is_explained = any(line.role in ("test", "caller") for line in lines)
@@ -49,7 +48,7 @@ def ranks_mark(folded: str) -> str:
 
 
 def variable_rows(diagnosis: Diagnosis, variables: list[VariableSummary]) -> list[tuple[str, str]]:
-    """Each one's name, with its function where that is needed, and its values."""
+    """Return each variable's name and values. Two of one name also get their functions."""
     namesakes = Counter(variable.name for variable in variables)
     rows = (
         (
@@ -62,7 +61,7 @@ def variable_rows(diagnosis: Diagnosis, variables: list[VariableSummary]) -> lis
 
 
 def values_text(variable: VariableSummary, job_size: int, most: int = 3) -> str:
-    """`nan on rank 2, 0.0078125 on the others`."""
+    """Return a text such as `nan on rank 2, 0.0078125 on the others`."""
     values = variable.values[:most]
     texts = [short_value(entry.value) for entry in values]
     if len(set(texts)) < len(texts):  # they differ only in the last digits

@@ -36,7 +36,7 @@ LOG_END_LINES = 40
 
 
 class _Table(dict[Hashable, int]):
-    """Numbers each distinct value."""
+    """A dictionary that gives each distinct key the next free number."""
 
     def __missing__(self, value: Hashable) -> int:
         self[value] = len(self)
@@ -44,7 +44,7 @@ class _Table(dict[Hashable, int]):
 
 
 def rank_details(capture: Capture, diagnosis: Diagnosis) -> dict[str, Any]:
-    """A rank is a short row, most of it indices into `shared`. report.js names them."""
+    """Return the data for report.js: a short row for each rank, mostly of indices into `shared`."""
     shared = _Table()
     rows = _Rows(capture, diagnosis, shared)
     outlines = outlines_of(capture)
@@ -65,7 +65,7 @@ def rank_details(capture: Capture, diagnosis: Diagnosis) -> dict[str, Any]:
 class _Rows:
     def __init__(self, capture: Capture, diagnosis: Diagnosis, shared: _Table) -> None:
         self._shared = shared
-        self._in_full = _most_telling(diagnosis)
+        self._in_full = _ranks_shown_in_full(diagnosis)
         self._has_every_variable = len(diagnosis.ranks) <= MAX_WITH_VARIABLES
         self._source = Source(capture)
         self._logs = {log.path: at for at, log in enumerate(capture.logs)}
@@ -104,7 +104,7 @@ class _Rows:
         return list(rows)
 
     def _has_own_evidence(self, model: Process) -> bool:
-        """Whether even a brief entry names files, in whose names twins may differ."""
+        """Return whether even a brief entry names files, which may differ from rank to rank."""
         awaits_files = bool(
             model.threads and model.threads[0].syscall and model.threads[0].syscall.fds
         )
@@ -127,7 +127,7 @@ class _Rows:
         ]
 
     def _call(self, rank: RankSummary) -> int:
-        """With peers counted from the rank, most calls of a job read the same."""
+        """Return the index of a rank's call in `shared`, which ranks with like neighbours share."""
         call, number = rank.call, rank.rank
         if not call:
             return self._shared[""]
@@ -171,7 +171,7 @@ def _line(rank: RankSummary) -> str:
 
 
 def _variables(node: Node, process: Process, source: Source) -> Hashable:
-    """For each frame that has any, its label and each name with its value."""
+    """Return the label of each frame that has variables, with their names and values."""
     frames = []
     for held in (held for thread in process.threads for held in thread.variables):
         scope = node.scopes[held.scope]
@@ -186,7 +186,7 @@ def _variables(node: Node, process: Process, source: Source) -> Hashable:
 
 
 class _Stacks(dict[int | None, int]):
-    """From a node's number for a stack to the page's."""
+    """A dictionary from a stack's index in its node to its index in the page's data."""
 
     def __init__(self, node: Node, shared: _Table) -> None:
         self._node, self._shared = node, shared
@@ -198,8 +198,8 @@ class _Stacks(dict[int | None, int]):
         return self[index]
 
 
-def _most_telling(diagnosis: Diagnosis) -> set[int]:
-    """One of each group, then the culprits, then the rest."""
+def _ranks_shown_in_full(diagnosis: Diagnosis) -> set[int]:
+    """Return the ranks to show in full: one of each group, then the culprits, then the rest."""
     firsts = {rank.group: rank.rank for rank in reversed(diagnosis.ranks)}
     culprits = (rank.rank for rank in diagnosis.ranks if diagnosis.groups[rank.group].culprit)
     leaders = (firsts[group] for group in sorted(firsts))
@@ -230,7 +230,9 @@ def _numbers(numbers: tuple[int, ...], limit: int) -> str:
 
 
 def _arguments(call: CallSummary | RequestSummary, rank: int) -> str:
-    """A peer is written as its distance from the rank, after a mark that report.js looks for."""
+    """Describe a call's arguments.
+
+    A peer is given as its distance from the rank, after PEER_MARK."""
     names = ("tag", "root", "size", *["members"] * isinstance(call, RequestSummary))
     peer = f"{PEER_MARK}{call.peer - rank}" if isinstance(call.peer, int) else call.peer
     values = (("peer", peer), *((name, getattr(call, name, None)) for name in names))
@@ -240,7 +242,9 @@ def _arguments(call: CallSummary | RequestSummary, rank: int) -> str:
 
 
 def _threads(process: Process, stacks: _Stacks, whole: bool) -> Hashable:
-    """Those that read the same are one. Ids count from the pid, which makes many ranks' equal."""
+    """Describe a process's threads, with equal ones merged.
+
+    Thread ids are counted from the pid, so that many ranks can share one description."""
     alike: dict[tuple[str, int, int], list[int]] = defaultdict(list)
     for thread in process.threads[: MAX_THREADS if whole else MAX_THREADS_BRIEF]:
         key = _thread(thread), stacks[thread.python_stack], stacks[thread.stack]

@@ -52,9 +52,11 @@ def frame_label(frame: Frame) -> str:
 
 
 def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
-    """One child for each kind of process. Without `every_thread` it shows the ranks' main and MPI
-    threads, down to the MPI call: below that, spinning ranks differ for no reason. It also folds
-    the frames within CPython and within libraries, except where the ranks part."""
+    """Return a tree of all stacks, whose root has one child for each kind of process.
+
+    Without `every_thread` it shows the ranks' main and MPI threads down to the MPI call, below
+    which spinning ranks differ for no reason. It then also folds the frames within CPython and
+    within libraries, except where the ranks diverge."""
     paths: dict[tuple[str, Stack, Stack], list[int]] = defaultdict(list)
     outlines = outlines_of(capture)
     has_ranks = any(p.role == "rank" for outline in outlines for p in outline.node.processes)
@@ -88,7 +90,7 @@ def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
 
 
 def tree_lines(root: Branch) -> Iterator[str]:
-    """Indented only where stacks part, so that deep ones stay readable."""
+    """Yield the tree as text. Only a fork adds indentation, so deep stacks stay readable."""
     pending = [(child, 0, True) for child in reversed(_in_order(root))]
     while pending:
         branch, depth, forks = pending.pop()
@@ -122,7 +124,8 @@ def _title(process: Process, thread: Thread) -> str:
 
 
 def _steps(native: Stack, python: Stack, whole: bool) -> list[_Step]:
-    """Outermost first, with the Python frames in place of the interpreter's."""
+    """Return a thread's frames outermost first, with Python frames in place of the
+    interpreter's."""
     _, entry = mpi_entry(native)
     if entry is not None and not whole:
         native = native[entry:]
@@ -156,7 +159,7 @@ def _starts_a_thread(frame: Frame) -> bool:
 
 
 def _library_name(frame: Frame, has_own_code: bool) -> str:
-    """Nothing for the program's frames. An installed application is the program."""
+    """Return the library that a frame belongs to, or "" for the program, even an installed one."""
     if not frame.module:
         package = _PACKAGE.search(frame.file or "")
         return package[1] if package else "Python's library" * is_standard_script(frame)
@@ -167,7 +170,7 @@ def _library_name(frame: Frame, has_own_code: bool) -> str:
 
 
 def _fold(root: Branch) -> None:
-    """Each run of frames within a library becomes one line. The last frame of a stack stays."""
+    """Replace each run of frames within a library by one line, but keep a stack's last frame."""
     pending = [root]
     while pending:
         branch = pending.pop()

@@ -1,4 +1,4 @@
-"""The one screen."""
+"""The report for a terminal, which fits one screen."""
 
 import io
 import re
@@ -38,7 +38,7 @@ _VERDICT_STYLES = {"hung": "red", "failed": "red", "stalled": "yellow", "progres
 
 @dataclass
 class _Unpadded:
-    """Tables pad their lines with spaces, which a pasted report is better without."""
+    """Content without the trailing spaces that tables add, which would spoil a pasted report."""
 
     content: RenderableType
 
@@ -51,7 +51,7 @@ class _Unpadded:
 
 @dataclass
 class _Listings:
-    """A line of source is cut, and never wrapped."""
+    """The quoted source. A line that is too long is cut, and never wrapped."""
 
     listings: list[Listing]
 
@@ -101,7 +101,7 @@ class _Screen:
 
 
 def render(diagnosis: Diagnosis, complete: bool = False) -> RenderableType:
-    """`complete` lifts the limits that keep it to one screen."""
+    """Return the report for a terminal. `complete` lifts the limits that keep it to one screen."""
     return _Unpadded(Stack(*_parts(diagnosis, True)) if complete else _Screen(diagnosis))
 
 
@@ -130,7 +130,7 @@ def headline(diagnosis: Diagnosis) -> Text:
 
 
 def verdict_facts(finding: Finding) -> list[str]:
-    """`confidence high`, `culprit 2`, `victims 0-1,3`."""
+    """Return labels such as `confidence high`, `culprit 2` and `victims 0-1,3`."""
     facts = [f"confidence {finding.confidence}"]
     for part, ranks in (("culprit", finding.culprits), ("victim", finding.victims)):
         if count := sum(map(len, runs_of(ranks))):
@@ -235,7 +235,7 @@ def _broken_at_scope(where: str) -> str:
 
 
 def _communicators_matter(diagnosis: Diagnosis) -> bool:
-    """Whether their members differ, or one call is made on several."""
+    """Return whether the communicators' members differ, or one call is made on several."""
     calls = (rank.call for rank in diagnosis.ranks if rank.call and rank.call.members)
     used = {(call.name, call.members, call.context) for call in calls}
     names, members = {name for name, _, _ in used}, {members for _, members, _ in used}

@@ -11,7 +11,7 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """Keeps line breaks."""
+    """Remove escape sequences, and turn control characters other than line breaks into spaces."""
     return _UNPRINTABLE.sub(" ", strip_escapes(text))
 
 
@@ -21,7 +21,7 @@ def one_line(text: str, limit: int = 400) -> str:
 
 
 def first_of(lines: Sequence[str], limit: int, where: str = "") -> list[str]:
-    """No more than `limit` of them, and then how many are left, and where those are."""
+    """Return up to `limit` lines, and then one that counts the rest and says `where` they are."""
     rest = len(lines) - limit
     return [*lines[:limit], *[f"and {rest} more{where}"] * (rest > 0)]
 

@@ -34,7 +34,9 @@ _DESCRIPTOR_REACH, _CONTROL_BLOCK_BYTES, _MAX_TLS_ALIGNMENT = 4096, 16, 256
 
 
 def syscall_in(registers: Registers, read: Read) -> RawSyscall | None:
-    """The kernel winds a syscall that is to restart back to its instruction, before the stop."""
+    """Return the syscall that a thread's registers show it to be in.
+
+    The kernel winds a syscall that is to restart back to its instruction, before the stop."""
     pc, arguments = registers["pc"], [registers[name] for name in SYSCALL_REGISTERS]
     if from_bytes(read(pc - INSTRUCTION_BYTES, INSTRUCTION_BYTES)) == _SVC:
         arguments[0] = UNKNOWN  # the result has replaced it
@@ -44,7 +46,9 @@ def syscall_in(registers: Registers, read: Read) -> RawSyscall | None:
 
 
 def call_target(space: CodeMemory, return_address: int) -> CallTarget | None:
-    """Matches bits, so that a stack can be named without loading a disassembler."""
+    """Return the target of the call before a return address.
+
+    Matches bits, so that a stack can be named without loading a disassembler."""
     call = return_address - INSTRUCTION_BYTES
     word = _word_at(space, call)
     if not _is(word, _BL):
@@ -56,7 +60,7 @@ def call_target(space: CodeMemory, return_address: int) -> CallTarget | None:
 
 
 def is_in_stub(space: CodeMemory, pc: int) -> bool:
-    """The stubs through which imported functions are called have no unwind tables."""
+    """Return whether `pc` lies in the stub of an imported function, which has no unwind table."""
     ahead = range(pc, pc + INSTRUCTION_BYTES * _STUB_INSTRUCTIONS, INSTRUCTION_BYTES)
     jump = next((at for at in ahead if _word_at(space, at) == _BR_X17), None)
     if jump is None:
@@ -69,8 +73,10 @@ def is_in_stub(space: CodeMemory, pc: int) -> bool:
 
 
 def thread_pointer_near(robust_list: int, read: Read) -> int | None:
-    """The control block follows glibc's descriptor of the thread, whose size varies. It points to
-    the table of the thread's storage, and the first entry of that points back to just behind it."""
+    """Find a thread's pointer from the address of its robust list.
+
+    The control block follows glibc's descriptor of the thread, whose size varies. It points to the
+    table of the thread's storage, and the first entry of that points back to just behind it."""
     first = robust_list - robust_list % _CONTROL_BLOCK_BYTES
     for address in range(first, first + _DESCRIPTOR_REACH, _CONTROL_BLOCK_BYTES):
         if table := from_bytes(read(address, 8)):
@@ -97,6 +103,6 @@ def _is(word: int, pattern: tuple[int, int]) -> bool:
 
 
 def _signed(word: int, bits: int) -> int:
-    """The lowest bits of a word, as a signed number."""
+    """Return the lowest bits of a word, as a signed number."""
     field = word % (1 << bits)
     return field - (1 << bits) if field >> (bits - 1) else field

@@ -9,14 +9,15 @@ MAX_TABLE_ENTRIES = 2048
 
 
 class Flow(Paths):
-    """See arch.analysis.FunctionFlow."""
+    """The values at each instruction of an aarch64 function. See arch.analysis.FunctionFlow."""
 
     def __init__(self, code: Code, entry: int, trusts_spills: bool, deadline: float) -> None:
         self._code, self._trusts_spills = code, trusts_spills
         super().__init__(entry, entry_state(), deadline)
 
     def state_at(self, pc: int, exact: bool) -> tuple[State, Value | None]:
-        """Before the instruction at `pc`, or the call that returns there, with its target."""
+        """Return the state before the instruction at `pc`, or the call that returns there, and the
+        call's target."""
         stop = pc if exact else self._call_before[pc]
         address = self._run_start[stop]
         machine = Machine(dict(self._states[address]), self._trusts_spills)
@@ -27,7 +28,7 @@ class Flow(Paths):
         return machine.state, None if exact or not instruction else machine.target_of(instruction)
 
     def _run(self, start: int) -> None:
-        """Follows one straight run. `bound` is the last index that a jump table can be given."""
+        """Follow one straight run. `bound` is the last index that a jump table can be given."""
         machine = Machine(dict(self._states[start]), self._trusts_spills)
         address, bound, compared = start, self._bounds.get(start), None
         while instruction := self._code.at(address):

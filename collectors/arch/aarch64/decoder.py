@@ -7,11 +7,11 @@ from .values import passed_arguments
 
 
 class ArmDecoder(Code):
-    """See arch.analysis.Decoder."""
+    """The arch.analysis.Decoder for aarch64."""
 
     def flow(self, entry: int, trusts_spills: bool, deadline: float) -> Flow:
         return Flow(self, entry, trusts_spills, deadline)
 
     def passed_arguments(self, state: State, is_call: bool) -> dict[int, Value]:
-        """A call puts nothing on the stack, so it is just like a jump."""
+        """Return the arguments by position. On this CPU a call passes them just as a jump does."""
         return passed_arguments(state)

@@ -30,7 +30,7 @@ class Table(NamedTuple):
 
 
 def entry_state() -> State:
-    """What holds at a function's first instruction."""
+    """Return what holds at a function's first instruction."""
     state: State = {"sp": Value(ENTRY_SP, 0, 8)}
     for position, place in enumerate(_argument_places(state)):
         state[place] = Value(Argument(position), 0, 8)
@@ -38,7 +38,7 @@ def entry_state() -> State:
 
 
 def passed_arguments(state: State) -> dict[int, Value]:
-    """By position, what the function that is called or jumped to receives."""
+    """Return the arguments, by position, of the function that is called or jumped to."""
     places = _argument_places(state)
     return {position: state[place] for position, place in enumerate(places) if place in state}
 
@@ -51,7 +51,9 @@ def _argument_places(state: State) -> list[Place]:
 
 
 class Machine:
-    """`trusts_spills` holds inside the MPI library, where an argument that was put in memory stays
+    """Applies instructions to a state of symbolic values.
+
+    `trusts_spills` holds inside the MPI library, where an argument that was put in memory stays
     there. A program's own variables can change under any call or store."""
 
     def __init__(self, state: State, trusts_spills: bool) -> None:
@@ -59,7 +61,7 @@ class Machine:
         self._end = 0
 
     def step(self, instruction: Instruction) -> None:
-        """Applies an instruction that is not a jump to the state."""
+        """Apply an instruction that is not a jump to the state."""
         name, operands, self._end = instruction.mnemonic, instruction.operands, instruction.end
         memory = next((operand for operand in operands if isinstance(operand, Memory)), None)
         if instruction.is_call:
@@ -77,7 +79,7 @@ class Machine:
             self._write(operands[0], self._result(name, operands))
 
     def target_of(self, instruction: Instruction) -> Value | None:
-        """Where a call or a jump goes."""
+        """Return where a call or a jump goes."""
         self._end = instruction.end
         destination = instruction.destination
         return self._value(instruction.operands[0] if destination is None else destination)
@@ -88,7 +90,9 @@ class Machine:
         return Value(None, operand, 8) if isinstance(operand, int) else None
 
     def _register(self, name: str) -> Value:
-        """An unknown gets a name here, so that its copies are known to be equal."""
+        """Return a register's value.
+
+        An unknown one gets a name, so that its copies compare equal."""
         if name == ZERO:
             return Value(None, 0, 8)
         return self.state.setdefault(name, Value((self._end, name), 0, 8))

@@ -17,7 +17,9 @@ _COPY_OLD = (
 
 
 def allocator_code(counter: int) -> dict[str, bytes]:
-    """By function. The word at `counter` holds the address of zeroed memory that is still free."""
+    """Return the machine code of each function of a minimal allocator.
+
+    The word at `counter` holds the address of zeroed memory that is still free."""
     allocate = _ALLOCATE.format(counter=struct.pack("Q", counter).hex())
     bodies = {
         "malloc": allocate,

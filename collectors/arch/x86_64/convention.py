@@ -59,7 +59,9 @@ def _syscall_before(registers: Registers, read: Read) -> int | None:
 
 
 def call_target(space: CodeMemory, return_address: int) -> CallTarget | None:
-    """Matches bytes, because instructions cannot be decoded backwards."""
+    """Return the target of the call before a return address.
+
+    Matches bytes, because instructions cannot be decoded backwards."""
     code = space.read(return_address - 6, 6)
     if len(code) < 6:
         return None
@@ -74,7 +76,9 @@ def call_target(space: CodeMemory, return_address: int) -> CallTarget | None:
 
 
 def thread_pointer_near(robust_list: int, read: Read) -> int | None:
-    """The robust list lies in glibc's descriptor of the thread, which points to itself twice."""
+    """Find a thread's pointer from the address of its robust list.
+
+    The robust list lies in glibc's descriptor of the thread, which points to itself twice."""
     nearest = robust_list - robust_list % _DESCRIPTOR_ALIGNMENT
     for address in range(nearest, robust_list - _DESCRIPTOR_REACH, -_DESCRIPTOR_ALIGNMENT):
         if address and from_bytes(read(address, 8)) == address == from_bytes(read(address + 16, 8)):

@@ -11,14 +11,15 @@ _CANARY = Memory("fs", None, 1, 0x28, 8)
 
 
 class Flow(Paths):
-    """See arch.analysis.FunctionFlow."""
+    """The values at each instruction of an x86-64 function. See arch.analysis.FunctionFlow."""
 
     def __init__(self, code: Code, entry: int, trusts_spills: bool, deadline: float) -> None:
         self._code, self._trusts_spills = code, trusts_spills
         super().__init__(entry, entry_state(), deadline)
 
     def state_at(self, pc: int, exact: bool) -> tuple[State, Value | None]:
-        """Before the instruction at `pc`, or the call that returns there, with its target."""
+        """Return the state before the instruction at `pc`, or the call that returns there, and the
+        call's target."""
         stop = pc if exact else self._call_before[pc]
         address = self._run_start[stop]
         machine = Machine(dict(self._states[address]), self._trusts_spills)
@@ -31,7 +32,7 @@ class Flow(Paths):
         return machine.state, machine.value_of(instruction.operands[0], instruction)
 
     def _run(self, start: int) -> None:
-        """Follows one straight run. `bound` is the last index that a jump table can be given."""
+        """Follow one straight run. `bound` is the last index that a jump table can be given."""
         machine = Machine(dict(self._states[start]), self._trusts_spills)
         address, checks_canary = start, False
         bound, compared = self._bounds.get(start), None
@@ -100,7 +101,9 @@ class Flow(Paths):
             self.exits[at] = Exit(target, dict(state))
 
     def _cases(self, at: int, table: Table, origin: int, bound: int | None) -> set[int]:
-        """With no check of its index, a table ends where the next begins, or makes no sense."""
+        """Return the addresses to which a jump table leads.
+
+        With no check of its index, a table ends where the next begins, or makes no sense."""
         space, size = self._code.space, table.entry_size
         function = self._code.sweep(at) if bound is None else []
         starts = {instruction.address for instruction in function}

@@ -7,7 +7,7 @@ from .values import passed_arguments
 
 
 class X86Decoder(Code):
-    """See arch.analysis.Decoder."""
+    """The arch.analysis.Decoder for x86-64."""
 
     def flow(self, entry: int, trusts_spills: bool, deadline: float) -> Flow:
         return Flow(self, entry, trusts_spills, deadline)

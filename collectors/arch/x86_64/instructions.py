@@ -28,7 +28,7 @@ Operand = Register | Memory | int | None  # None for a vector register and the l
 
 
 def _whole_registers() -> dict[str, str]:
-    """rax for each of eax, ax, al and ah, and so on for all general registers."""
+    """Map each part of a general register to the whole, such as eax, ax, al and ah to rax."""
     parts = {f"r{x}x": (f"e{x}x", f"{x}x", f"{x}l", f"{x}h") for x in "abcd"}
     parts |= {f"r{stem}": (f"e{stem}", stem, f"{stem}l", "") for stem in ("si", "di", "bp", "sp")}
     parts |= {f"r{n}": (f"r{n}d", f"r{n}w", f"r{n}b", "") for n in range(8, 16)}
@@ -83,19 +83,19 @@ class Code(Listing[Instruction]):
 
 
 def instructions_in(code: bytes, address: int) -> Iterator[Instruction]:
-    """As many as the code, which lies at `address`, begins with."""
+    """Decode as many instructions as `code`, which lies at `address`, begins with."""
     for start, size, mnemonic, _ in _finder.disasm_lite(code, address):
         own = code[start - address : start - address + size]
         yield Instruction(mnemonic.split()[-1], start, start + size, own)
 
 
 def decode_fully(code: bytes) -> Any:
-    """capstone's record of one instruction, as if at address 0."""
+    """Return capstone's record of one instruction, as if it lay at address 0."""
     return next(_detailed.disasm(code, 0))
 
 
 def address_taken_by(instruction: Instruction) -> int | None:
-    """For a `lea` that is relative to the program counter."""
+    """Return the address that a `lea` computes relative to the program counter."""
     source = instruction.operands[-1] if instruction.mnemonic == "lea" else None
     if isinstance(source, Memory) and source.base == "rip":
         return instruction.end + source.displacement
@@ -104,7 +104,8 @@ def address_taken_by(instruction: Instruction) -> int | None:
 
 @cache
 def _operands(code: bytes) -> tuple[Operand, ...]:
-    """Of an instruction at address 0, so that all its repeats share one decoding."""
+    """Return an instruction's operands as if at address 0, so that its repeats share one
+    decoding."""
     return tuple(map(_operand, decode_fully(code).operands))
 
 
@@ -124,6 +125,6 @@ def _operand(operand: Any) -> Operand:
 
 @cache
 def register_name(register: int) -> str:
-    """From capstone's number. A part of a general register gets the name of the whole."""
+    """Return the name of capstone's register number, or of the general register that holds it."""
     name: str = _detailed.reg_name(register)
     return _WHOLE_REGISTERS.get(name, name)

@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 def entry_state() -> State:
-    """What holds at a function's first instruction."""
+    """Return what holds at a function's first instruction."""
     state: State = {"rsp": Value(ENTRY_SP, 0, 8)}
     for position, place in enumerate(_argument_places(state, is_call=False)):
         state[place] = Value(Argument(position), 0, 8)
@@ -43,7 +43,7 @@ def entry_state() -> State:
 
 
 def passed_arguments(state: State, is_call: bool) -> dict[int, Value]:
-    """By position, what the function that is called or jumped to receives."""
+    """Return the arguments, by position, of the function that is called or jumped to."""
     places = _argument_places(state, is_call)
     return {position: state[place] for position, place in enumerate(places) if place in state}
 
@@ -57,7 +57,9 @@ def _argument_places(state: State, is_call: bool) -> list[Place]:
 
 
 class Machine:
-    """`trusts_spills` holds inside the MPI library, where an argument that was put in memory stays
+    """Applies instructions to a state of symbolic values.
+
+    `trusts_spills` holds inside the MPI library, where an argument that was put in memory stays
     there. A program's own variables can change under any call or store."""
 
     def __init__(self, state: State, trusts_spills: bool) -> None:
@@ -65,7 +67,7 @@ class Machine:
         self._end = 0
 
     def step(self, instruction: Instruction) -> None:
-        """Applies an instruction that is not a jump to the state."""
+        """Apply an instruction that is not a jump to the state."""
         name, self._end = instruction.mnemonic, instruction.end
         if name in _NO_WRITE or name.startswith("prefetch"):
             return
@@ -96,7 +98,8 @@ class Machine:
             self._compute(name, operands)
 
     def value_of(self, operand: Operand, instruction: Instruction) -> Value | None:
-        """What an operand of the instruction holds, or None where that cannot be followed."""
+        """Return what an operand of the instruction holds, or None where that cannot be
+        followed."""
         self._end = instruction.end
         if isinstance(operand, Register):
             return (
@@ -120,7 +123,9 @@ class Machine:
         return None
 
     def _register(self, name: str) -> Value:
-        """An unknown gets a name here, so that its copies are known to be equal."""
+        """Return a register's value.
+
+        An unknown one gets a name, so that its copies compare equal."""
         value = self.state.get(name)
         if not value:
             value = self.state[name] = Value((self._end, name), 0, 8)

@@ -18,7 +18,9 @@ MAX_PATHS = 8  # among more, no one loop explains them all
 
 
 def explain(fact: Fact, program: Program) -> None:
-    """Changes the fact in place. It may narrow the culprits of a tie, and never adds any."""
+    """Add to a fact what the program shows.
+
+    This may narrow the culprits of a tie, but adds none."""
     if fact.kind not in _DEADLOCKS or not fact.subjects:
         return
     if program.source:
@@ -28,7 +30,7 @@ def explain(fact: Fact, program: Program) -> None:
     if any(site.via for site in by_site):
         states = sorted(by_site.values(), key=lambda s: (s.rank not in fact.culprits, s.rank or 0))
         leads = [state.lead for state in states]
-        _speak_in_own_calls(fact, leads)
+        _reword_with_own_calls(fact, leads)
         if not fact.values.get("loop"):
             _add_library_advice(fact, [lead.site.via for lead in leads])
 
@@ -77,12 +79,14 @@ def _difference(variable: Variable, loop: PartedLoop) -> str:
 
 
 def own_call(thread: ThreadState) -> str:
-    """The call as the user wrote it."""
+    """Return the call as the user wrote it."""
     return thread.site.via.name if thread.site.via and thread.call else thread.doing
 
 
-def _speak_in_own_calls(fact: Fact, leads: list[ThreadState]) -> None:
-    """`leads` has one thread for each place, the culprits' first."""
+def _reword_with_own_calls(fact: Fact, leads: list[ThreadState]) -> None:
+    """Reword a fact's values with the library calls that the user wrote.
+
+    `leads` has one thread for each place, the culprits' first."""
     values, calls = fact.values, list(dict.fromkeys(map(own_call, leads)))
     named = next((lead for lead in leads if lead.doing == values.get("call")), leads[0])
     if named.site.via:

@@ -10,7 +10,7 @@ from hangscope.model.frames.user_code import is_installed, module_name
 
 
 def debug_info_gaps(program: Program, variables: list[VariableSummary]) -> Iterator[Gap]:
-    """For a job in which a cause was found."""
+    """Say what a build with debug information would add, for a job in which a cause was found."""
     nodes = program.launch.nodes
     if any("no source lines" in gap.what for node in nodes for gap in node.gaps):
         return

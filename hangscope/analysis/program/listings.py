@@ -16,7 +16,7 @@ _ROLES: tuple[LineRole, ...] = get_args(LineRole)
 
 
 def listings(program: Program, culprits: frozenset[int]) -> list[Listing]:
-    """One for each file, the culprits' first. Only the places of the most ranks are quoted."""
+    """Return the lines to quote from each file, the culprits' first, for the commonest places."""
     if not program.source:
         return []
     paths = sorted(program.paths, key=lambda path: culprits.isdisjoint(program.paths[path]))
@@ -49,7 +49,7 @@ class _Quotes:
         self.ranks: dict[tuple[str, int], set[int]] = defaultdict(set)
 
     def add(self, excerpt: Excerpt, numbers: Iterable[int], role: LineRole) -> None:
-        """A line keeps the most important of its roles."""
+        """Quote some lines of an excerpt. A line keeps the most important of its roles."""
         text = dict(excerpt.text)
         for number in text.keys() & numbers:
             lines = self._files[excerpt.file]

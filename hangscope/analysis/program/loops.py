@@ -29,7 +29,8 @@ class PartedLoop(NamedTuple):
 
 
 def parted_loop(program: Program, paths: dict[Path, list[int]]) -> PartedLoop | None:
-    """The loop in which some of the paths are at one call, if all the others lie after it."""
+    """Return the loop in which some of the paths are at one call, if all the others lie after
+    it."""
     for path, ranks in list(paths.items())[:2]:
         others = [other for other in paths if other is not path]
         loops = {_loop_left_by(program, path, other) for other in others}
@@ -64,10 +65,9 @@ def _loop_left_by(program: Program, path: Path, other: Path) -> tuple[Frame, Blo
 
 
 def odd_side(program: Program, loop: PartedLoop) -> tuple[frozenset[int], Variable] | None:
-    """The side whose variables depart from those of most ranks, and the variable that shows it.
+    """Return the side that stands out in a loop, and the variable that shows it.
 
-    A rank that lags behind shows nothing: it may only be waiting.
-    """
+    A rank that lags behind shows nothing, because it may only be waiting."""
     block = loop.block
     inside, past = loop.inside, loop.past
     names = (*block.names, *block.counters)
@@ -83,7 +83,7 @@ def odd_side(program: Program, loop: PartedLoop) -> tuple[frozenset[int], Variab
 
 
 def _count_on(variable: Variable, ranks: frozenset[int]) -> int | None:
-    """The whole number that all these ranks have."""
+    """Return the whole number that a variable holds on all these ranks, if they agree on one."""
     values = variable.values_on(ranks)
     if len(values) != 1 or not variable.was_read_on(ranks):
         return None
@@ -92,7 +92,7 @@ def _count_on(variable: Variable, ranks: frozenset[int]) -> int | None:
 
 
 def nan_loop_facts(program: Program) -> Iterator[Fact]:
-    """Ranks at work in a loop whose exit test was on a NaN before and after the window."""
+    """Yield a fact for ranks at work in a loop whose exit test had a NaN throughout the window."""
     if not program.source or not program.launch.capture.window:
         return
     working = program.launch.states_of(program.launch.ranks_that_are(*WORKING))
@@ -118,7 +118,9 @@ def nan_loop_facts(program: Program) -> Iterator[Fact]:
 def _ranks_that_share(
     program: Program, name: str, first: ProcessState, working: list[ProcessState]
 ) -> frozenset[int]:
-    """Within a reduction its result holds a partial sum, so one sample can miss the NaN."""
+    """Return the ranks that get a variable from the same MPI_Allreduce as `first`.
+
+    Within a reduction its result holds a partial sum, so one sample can miss the NaN."""
     lead = first.lead
     line = program.source.line(lead.site.location) or ""
     if lead.doing != ALLREDUCE or not _is_result(name, line):
@@ -133,7 +135,7 @@ def _is_result(name: str, line: str) -> bool:
 
 
 def _nan_tests(program: Program, state: ProcessState, held: Held) -> list[_Test]:
-    """Each NaN in the test of a loop around its frame's line."""
+    """Return each variable that is NaN and that a loop around its frame's line tests."""
     if not any("nan" in variables.values for variables in held):
         return []
     return [

@@ -13,13 +13,13 @@ Path = Stack  # of the program's frames, outermost first
 
 
 def shared_depth(path: Path, other: Path) -> int:
-    """How many frames, from the outermost, are at the same place in both."""
+    """Return how many frames, from the outermost, are at the same place in both."""
     pairs = enumerate(zip(map(_place, path), map(_place, other), strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(path), len(other)))
 
 
 def ranks_by_path(states: Iterable[ProcessState]) -> dict[Path, list[int]]:
-    """The largest group first. Paths through the same lines are one."""
+    """Group ranks by the lines that their stacks pass through, the largest group first."""
     by_site: dict[Site, list[int]] = {}
     for state in states:
         if state.rank is not None:
@@ -32,8 +32,9 @@ def ranks_by_path(states: Iterable[ProcessState]) -> dict[Path, list[int]]:
 
 
 def at_parting_frames(launch: Launch) -> Launch:
-    """Where a program has no source of the user's, each rank's location becomes the frame at which
-    it left the other ranks. The innermost frame of an application says little to its user."""
+    """Return the launch with each rank that has no source placed where it left the other ranks.
+
+    The innermost frame of a packaged application says little to its user."""
     without_line = launch.ranks_where(lambda state: not _has_own_line(state.lead.site))
     if not any(state.status in HELD for state in without_line):
         return launch
@@ -98,7 +99,9 @@ def _is_same_function(frame: Frame, other: Frame) -> bool:
 
 
 def _past_dispatch(path: Path, start: int) -> int:
-    """An interpreter of input scripts calls itself and its own class before it runs a command."""
+    """Return the index of the first frame from `start` on that does more than dispatch.
+
+    An interpreter of input scripts calls itself and its own class before it runs a command."""
     dispatchers = {frame.function for frame in path[max(0, start - 1) : start + 1]}
     again = [at for at in range(start + 1, len(path)) if path[at].function in dispatchers]
     end = again[-1] + 1 if again else start
@@ -109,7 +112,9 @@ def _past_dispatch(path: Path, start: int) -> int:
 
 
 def _class_of(frame: Frame) -> str:
-    """Of a method within a namespace. A single qualifier may be a namespace or a Fortran module."""
+    """Return the class of a method within a namespace, or "" for any other function.
+
+    A single qualifier does not count, because it may be a namespace or a Fortran module."""
     qualifier = (frame.function or "").rpartition("::")[0]
     return qualifier if "::" in qualifier else ""
 

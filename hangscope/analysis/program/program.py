@@ -21,7 +21,7 @@ class Program:
 
     @cached_property
     def paths(self) -> dict[Path, list[int]]:
-        """The ranks on each, the largest group first."""
+        """The ranks on each path through the program, the largest group first."""
         return ranks_by_path(self.launch.ranks.values())
 
     @cached_property
@@ -29,12 +29,13 @@ class Program:
         return self.launch.ranks_that_are(Status.COMMUNICATING)
 
     def parting_depth(self, path: Path) -> int:
-        """The index of the frame in which a path leaves the commonest other, or else its last."""
+        """Return the index of the frame in which a path leaves the commonest other, or else its
+        last."""
         others = (other for other in self.paths if other is not path)
         return min(shared_depth(path, next(others, path)), len(path) - 1)
 
     def deciding_blocks(self, path: Path) -> list[tuple[Frame, Block]]:
-        """The nearest around a path's innermost line, and around the line at which it parts."""
+        """Return the nearest loops and branches around a path's last line and where it diverges."""
         depth = self.parting_depth(path)
         # A branch that every rank took has decided nothing. A loop still tells how far they are.
         shared = [

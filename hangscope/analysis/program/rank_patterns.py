@@ -1,4 +1,4 @@
-"""Telling the variables that only restate a rank's number."""
+"""Recognising the variables that only restate a rank's number."""
 
 import math
 import re
@@ -15,7 +15,9 @@ _SMALLEST_FOR_SHAPES = 4  # ranks; among fewer, any values would fit some shape
 
 
 def follows_rank(variable: Variable, size: int, is_tested: bool) -> bool:
-    """`is_tested` says that a condition around some rank's line uses it."""
+    """Return whether a variable's values only reflect the rank's number.
+
+    `is_tested` says that a condition around some rank's line uses it."""
     name, ranks, distinct = variable.name, variable.ranks, variable.counts
     if _RANK_NAME.fullmatch(name) and all(map(str.isdecimal, distinct)):
         return len(distinct) > 1 or len(ranks) == 1
@@ -57,7 +59,7 @@ def _is_linear(ranks: list[int], values: list[float]) -> bool:
 
 
 def _is_neighbour(values: list[float], size: int) -> bool:
-    """In a ring, in pairs, or in a line whose ends have MPI_PROC_NULL."""
+    """Return whether the values are neighbours in a ring, in pairs, or in a line with open ends."""
     if not all(value < 0 or (value.is_integer() and value < size) for value in values):
         return False
     ranks = [value for value in values if value >= 0]

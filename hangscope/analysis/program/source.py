@@ -19,7 +19,7 @@ class Source:
 
     @cached_property
     def names_in_blocks(self) -> set[str]:
-        """Those that any loop or branch tests or counts with."""
+        """The names that any loop or branch tests or counts with."""
         blocks = (block for excerpt in self._excerpts.values() for block in excerpt.enclosing or ())
         return {name for block in blocks for name in (*block.names, *block.counters)}
 
@@ -27,7 +27,7 @@ class Source:
         return self._excerpts.get((frame.file or "", frame.line or 0)) if frame else None
 
     def line(self, frame: Frame | None) -> str | None:
-        """The text of a frame's line."""
+        """Return the text of a frame's line."""
         excerpt = self.excerpt(frame)
         text = excerpt and dict(excerpt.text).get(excerpt.line)
         return text.strip() if text else None
@@ -38,16 +38,18 @@ class Source:
         return excerpt.unset if excerpt and not excerpt.is_newer else ()
 
     def blocks(self, frame: Frame) -> tuple[Block, ...] | None:
-        """Around a frame's line, innermost first. None unless the source can be believed."""
+        """Return the blocks around a frame's line, innermost first, or None without trusted
+        source."""
         excerpt = self.excerpt(frame)
         return excerpt.enclosing if excerpt and not excerpt.is_newer else None
 
     def is_unconditional(self, path: Path) -> bool:
-        """Whether a path is known to lie in no loop or branch."""
+        """Return whether a path is known to lie in no loop or branch."""
         return bool(path) and all(self.blocks(frame) == () for frame in path)
 
     def has_come_through(self, path: Path, earlier: Path) -> bool:
-        """Whether no loop or branch leads to `path` without passing the line of `earlier`."""
+        """Return whether no loop or branch leads to `path` without passing the line of
+        `earlier`."""
         depth = shared_depth(path, earlier)
         if depth >= min(len(path), len(earlier)):
             return False
@@ -61,6 +63,6 @@ class Source:
         return line > (there.line or 0) and is_in_all and is_plain_call
 
     def blocks_along(self, path: Path) -> Iterator[tuple[Frame, Block]]:
-        """Around all the frames of a path, innermost first."""
+        """Yield the blocks around all the frames of a path, innermost first."""
         for frame in reversed(path):
             yield from ((frame, block) for block in self.blocks(frame) or ())

@@ -37,7 +37,7 @@ class Variable:
         return set(compress(self.values, map(ranks.__contains__, self.ranks)))
 
     def values_beside(self, ranks: Set[int]) -> list[str]:
-        """That of each other rank."""
+        """Return the value on each rank that is not in `ranks`."""
         pairs = zip(self.ranks, self.values, strict=True)
         return [value for rank, value in pairs if rank not in ranks]
 
@@ -46,8 +46,10 @@ class Variable:
 
 
 class JobVariables:
-    """Nothing is gathered until it is asked for. Facts need only those that conditions and loops
-    name, so the rest can wait until a large job's graph has given its memory back."""
+    """The variables of all ranks, gathered only when they are asked for.
+
+    Facts need only those that conditions and loops name. The rest can wait until a large job's
+    graph has been freed."""
 
     def __init__(self, launch: Launch, source: Source) -> None:
         self._launch, self._source = launch, source
@@ -56,7 +58,8 @@ class JobVariables:
         return iter(self._all.values())
 
     def named(self, frame: Frame, names: Iterable[str]) -> list[Variable]:
-        """Of a frame's function, on every rank that is in it. The names are those of a block."""
+        """Return the variables of a frame's function that have these names, which a block must
+        use."""
         found = (self._in_blocks.get((frame.file, frame.function, name)) for name in names)
         return list(dict.fromkeys(filter(None, found)))
 
@@ -77,7 +80,7 @@ class JobVariables:
         return self._gather(self._names, self._in_blocks)
 
     def _gather(self, names: Set[str], known: dict[Key, Variable]) -> dict[Key, Variable]:
-        """Those with these names, in the order met. The `known` ones are taken as they are."""
+        """Collect the variables with these names from all ranks, and reuse the `known` ones."""
         variables: dict[Key, Variable] = {}
         for scope, ranks, rows in self._rows_by_scope():
             unset = self._source.unset(scope.frame)
@@ -95,11 +98,11 @@ class JobVariables:
         return variables
 
     def _rows_by_scope(self) -> Iterator[tuple[Scope, list[int], list[tuple[str | None, ...]]]]:
-        """Ranks of one node that are in a scope, and each one's values there."""
+        """Yield each scope with the ranks of one node that are in it, and their values there."""
         for node, readings in readings_by_node(self._launch.ranks.values()):
             by_scopes: dict[Hashable, tuple[list[int], list[Held]]] = {}
             for state, held, earlier in readings:
-                held = _more_telling(held, earlier) if earlier else held
+                held = _reading_to_show(held, earlier) if earlier else held
                 shape = tuple([(variables.scope, len(variables.values)) for variables in held])
                 ranks, rows = by_scopes.get(shape) or by_scopes.setdefault(shape, ([], []))
                 ranks.append(state.rank or 0)
@@ -112,8 +115,9 @@ class JobVariables:
 def readings_by_node(
     states: Iterable[ProcessState],
 ) -> Iterator[tuple[Node, list[tuple[ProcessState, Held, Held]]]]:
-    """The variables of each lead, and its earlier ones. Twins do not share them, so those of a
-    large job are unfolded for one node at a time."""
+    """Yield each node with the last and the earlier variables of its ranks' lead threads.
+
+    Every rank has its own values, so those of a large job are unfolded one node at a time."""
     by_node = defaultdict(list)
     for state in states:
         by_node[state.outline].append(state)
@@ -134,7 +138,7 @@ def readings_by_node(
 
 
 def innermost_scopes(node: Node, held: Held) -> Iterator[tuple[int, Scope]]:
-    """Each with its place in `held`. Of a function that has called itself, only the last call."""
+    """Yield each scope with its index in `held`. A recursive function gives only its last call."""
     seen = set()
     for depth, variables in enumerate(held):
         scope = node.scopes[variables.scope]
@@ -144,14 +148,14 @@ def innermost_scopes(node: Node, held: Held) -> Iterator[tuple[int, Scope]]:
             yield depth, scope
 
 
-def _more_telling(last: Held, first: Held) -> Held:
-    """The last, unless the first caught more NaNs: a call may just be writing over one."""
+def _reading_to_show(last: Held, first: Held) -> Held:
+    """Return the last reading, unless the first has more NaNs, which a call may be overwriting."""
     readings = (last, first) if last else (last,)
     return max(readings, key=lambda held: sum(variables.values.count("nan") for variables in held))
 
 
 def short_value(value: str) -> str:
-    """A float to six digits."""
+    """Round a float to six digits, and return any other value as it is."""
     try:
         return f"{float(value):.6g}" if "." in value else value
     except ValueError:

@@ -34,7 +34,7 @@ class Batch(Struct, Generic[T], omit_defaults=True, gc=False):
         return self.values_at("")
 
     def values_at(self, path: str) -> list[Any]:
-        """Each record's value at any path. Only the columns that it needs are decoded."""
+        """Return each record's value at any path. Only the columns that it needs are decoded."""
         prefix = f"{path}." if path else ""
         if path in self.columns:
             return self.column(path)
@@ -45,7 +45,9 @@ class Batch(Struct, Generic[T], omit_defaults=True, gc=False):
 
 
 def batches_of(records: Sequence[T], shape_of: Callable[[T], Hashable]) -> list[Batch[T]]:
-    """Where the lists or the types of their values differ, those go whole into a column."""
+    """Return one batch for the records of each shape.
+
+    Where the lists or the types of their values differ, those go whole into a column."""
     by_shape = defaultdict(list)
     for place, record in enumerate(records):
         by_shape[shape_of(record)].append(place)
@@ -58,8 +60,9 @@ def batches_of(records: Sequence[T], shape_of: Callable[[T], Hashable]) -> list[
 
 
 def in_order(batches: Sequence[Batch[Any]], path: str = "") -> list[Any]:
-    """The records, or their values at a path that all have. They share whatever they have in
-    common, so change none of them."""
+    """Return the batches' records, or their values at `path`, in their original order.
+
+    They share whatever they have in common, so change none of them."""
     by_place: dict[int, Any] = {}
     for batch in batches:
         by_place.update(zip(batch.places, batch.values_at(path), strict=True))
@@ -67,7 +70,7 @@ def in_order(batches: Sequence[Batch[Any]], path: str = "") -> list[Any]:
 
 
 def varied(first: Any, columns: Columns, count: int) -> list[Any]:
-    """Copies of `first`, each with its own values from the columns."""
+    """Return copies of `first`, each with its own values from the columns."""
     tree: dict[str, Any] = {}
     for path, column in columns.items():
         *steps, last = path.split(".")
@@ -90,8 +93,9 @@ def encoded(column: Sequence[Any]) -> Raw:
 
 @lru_cache(maxsize=1 << 14)
 def fields_along(record_type: type, path: str) -> tuple[tuple[type, str], Any] | None:
-    """The last field on a path with its record's type, and the type of what the path leads to.
-    None if the path has a field that this release does not know."""
+    """Return the last field on a path with its record's type, and the type that the path ends in.
+
+    Return None if the path has a field that this release does not know."""
     last, found = (record_type, ""), record_type
     for step in path.split("."):
         if get_origin(found) in (Union, UnionType):
@@ -118,7 +122,7 @@ def _list_decoder(item_type: Any) -> msgspec.json.Decoder[Any]:
 
 
 def _add_columns(values: Sequence[Any], path: str, columns: dict[str, Raw]) -> None:
-    """`values` are what each record has at `path`."""
+    """Add a column for each place below `path` at which the records' `values` differ."""
     first = values[0]
     parts: Iterable[tuple[object, Sequence[Any]]]
     if not isinstance(first, Struct | list | tuple) or len(set(map(type, values))) > 1:

@@ -22,10 +22,10 @@ def cpu_level(cpu_ms: int, window: float) -> Cpu:
 
 
 def wakeup_level(wakeups: int, samples: int) -> tuple[bool, bool, bool]:
-    """Whether it woke at all, more often than our samples explain, and very often."""
+    """Return whether a thread woke at all, more often than our samples explain, and very often."""
     return wakeups != 0, wakeups > samples, wakeups >= MANY_WAKEUPS
 
 
 def running_level(samples_running: int, samples: int) -> tuple[bool, bool]:
-    """Whether it was ever caught running, and whether mostly."""
+    """Return whether a thread was ever caught running, and whether it mostly was."""
     return samples_running != 0, samples_running * 2 > samples

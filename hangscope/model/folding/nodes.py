@@ -44,7 +44,7 @@ def fold_node(node: Node) -> FoldedNode:
 
 
 def decode_folded(line: bytes) -> FoldedNode:
-    """Like any field that a later release adds, a column of one is left out."""
+    """Decode a folded node, and drop the columns of fields that a later release has added."""
     folded = _DECODER.decode(line)
     for batch in folded.batches:
         record_type: type = type(batch.first)
@@ -53,7 +53,7 @@ def decode_folded(line: bytes) -> FoldedNode:
 
 
 def _shape_of_process(common_file_counts: set[int], process: Process) -> Hashable:
-    """Its number of threads, and what keeps whole files, calls and frames out of the columns."""
+    """Return a key that processes must share, so that their columns hold only single values."""
     files = len(process.files) if len(process.files) in common_file_counts else None
     shape = process.role, len(process.threads), files
     if not process.threads:

@@ -18,7 +18,7 @@ MAX_PLAIN_PROCESSES = 8192  # in a capture whose nodes are kept as they are
 
 
 class Outline:
-    """A node that has, in place of its processes, only one model for each set of twins."""
+    """A node in which one model process stands for each set of equivalent ranks."""
 
     def __init__(
         self,
@@ -33,7 +33,8 @@ class Outline:
 
     @classmethod
     def of_plain(cls, node: Node) -> "Outline":
-        """Each process is its own model."""
+        """Return the outline of a node that is not folded, in which each process is its own
+        model."""
         return cls(node, [Twins.of_one(process, at) for at, process in enumerate(node.processes)])
 
     @property
@@ -42,7 +43,9 @@ class Outline:
 
     @cached_property
     def processes(self) -> list[Process]:
-        """The true records. They take ten times the memory of the outline, and are kept."""
+        """Every process's own record.
+
+        These take ten times the memory of the outline, and are kept."""
         return self.whole().processes
 
     def of_main_threads(self, *fields: str) -> list[dict[int, Any]]:
@@ -59,7 +62,7 @@ class Outline:
         return found
 
     def of_mpi_states(self, field: str) -> list[Any]:
-        """One field of each entry of the node's table."""
+        """Return one field of each entry in the node's table of MPI states."""
         if field not in self._mpi_fields:
             plain = [getattr(state, field) for state in self.node.mpi_states]
             self._mpi_fields[field] = plain or in_order(self._mpi_states, field)
@@ -75,7 +78,7 @@ class Outline:
         return decode_folded(self.line())
 
     def line(self) -> bytes:
-        """The JSON of the folded node."""
+        """Return the JSON of the folded node."""
         assert self._packed is not None
         return unpack(self._packed)
 
@@ -106,8 +109,9 @@ class FoldedNodes(Sequence[Node]):
         return self.outlines[at].whole()
 
     def add(self, folded: FoldedNode, line: bytes = b"") -> None:
-        """`line` is its JSON, if that is at hand. Its stacks, source and settings are shared with
-        the other nodes'."""
+        """Add a node, whose JSON is `line` if that is at hand.
+
+        Its stacks, source and settings are shared with those of the other nodes."""
         node = folded.node
         twins = [each for batch in folded.processes for each in twins_in(batch, node.window)]
         twins.sort(key=lambda each: each.places[0])
@@ -127,7 +131,7 @@ class FoldedNodes(Sequence[Node]):
         self.outlines.append(Outline(outlined, twins, mpi_states, packed))
 
     def _kept(self, batch: Batch[MpiState]) -> Batch[MpiState]:
-        """Its columns no longer keep the node's whole line in memory."""
+        """Return a copy of a batch that no longer keeps the node's whole JSON in memory."""
         called, never_called = self._shared([batch.first.called, batch.first.never_called])
         first = replace(batch.first, called=called, never_called=never_called)
         return Batch(first, batch.places, {path: raw.copy() for path, raw in batch.columns.items()})
@@ -158,6 +162,6 @@ def outlines_of(capture: Capture) -> list[Outline]:
 
 
 def outlined_nodes(capture: Capture) -> Sequence[Node]:
-    """For questions that need no rank's own record. See Outline."""
+    """Return the nodes with models in place of their processes, which is cheap at any size."""
     nodes = capture.nodes
     return [outline.node for outline in nodes.outlines] if isinstance(nodes, FoldedNodes) else nodes

@@ -18,7 +18,7 @@ _STANDARD_STREAMS = 3
 
 
 def files_key(files: list[File], file_count: int) -> Hashable:
-    """The same for twins."""
+    """Return a key that is the same for the open files of equivalent ranks."""
     first = tuple(map(_described, files[:_STANDARD_STREAMS]))
     kinds = {_described(file)[1:] for file in files if file.kind != "pipe" or file.advanced}
     is_whole_list = 0 < file_count <= len(files)
@@ -26,7 +26,7 @@ def files_key(files: list[File], file_count: int) -> Hashable:
 
 
 def files_of_model(files: list[File]) -> list[File]:
-    """With the numbers out of their names, the models on all nodes can share a few lists."""
+    """Return files without the numbers in their names, so that all nodes can share a few lists."""
     return _files_of(tuple(map(_described, files)))
 
 

@@ -61,12 +61,12 @@ class Twins(Struct, eq=False, gc=False):
 
 
 def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
-    """Only ranks have twins."""
+    """Split a batch into sets of equivalent ranks. Any other process is a set by itself."""
     first = batch.first
     if first.role != "rank" or "role" in batch.columns or not first.threads or not batch.columns:
         return list(map(Twins.of_one, batch.records(), batch.places))
-    telling = dict(_telling_columns(batch, window))
-    keys = [*telling.values()]
+    distinguishing = dict(_distinguishing_columns(batch, window))
+    keys = [*distinguishing.values()]
     file_counts = batch.values_at("file_count")
     files = batch.values_at("files") if _differ_in_files(batch) else []
     if files:
@@ -76,10 +76,10 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
         members[key].append(at)
     groups = list(members.values())
 
-    columns = {path: batch.column(path) for path in telling} | {"file_count": file_counts}
-    of_leaders = {path: [column[g[0]] for g in groups] for path, column in columns.items()}
+    columns = {path: batch.column(path) for path in distinguishing} | {"file_count": file_counts}
+    of_models = {path: [column[g[0]] for g in groups] for path, column in columns.items()}
     if files:
-        of_leaders["files"] = [files_of_model(files[g[0]]) for g in groups]
+        of_models["files"] = [files_of_model(files[g[0]]) for g in groups]
     else:
         first = replace(first, files=files_of_model(first.files))
     own = _own_columns(batch)
@@ -91,7 +91,7 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
             differ_in_call=differ_in_call,
             is_exact=False,
         )
-        for model, group in zip(varied(first, of_leaders, len(groups)), groups, strict=True)
+        for model, group in zip(varied(first, of_models, len(groups)), groups, strict=True)
     ]
 
 
@@ -109,7 +109,7 @@ def _own_columns(batch: Batch[Process]) -> dict[str, list[Any]]:
 
 
 def _differ_in_files(batch: Batch[Process]) -> bool:
-    """In more than numbers, as far as can be told without unfolding them."""
+    """Return whether a batch's files may differ in more than numbers, without unfolding them."""
     for path, raw in batch.columns.items():
         if not path.startswith("file") or _OWN_IN_FILES.fullmatch(path):
             continue
@@ -121,10 +121,12 @@ def _differ_in_files(batch: Batch[Process]) -> bool:
     return False
 
 
-def _telling_columns(batch: Batch[Process], window: float) -> Iterator[tuple[str, list[Hashable]]]:
-    """Those that set ranks apart, each with only as much of its values as does."""
+def _distinguishing_columns(
+    batch: Batch[Process], window: float
+) -> Iterator[tuple[str, list[Hashable]]]:
+    """Yield the columns that distinguish ranks, with each value reduced to what matters of it."""
     for path in batch.columns:
-        field = _telling_field(path)
+        field = _distinguishing_field(path)
         values: list[Hashable]
         if field is None:
             continue
@@ -142,5 +144,5 @@ def _telling_columns(batch: Batch[Process], window: float) -> Iterator[tuple[str
 
 
 @lru_cache(maxsize=1 << 14)
-def _telling_field(path: str) -> str | None:
+def _distinguishing_field(path: str) -> str | None:
     return None if _OWN.fullmatch(path) else path.rpartition(".")[2]

@@ -23,7 +23,7 @@ _THREAD_START = re.compile(r"lib(c|pthread|stdc\+\+)[.-]")
 
 
 def device_call(stack: Sequence[Frame]) -> tuple[str, int] | None:
-    """The name of the outermost call that can wait for a GPU, and the index of its frame."""
+    """Return the name of the outermost call that can wait for a GPU, and the index of its frame."""
     names = [_name_of(frame) for frame in stack]
     entry = next((at for at in reversed(range(len(stack))) if names[at]), None)
     if entry is None or all(_THREAD_START.match(_file_of(f)) for f in stack[entry + 1 :]):

@@ -27,6 +27,6 @@ def is_openmp_library(path: str | None) -> bool:
 
 @cache
 def openmp_wait(symbol: str | None) -> str | None:
-    """Our name for the construct that one of the runtime's functions waits at, if it waits."""
+    """Return the OpenMP construct at which one of the runtime's functions waits, if it waits."""
     plain = re.sub(r"^__kmp_api_|(_\d+_alias)?(@.*)?$", "", symbol or "")
     return next((name for name, pattern in _WAITS.items() if re.fullmatch(pattern, plain)), None)

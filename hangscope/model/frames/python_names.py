@@ -13,11 +13,11 @@ _STANDARD_FILE = re.compile(
 
 
 def plain_name(frame: Frame) -> str:
-    """Without its class, which py-spy adds from Python 3.11."""
+    """Return a frame's function without its class, which py-spy adds from Python 3.11."""
     return (frame.function or "").rpartition(".")[2]
 
 
 def standard_name(frame: Frame) -> str:
-    """`queue.get` for a frame of the standard library, and nothing for any other."""
+    """Return a name such as `queue.get` for a frame of the standard library, and else ""."""
     found = _STANDARD_FILE.search(frame.file or "")
     return f"{found['module'] or found['short']}.{plain_name(frame)}" if found else ""

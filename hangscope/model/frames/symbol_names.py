@@ -14,7 +14,7 @@ _PARAMETERS = re.compile(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)( const)?( \[clone
 
 
 def readable_name(symbol: str) -> str:
-    """Of a C++ or Fortran symbol, mangled or not, without the compiler's suffixes."""
+    """Return the source name of a C++ or Fortran symbol, without the compiler's suffixes."""
     name = _COMPILER_SUFFIX.sub("", printable(symbol))
     if fortran := _FORTRAN_MODULE.fullmatch(name):
         return "::".join(filter(None, fortran.groups()))

@@ -29,7 +29,7 @@ def module_name(frame: Frame) -> str:
 
 
 def is_system(frame: Frame) -> bool:
-    """Whether a native frame belongs to the C, C++ or Fortran library."""
+    """Return whether a native frame belongs to the C, C++ or Fortran library."""
     return (
         not frame.module
         or bool(_SYSTEM_MODULE.match(module_name(frame)))
@@ -39,7 +39,8 @@ def is_system(frame: Frame) -> bool:
 
 
 def is_installed(frame: Frame) -> bool:
-    """Whether a native or Python frame belongs to a package, and not to the user's own build."""
+    """Return whether a native or Python frame belongs to a package, and not to the user's own
+    build."""
     if not frame.module:
         return bool(_INSTALLED_SCRIPT.search(frame.file or ""))
     return bool(
@@ -56,8 +57,9 @@ def is_standard_script(frame: Frame) -> bool:
 
 
 def is_users_source(frame: Frame) -> bool:
-    """Whether a frame has a line that its user may have written. An installed application counts,
-    where it has debug info, but no library or interpreter does."""
+    """Return whether a frame has a line that its user may have written.
+
+    An installed application counts, where it has debug info, but no library or interpreter does."""
     if not frame.file or not frame.line:
         return False
     if not frame.module:

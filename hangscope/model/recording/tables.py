@@ -17,7 +17,8 @@ class Tables:
         self._gaps: dict[tuple[str, str], set[int]] = defaultdict(set)
 
     def index(self, table: list[Entry], entry: Entry) -> int:
-        """Where an entry is in one of the node's tables, which gets it if it is new."""
+        """Return the index of an entry in one of the node's tables, and append it first if it is
+        new."""
         key = id(table), tuple(entry.items()) if isinstance(entry, dict) else entry
         if key not in self._indices:
             self._indices[key] = len(table)
@@ -25,7 +26,7 @@ class Tables:
         return self._indices[key]
 
     def gap(self, what: str, remedy: str, process: Process | None = None) -> None:
-        """Records what is missing and how to get it, once for all the ranks that lack it."""
+        """Record what is missing and how to get it, once for all the ranks that lack it."""
         log.debug("%s: %s", label_of(process) if process else "gap", what)
         if process and process.role != "rank":
             what = f"{process.name}: {what}"
@@ -39,6 +40,6 @@ class Tables:
 
 
 def label_of(process: Process) -> str:
-    """How the log names a process."""
+    """Return the name by which the verbose log refers to a process."""
     is_rank = process.role == "rank"
     return f"{f'rank {process.rank}' if is_rank else process.name} (pid {process.pid})"

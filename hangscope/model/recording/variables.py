@@ -18,7 +18,7 @@ class FrameValues(NamedTuple):
 
 
 def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tables) -> None:
-    """`frames` are the program's own, innermost first. A second reading keeps the first, too."""
+    """Store the values in a thread's frames, innermost first. A second reading keeps the first."""
     recorded = []
     for frame, values in frames[:MAX_FRAMES]:
         read_first = sorted(values.items(), key=lambda entry: entry[1] is None)
@@ -36,7 +36,7 @@ def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tabl
 
 
 def printed_number(text: str) -> bool | int | float | None:
-    """From how a debugger or an interpreter shows a value."""
+    """Parse a number or boolean as a debugger or an interpreter prints it."""
     word = text.lower().strip(".")
     if word in ("true", "false"):
         return word == "true"

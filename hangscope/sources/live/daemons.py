@@ -12,9 +12,9 @@ from hangscope.sources.live.fanout import Peer
 
 
 def with_missed_daemons(selector: Selector, peers: Iterable[Peer]) -> Selector | None:
-    """A selector that also takes the daemons connected to the job's launchers, at any remove.
+    """Return a selector that adds the daemons connected to the job's launchers, at any remove.
 
-    None where no daemon was missed."""
+    Return None where no daemon was missed."""
     if selector.step is not None:
         return None
     daemons = [(peer.host, daemon) for peer in peers for daemon in peer.daemons]

@@ -87,13 +87,16 @@ class Fanout:
         self._await("Sampling the nodes", sampled, end, on_progress, self._start_attempts)
 
     def once_at(self, stage: Stage, work: Callable[[], None]) -> None:
-        """Blocks until any node reports that stage."""
+        """Wait until any node reports `stage`, and then do `work`."""
         self._reached[stage].wait()
         if not self._closed:
             work()
 
     def finish(self, end: float, on_progress: OnProgress) -> None:
-        """A node that is late for its first sample has no window in common with the others."""
+        """Tell the nodes to end the window, and wait for their last reports.
+
+        A node that was late for its first sample shares no window with the others, and gets
+        none."""
         late = {peer.host for peer in self.peers.values() if peer.stage != "sampled"}
         for link in list(self._links):
             link.send(FINISH)
@@ -160,9 +163,9 @@ class Fanout:
         attempt = Connection(transport, peers[0].programs[0])
         for peer in peers:
             peer.attempt, peer.logged_in = attempt, False
-        threading.Thread(target=self._converse, args=(attempt, peers), daemon=True).start()
+        threading.Thread(target=self._run_attempt, args=(attempt, peers), daemon=True).start()
 
-    def _converse(self, attempt: Connection, peers: list[Peer]) -> None:
+    def _run_attempt(self, attempt: Connection, peers: list[Peer]) -> None:
         hosts = [peer.host for peer in peers]
         command = attempt.program.command("" if attempt.transport.reaches_many else hosts[0])
         log.debug("%s: trying %s", fold_hosts(hosts), type(attempt.transport).__name__)
@@ -228,7 +231,7 @@ class Fanout:
 
 
 def run_once(routes: Mapping[str, list[Transport]], program: Program, seconds: float) -> list[Peer]:
-    """For a program that answers once. Those peers on which it did are at the stage `done`."""
+    """Run a program that answers once on every node. A peer that answered has the stage `done`."""
     fanout = Fanout(routes, [program], start_seconds=seconds / 3)
     try:
         fanout.await_first_samples(time.monotonic() + seconds, lambda *_: None)

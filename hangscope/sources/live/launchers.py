@@ -59,13 +59,13 @@ def sruns_under(root: psutil.Process) -> list[psutil.Process]:
 
 
 def step_under(root: psutil.Process) -> Target | None:
-    """The Slurm step whose srun is `root` or a descendant. Its ranks are no kin of either."""
+    """Return the Slurm step whose srun is `root` or one of its descendants."""
     step = next(filter(None, map(_step_of, sruns_under(root))), None)
     return Slurm().find(step) if step else None
 
 
 def _step_of(srun: psutil.Process) -> str | None:
-    """A guard asks at every probe, and the controller need answer only once."""
+    """Return the id of an srun's step. It is remembered, because a guard asks at every probe."""
     if srun not in _known_steps:
         with Attempt(f"find the step of srun {srun.pid}", psutil.Error, OSError):
             job, uid = srun.environ().get("SLURM_JOB_ID"), srun.uids().real
@@ -75,7 +75,9 @@ def _step_of(srun: psutil.Process) -> str | None:
 
 
 def _whole_steps(root: psutil.Process, target: Target) -> list[str]:
-    """A container that clears the environment also clears the guard's mark on its tasks."""
+    """Return the ids of the steps that `root` has started.
+
+    They identify tasks whose container has cleared the variable with which a guard marks them."""
     with Attempt("find the steps of the command", HangscopeError):
         steps = [step.rpartition(".")[2] for step in map(_step_of, sruns_under(root)) if step]
         jobs = set(target.allocations.values())
@@ -85,7 +87,7 @@ def _whole_steps(root: psutil.Process, target: Target) -> list[str]:
 
 
 def follow_launchers(root: psutil.Process, target: Target) -> Target:
-    """A copy of `target` that also takes in `root`, and the daemons that report to it."""
+    """Return a copy of `target` that also takes in `root`, and the daemons that report to it."""
     target = copy.deepcopy(target)
     here = next(filter(is_this_host, target.job.hosts), this_host())
     remote: list[str] = []
@@ -119,7 +121,7 @@ def follow_launchers(root: psutil.Process, target: Target) -> Target:
 
 
 def hosts_named(command: Sequence[str], folder: str) -> list[str]:
-    """By a launcher's options, since it reaches only the first of many nodes itself."""
+    """Return the hosts that a launcher's options and host files name."""
     names: list[str] = []
     for option, value in _options(command):
         if _HOST_OPTIONS.fullmatch(option):
@@ -143,7 +145,7 @@ def ssh_destination(command: Sequence[str]) -> str:
 
 
 def _options(command: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Up to each program, whose own -f is no hostfile. An option has a value, or two for -env."""
+    """Yield a launcher's options with their values, and skip the programs' own arguments."""
     allowed = 0
     for word, following in zip(command[1:], [*command[2:], ""], strict=False):
         if word == ":":

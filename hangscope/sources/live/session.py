@@ -45,8 +45,10 @@ def capture_job(
     on_progress: OnProgress | None = None,
     while_waiting: Callable[[], None] = lambda: None,
 ) -> Capture:
-    """Ctrl-C ends it early, with what has arrived. `while_waiting` runs in a thread as late as
-    it can: it would slow the logins, and keep a rank on this machine from its CPU after a stop."""
+    """Capture a running job. Ctrl-C ends the capture early, with what has arrived.
+
+    `while_waiting` runs in a thread once the nodes are busy. Any earlier, it would slow the logins
+    and compete with ranks on this machine."""
     job = target.job
     if target.phase == "pending":
         raise HangscopeError(

@@ -20,7 +20,7 @@ _ROLE_VARIABLES = (
 
 
 def shell_script(request: Request) -> bytes:
-    """Of the environment, only what tells the job and its ranks leaves the node."""
+    """Return the script for a node. It sends only the variables that identify the job and ranks."""
     names = sorted({*_ROLE_VARIABLES, *request.selector.environment})
     settings = {
         "uid": str(request.uid),

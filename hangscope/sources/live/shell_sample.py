@@ -57,7 +57,7 @@ class Sample:
 
 
 def node_from(host: str, request: Request, first: Sample, last: Sample) -> Node:
-    """Of a single sample, `first` and `last` are the same."""
+    """Build a node from the script's two samples, which are the same one if there was no window."""
     candidates = select(_candidates(first), host, request.selector)
     now = {candidate.pid for candidate in select(_candidates(last), host, request.selector)}
     node = Node(
@@ -161,7 +161,7 @@ def _thread(task: str, tid: int, first: Sample, last: Sample) -> Thread:
 
 
 def _syscall(text: str, architecture: str) -> Syscall | None:
-    """Without the process's memory, only what the registers say."""
+    """Decode a thread's syscall from its registers alone, since the script reads no memory."""
     raw = parse_syscall(text)
     return raw and decode_syscall(raw, architecture, lambda _address, _size: b"")
 

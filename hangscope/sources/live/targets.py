@@ -34,7 +34,7 @@ def find_target(job_id: str | None, pid: int | None, hosts: str | None) -> Targe
 
 
 def target_of_job(job_id: str) -> Target:
-    """In any phase."""
+    """Return a scheduler's job, whether it is pending, running or finished."""
     target = detect_scheduler().find(job_id.strip())
     _check_owner(f"Job {job_id}", target.uid, target.job.user)
     return target

@@ -45,7 +45,7 @@ def _multiply_wide(read: Reader, first: bytes, second: bytes) -> bytes:
 
 
 def _by_truth_table(first: bytes, second: bytes, third: bytes, table: int) -> bytes:
-    """Bit n of the table is the result for the three input bits that spell n."""
+    """Combine three values bit by bit. Bit n of `table` is the result for inputs that spell n."""
     a, b, c = map(from_bytes, (first, second, third))
     result = 0
     for row in range(8):

@@ -78,7 +78,7 @@ class Gather(NamedTuple):
 
 
 class Flags(NamedTuple):
-    """The arithmetic ones."""
+    """The CPU's arithmetic flags."""
 
 
 Operand = Vector | Mask | Register | Address | Gather | int
@@ -103,13 +103,13 @@ class VectorInstruction(NamedTuple):
 
 
 def has_avx(code: bytes) -> bool:
-    """A quick look at a long stretch of code. It can err towards yes."""
+    """Return whether a stretch of code may hold AVX instructions. The check is quick and rough."""
     return any(pattern.search(code) for pattern in _AVX_MOVES)
 
 
 @cache
 def vector_instructions(code: bytes, size: int) -> dict[int, VectorInstruction]:
-    """By offset, those that begin in the first `size` bytes."""
+    """Return the vector instructions that begin in the first `size` bytes, by their offset."""
     return {
         found.address: _decoded(found.code)
         for found in instructions_in(code, 0)

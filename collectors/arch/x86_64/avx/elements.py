@@ -40,6 +40,6 @@ def sign_bits(data: bytes, size: int) -> int:
 
 
 def chosen(size: int, first: bytes, second: bytes, bits: int) -> bytes:
-    """Each element from `second` if its bit is set, and else from `first`."""
+    """Return each element from `second` if its bit is set, and else from `first`."""
     pairs = zip(split(first, size), split(second, size), strict=False)
     return b"".join(pair[bits >> index & 1] for index, pair in enumerate(pairs))

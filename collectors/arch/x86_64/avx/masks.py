@@ -58,7 +58,7 @@ def operations() -> Table:
 
 
 def flag_operations() -> Table:
-    """Every operand of these is a source."""
+    """Return the instructions that only set flags, so that all their operands are sources."""
     yield "vptest", _test_both
     for letter, size in INTEGERS.items():
         yield f"kortest{letter}", partial(_test_either, size)

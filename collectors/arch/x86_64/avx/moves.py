@@ -19,7 +19,7 @@ def _insert(size: int, target: bytes, source: bytes, index: int = 0) -> bytes:
 
 
 def _move_element(size: int, index: int, *sources: bytes) -> bytes:
-    """With two sources it merges the second into the first, and with one it is a plain move."""
+    """Move one element: merge the second of two sources into the first, or copy a lone one."""
     if len(sources) == 1:
         return _extract(size, sources[0], index)
     return _insert(size, sources[0], sources[1], index)

@@ -19,7 +19,7 @@ from .elements import (
 
 
 def _in_each_lane(operation: Operation) -> Operation:
-    """Most shuffles treat each 16 bytes of a wide register as a register of their own."""
+    """Apply an operation to each 16 bytes of a wide register apart, as most shuffles do."""
 
     def lane_by_lane(*sources: bytes | int) -> bytes:
         lanes = (split(source, LANE_BYTES) for source in sources if isinstance(source, bytes))
@@ -94,7 +94,7 @@ def _blend(size: int, first: bytes, second: bytes, choice: bytes | int) -> bytes
 
 
 def _pack(size: int, first: bytes, second: bytes) -> bytes:
-    """Into unsigned elements of `size`, from signed ones of twice that."""
+    """Narrow signed elements into unsigned ones of `size` bytes, which is half their width."""
     largest = (1 << 8 * size) - 1
     return joined((min(max(n, 0), largest) for n in signed_in(first + second, 2 * size)), size)
 

@@ -36,7 +36,9 @@ _SEGMENT_BASES = {"fs": "fs_base", "gs": "gs_base"}
 
 
 class VectorUnit:
-    """The low 16 bytes of the first 16 registers stay in unicorn, where SSE code also uses them."""
+    """The AVX registers and instructions that unicorn lacks.
+
+    The low 16 bytes of the first 16 registers stay in unicorn, where SSE code also uses them."""
 
     def __init__(self, cpu: Any, process: EmulatedProcess) -> None:
         self._cpu, self._process = cpu, process
@@ -45,14 +47,15 @@ class VectorUnit:
         self._masks = [bytes(WORD_BYTES)] * _MASK_REGISTERS
         self._next_instruction = 0
 
-    def look_over(self, start: int, code: bytes) -> None:
-        """Takes a stretch of code that was just copied. One with no AVX costs nothing later."""
+    def inspect_code(self, start: int, code: bytes) -> None:
+        """Inspect a stretch of code that was just copied. One with no AVX costs nothing later."""
         if has_avx(code):
             hook, last = unicorn.UC_HOOK_EDGE_GENERATED, start + len(code) - 1
             self._cpu.hook_add(hook, self._replace_in_block, begin=start, end=last)
 
     def run(self) -> bool:
-        """Runs the row of replaced instructions at the program counter. False if there is none."""
+        """Run the replaced instructions at the program counter, and return whether there were
+        any."""
         pc = start = int(self._cpu.reg_read(register("rip")))
         while (instruction := self._replaced.get(pc)) and self._ran(instruction, pc):
             pc += instruction.length
@@ -61,7 +64,8 @@ class VectorUnit:
         return pc != start
 
     def _replace_in_block(self, cpu: Any, block: Any, *_: object) -> None:
-        """unicorn has translated the block, and is about to run it for the first time."""
+        """Replace the AVX instructions in a block that unicorn is about to run for the first
+        time."""
         start, size, read = block.pc, block.size, self._process.read
         # A block that ends at a rejected instruction has only that one's first bytes.
         code = read(start, size + MAX_INSTRUCTION_BYTES) or read(start, size)

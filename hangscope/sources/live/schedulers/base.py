@@ -56,13 +56,13 @@ class Scheduler(Protocol):
     def is_available(self) -> bool: ...
 
     def enclosing_job(self) -> str | None:
-        """The job that this process runs in."""
+        """Return the id of the job that this process runs in."""
 
     def running_jobs(self) -> dict[str, str]:
-        """The user's own: each id, and a line that describes it."""
+        """Return the id of each of the user's running jobs, with a line that describes it."""
 
     def find(self, job_id: str) -> Target:
-        """A job in any phase. Raises UnknownJobError, and HangscopeError for no answer."""
+        """Return a job in any phase. Raise UnknownJobError, or HangscopeError for no answer."""
 
     def cancel(self, job_id: str) -> None: ...
 
@@ -70,7 +70,7 @@ class Scheduler(Protocol):
 def ask(
     command: Sequence[str], environment: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Runs one of a scheduler's commands. A failure is the caller's to read."""
+    """Run one of a scheduler's commands. The caller checks its exit status."""
     log.debug("asking the scheduler: %s", " ".join(command))
     try:
         return subprocess.run(
@@ -106,7 +106,7 @@ def checked_hosts(names: Iterable[str]) -> list[str]:
 
 
 def clock_seconds(text: str) -> float | None:
-    """From [[hours:]minutes:]seconds. None for all else, such as INFINITY."""
+    """Parse [[hours:]minutes:]seconds. Return None for anything else, such as INFINITY."""
     if not re.fullmatch(r"[0-9]{1,9}(:[0-9]{1,9}){0,2}", text):
         return None
     return float(sum(int(part) * 60**place for place, part in enumerate(text.split(":")[::-1])))

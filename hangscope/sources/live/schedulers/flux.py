@@ -29,7 +29,7 @@ class Flux:
         return shutil.which("flux") is not None
 
     def enclosing_job(self) -> str | None:
-        """A batch script has no job id, but runs in an instance that knows its own."""
+        """Return the job's id. A batch script has none in its environment, so Flux is asked."""
         if "FLUX_JOB_ID" in os.environ or "FLUX_URI" not in os.environ:
             return os.getenv("FLUX_JOB_ID")
         return ask(["flux", "getattr", "jobid"]).stdout.strip() or None

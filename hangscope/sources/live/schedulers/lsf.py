@@ -56,7 +56,7 @@ class Lsf:
 
 
 def parse_records(text: str) -> list[dict[str, str]]:
-    """A job that is not found has a record too, with only an error in it."""
+    """Parse the JSON of bjobs, in which an unknown job has a record with only an error."""
     records = msgspec.json.decode(text, type=Listing).records
     return [record for record in records if "STAT" in record and "JOBID" in record]
 
@@ -109,7 +109,7 @@ def _full_id(job: str, index: str) -> str:
 
 
 def _seconds(text: str, unit: int) -> float:
-    """From `90.0/host` or `75 second(s)`, or from 01:30:00 where the site has chosen that form."""
+    """Parse a time such as `90.0/host`, `75 second(s)` or, at some sites, `01:30:00`."""
     if ":" in text:
         return clock_seconds(text.partition("/")[0]) or 0
     number = re.match(r"[0-9]{1,9}(\.[0-9]+)?", text)

@@ -57,7 +57,7 @@ class Pbs:
 
 
 def parse_jobs(text: str) -> dict[str, dict[str, str]]:
-    """A long value goes on in lines that start with a tab."""
+    """Parse the output of `qstat -f`, in which a line that starts with a tab continues a value."""
     _, *parts = re.split(r"^Job Id: (\S+)$", text.replace("\n\t", ""), flags=re.MULTILINE)
     return {
         job_id: dict(re.findall(r"^ +([\w.]+) = (.*)$", body, re.MULTILINE))

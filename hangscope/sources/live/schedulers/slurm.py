@@ -119,7 +119,8 @@ class Slurm:
         answer(["scancel", job_id])
 
     def step_of_srun(self, pid: int, uid: int, session: int, job: str | None) -> str | None:
-        """The step that an srun on this host runs, in `job` or in one that it has asked for."""
+        """Return the step that an srun on this host runs, in `job` or in one that it has asked
+        for."""
         jobs = [job] if job else _jobs_submitted_from(uid, session)
         steps = "".join(ask(["scontrol", "-o", "show", "step", found]).stdout for found in jobs)
         srun = rf"SrunHost:Pid={re.escape(this_host())}(?:\.\S*)?:{pid}\b"
@@ -134,14 +135,16 @@ def parse_rows(text: str) -> list[Row]:
 
 
 def parse_details(text: str) -> dict[str, str]:
-    """From `scontrol show job`, where each path has a line of its own and may hold spaces."""
+    """Parse `scontrol show job`, where each path has a line of its own and may hold spaces."""
     paths = re.findall(r"^\s+(StdOut|StdErr|Command)=(.*)$", text, re.MULTILINE)
     words = re.findall(r"\b(BatchFlag|AllocNode|Exclusive|SLUID)(?::Sid)?=([^\s:]+)", text)
     return dict(paths + words)
 
 
 def is_exclusive(row: Row, details: dict[str, str]) -> bool | None:
-    """From 26.05, OverSubscribe is NO for a job that shares its nodes too."""
+    """Return whether a job has its nodes to itself, or None if that is not known.
+
+    From 26.05, OverSubscribe is NO for a job that shares its nodes too."""
     if "Exclusive" in details:
         return details["Exclusive"] in ("NODE", "TOPO")
     if row.oversubscribe != "NO":
@@ -150,7 +153,7 @@ def is_exclusive(row: Row, details: dict[str, str]) -> bool | None:
 
 
 def _is_flux_wrapper(program: str) -> bool:
-    """Flux sites install scripts that imitate a few options of Slurm's commands."""
+    """Return whether a command is one of the scripts with which Flux sites imitate Slurm."""
     if shutil.which("flux"):
         with Attempt(f"read {program}", OSError), open(program, "rb") as file:
             start = file.read(_SCRIPT_START_BYTES)
@@ -227,7 +230,7 @@ def _check_step(number: str, job: str, step: str) -> None:
 
 
 def _from_accounting(job_id: str, job: str) -> Target:
-    """A job that the controller has forgotten, minutes after its end."""
+    """Return a job that has ended and that the controller has forgotten, as it does in minutes."""
     columns = "State,UID,User,WorkDir,JobName"
     listed = (
         ask(["sacct", "-nPX", "-j", job, "-o", columns]).stdout if shutil.which("sacct") else ""

@@ -102,7 +102,7 @@ def _log_in(transport: paramiko.Transport, settings: Settings) -> None:
 
 @cache
 def _private_key(path: str) -> paramiko.PKey | None:
-    """None for one that is absent, or needs a passphrase."""
+    """Load a key, or return None if it is absent or needs a passphrase."""
     with Attempt(f"load the key {path}", *_FAILURES, TypeError, paramiko.pkey.UnknownKeyType):
         return paramiko.PKey.from_path(path)
     return None

@@ -12,7 +12,7 @@ def openssh_configuration(
     environment: Mapping[str, str] | None = None,
     identity: Identity | None = None,
 ) -> dict[str, str]:
-    """By each option's name in lower case. Raises OSError or subprocess.SubprocessError."""
+    """Return ssh's options for a host, named in lower case. Raise OSError or SubprocessError."""
     uid, groups = identity or (None, None)
     listed = subprocess.run(
         ["ssh", "-G", "--", host],

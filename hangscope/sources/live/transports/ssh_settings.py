@@ -34,7 +34,7 @@ class Settings(NamedTuple):
 
 
 def settings_for(host: str, seconds: float) -> Settings:
-    """Raises UnreachableError where paramiko could not follow them."""
+    """Return the settings for a host, or raise UnreachableError if paramiko cannot follow them."""
     config = _DEFAULTS | _configuration(host, seconds)
     for option in _NEEDS_OPENSSH:
         if config.get(option, "none") != "none":
@@ -54,7 +54,9 @@ def settings_for(host: str, seconds: float) -> Settings:
 
 
 def known_keys(name: str, lines: list[list[str]]) -> dict[str, set[str]]:
-    """paramiko's own reader takes seconds on a cluster's file, and knows no wildcards."""
+    """Return a host's keys by type, from the split lines of known_hosts.
+
+    paramiko's own reader takes seconds on a cluster's file, and knows no wildcards."""
     revoked = {line[3] for line in lines if line[0] == "@revoked" and len(line) > 3}
     keys: dict[str, set[str]] = {}
     for patterns, kind, key, *_ in lines:

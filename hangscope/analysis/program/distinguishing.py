@@ -20,7 +20,9 @@ _REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
 def variable_summaries(program: Program, culprits: frozenset[int]) -> list[VariableSummary]:
-    """The telling ones first. The rank's number, and what only follows from it, is left out."""
+    """Return the variables worth showing, the most revealing first.
+
+    The rank's number is left out, with whatever only follows from it."""
     judged = [(v, _reason(program, v, culprits)) for v in program.variables if v.values]
     judged.sort(
         key=lambda entry: (
@@ -58,7 +60,8 @@ def _reason(program: Program, variable: Variable, culprits: frozenset[int]) -> R
 def _divides(
     program: Program, variable: Variable, culprits: frozenset[int], is_control: bool
 ) -> bool:
-    """Whether the ranks that only wait agree on it, or with none of those, each side does."""
+    """Return whether a variable sets the culprits apart, or with no victims, one side from
+    another."""
     values = variable.counts
     is_data = any("." in value or "e-" in value or _is_vast(value) for value in values)
     others = variable.values_beside(culprits)
@@ -91,7 +94,8 @@ def _is_vast(value: str) -> bool:
 def _summary(
     variable: Variable, reason: Reason | None, culprits: frozenset[int]
 ) -> VariableSummary:
-    """What is not finite comes first, then the culprits' own values, then the rarest."""
+    """Summarise a variable: values that are not finite first, then the culprits', then the
+    rarest."""
     counts, of_culprits = variable.counts, variable.values_on(culprits)
     values = nsmallest(
         MAX_VALUES, counts, key=lambda v: (v not in _NOT_FINITE, v not in of_culprits, counts[v])
