@@ -1,6 +1,7 @@
-"""Simulated large jobs, beside the first release on the same jobs. Prints tables.
+"""The CPU time and memory that simulated large jobs take. Prints tables.
 
-Each measurement runs in a process of its own. At a million ranks the first release needs 13 GiB.
+Each measurement runs in a process of its own. The baseline is unzipping and parsing the same
+bundle's JSON with Python's standard library.
 """
 
 import argparse
@@ -19,10 +20,13 @@ from hangscope.bundle.write import write_bundle
 from support.jobs import mpi_job
 from support.large_jobs import SHAPES, expected, header, multiplied_nodes
 from support.mpis import OPENMPI4
-from support.tools import REPOSITORY
 
-BASELINE = "b6abe5e"
-# Only what both releases have. The capture is in memory when the clock starts.
+PARSE_JSON = """
+import io, json, sys, zipfile
+for line in io.BufferedReader(zipfile.ZipFile(sys.argv[1]).open("nodes.jsonl"), 1 << 20):
+    json.loads(line)
+"""
+# The capture is in memory when the clock starts.
 ROUND_TRIP = """
 import gc, sys, tempfile, time
 from pathlib import Path
@@ -41,21 +45,11 @@ with tempfile.TemporaryDirectory() as folder:
 """
 
 
-def baseline_in(folder):
-    """The environment in which Python imports the first release."""
-    packages = ("hangscope", "collectors", "signatures")
-    archive = subprocess.check_output(["git", "archive", BASELINE, *packages], cwd=REPOSITORY)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    for name in packages[1:]:
-        (folder / name).rename(folder / "hangscope" / name)
-    return os.environ | {"PYTHONPATH": str(folder)}
-
-
-def measured(arguments, environment, folder):
-    """CPU seconds, peak MiB, and the output."""
+def measured(arguments, folder):
+    """Return the CPU seconds, the peak MiB and the output of a run of Python."""
     with tempfile.TemporaryFile("w+") as output:
         command = [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, env=environment, cwd=folder, stdout=output)
+        process = subprocess.Popen(command, cwd=folder, stdout=output)
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0, command
         output.seek(0)
@@ -63,56 +57,36 @@ def measured(arguments, environment, folder):
 
 
 def simulated_bundle(shape, size, folder):
-    """In format 1, which both releases read."""
+    """Write a bundle of format 1, with one record for each rank."""
     with mpi_job(OPENMPI4, "faults.c", SHAPES[shape]) as job:
         real = load_bundle(job.attach()["bundle"])
     capture = replace(header(real, size), nodes=multiplied_nodes(real, shape, size))
     return write_bundle(capture, {}, folder / f"{shape}-{size}.zip")
 
 
-def round_trip(bundle, signature, environments):
-    runs = [measured(["-c", ROUND_TRIP, bundle, signature], e, bundle.parent) for e in environments]
-    (theirs, _), (ours, megabytes) = (map(float, output.split()) for _, _, output in runs)
-    return compared(theirs, runs[0][1], ours, runs[1][1]) + f" a bundle of {megabytes:.0f} MB"
+def measure(part, bundle, signature):
+    """Return the seconds and MiB of one part, and a remark."""
+    if part != "round-trip":
+        return *measured(["-m", "hangscope", part, bundle], bundle.parent)[:2], ""
+    _, memory, output = measured(["-c", ROUND_TRIP, bundle, signature], bundle.parent)
+    seconds, megabytes = map(float, output.split())
+    return seconds, memory, f" a bundle of {megabytes:.0f} MB"
 
 
-def analyze(bundle, _, environments):
-    theirs, ours = (command("analyze", bundle, environment) for environment in environments)
-    return compared(*theirs, *ours)
-
-
-def share(bundle, _, environments):
-    theirs, ours = (command("share", bundle, environment) for environment in environments)
-    old, new = (command("analyze", bundle, environment)[0] for environment in environments)
-    return compared(*theirs, *ours) + f" analyze: {old:.1f} s then, {new:.1f} s now"
-
-
-def command(name, bundle, environment):
-    return measured(["-m", "hangscope", name, bundle], environment, bundle.parent)[:2]
-
-
-def compared(their_seconds, their_memory, seconds, memory):
-    theirs = f"{their_seconds:.1f} | {their_memory:,.0f}"
-    return f"{theirs} | {seconds:.1f} | {memory:,.0f} | {their_seconds / seconds:.1f} |"
-
-
-PARTS = {
-    "round-trip": (round_trip, 1 << 20),
-    "analyze": (analyze, 1 << 18),
-    "share": (share, 1 << 17),
-}
+SIZES = {"round-trip": 1 << 20, "analyze": 1 << 18, "share": 1 << 17}
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+parser.add_argument("parts", nargs="*", default=list(SIZES), help=", ".join(SIZES))
 parser.add_argument("--shapes", nargs="*", default=list(SHAPES))
 parser.add_argument("--ranks", type=int, help="in place of each part's own size")
 options = parser.parse_args()
-with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as work:
-    environments = baseline_in(Path(old)), os.environ
+with tempfile.TemporaryDirectory() as work:
     for part in options.parts:
-        measure, size = PARTS[part][0], options.ranks or PARTS[part][1]
-        print(f"\n| {part}, {size:,} ranks | {BASELINE}: CPU s | MiB | now: CPU s | MiB | ratio |")
+        size = options.ranks or SIZES[part]
+        print(f"\n| {part}, {size:,} ranks | CPU s | MiB | against parsing the JSON |")
         for shape in options.shapes:
             bundle = simulated_bundle(shape, size, Path(work))
-            signature, _ = expected(shape, size)
-            print(f"| {shape} | {measure(bundle, signature, environments)}", flush=True)
+            baseline = measured(["-c", PARSE_JSON, bundle], work)[0]
+            seconds, memory, remark = measure(part, bundle, expected(shape, size)[0])
+            figures = f"{seconds:.1f} | {memory:,.0f} | {seconds / baseline:.1f}"
+            print(f"| {shape} | {figures} |{remark}", flush=True)
             bundle.unlink()

@@ -11,7 +11,7 @@ from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Process
 from hangscope.model.recording.tables import Tables, label_of
 from hangscope.model.verbose import Attempt, log
-from hangscope.model.wire import NO_WATCHPOINTS
+from hangscope.model.wire import NO_SYSCALL_FILE, NO_WATCHPOINTS, PTRACE_DENIED
 
 from ..arch.registry import HOST
 from ..deadline import within
@@ -41,6 +41,9 @@ NO_SAMPLES = (
 )
 DENIED = (
     "Start the ranks through `hangscope allow-attach --`; `hangscope doctor` shows what forbids it."
+)
+SANDBOXED = (
+    "Waiting cannot be told from working there. Run the job on a Linux kernel, as runc does."
 )
 DENIED_LAUNCHER = "If no rank starts, run the launcher through `hangscope allow-attach --` too."
 
@@ -181,7 +184,7 @@ class NodeSampler:
             return []
         except PermissionError:
             remedy = DENIED_LAUNCHER if process.role == "launcher" else DENIED
-            self._fail(process, "no stacks or syscalls: ptrace is denied", remedy)
+            self._fail(process, PTRACE_DENIED, remedy)
             return []
         except WorkerError as error:
             self._fail(process, f"no stacks: {error}", "Attach again; if it recurs, report it.")
@@ -208,7 +211,8 @@ class NodeSampler:
             what = f"{part} of a running thread could not be read: {sample.without_registers}"
             self._tables.gap(what, NO_SAMPLES, process)
         elif sample.failure:
-            self._tables.gap(f"no stack of a thread: {sample.failure}", DENIED, process)
+            remedy = SANDBOXED if sample.failure == NO_SYSCALL_FILE else DENIED
+            self._tables.gap(f"no stack of a thread: {sample.failure}", remedy, process)
 
     def _read_calls(self, process: Process, end: float) -> None:
         if not HOST.reads_calls and any(thread.call for thread in process.threads):

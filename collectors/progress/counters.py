@@ -17,6 +17,7 @@ class Counters(NamedTuple):
     system_share: float
     sleeps: int
     switches: int
+    has_switches: bool = True  # gVisor counts none, so a thread can wake unnoticed
 
 
 def wait_channel(pid: int, tid: int) -> str | None:
@@ -26,14 +27,15 @@ def wait_channel(pid: int, tid: int) -> str | None:
 def counters(pid: int, tid: int) -> Counters | None:
     """None for a thread that is gone."""
     task = f"/proc/{pid}/task/{tid}"
-    stat = parse_stat(procfs.read(f"{task}/stat"))
     switches = re.findall(r"ctxt_switches:\s+(\d+)", procfs.read(f"{task}/status"))
-    if not stat or len(switches) != 2:
+    stat = parse_stat(procfs.read(f"{task}/stat"))  # last, so that it shows an end in between
+    if not stat:
         return None
     seconds = (stat.user_ticks + stat.system_ticks) / TICKS_PER_SECOND
     # On a crowded node a rank's share of the window can be less than a tick.
     if nanoseconds := procfs.read(f"{task}/schedstat").partition(" ")[0].lstrip("0"):
         seconds = int(nanoseconds) / 1e9
-    sleeps, preemptions = map(int, switches)
+    has_switches = len(switches) == 2
+    sleeps, preemptions = map(int, switches) if has_switches else (0, 0)
     share = stat.system_ticks / max(1, stat.user_ticks + stat.system_ticks)
-    return Counters(stat.state, seconds, share, sleeps, sleeps + preemptions)
+    return Counters(stat.state, seconds, share, sleeps, sleeps + preemptions, has_switches)

@@ -58,6 +58,7 @@ class Track:
             self.thread.state = "X"
             return False
         self.thread.state = self.latest.state
+        self.thread.lost_sight |= not self.latest.has_switches
         self.thread.samples += 1
         self.thread.samples_running += self.latest.state == "R"
         self.baseline = self.baseline or self.latest

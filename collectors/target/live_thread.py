@@ -6,6 +6,7 @@ import time
 
 from hangscope.model.proctext import RawSyscall, parse_stat, parse_syscall
 from hangscope.model.syscalls import UNKNOWN
+from hangscope.model.wire import NO_SYSCALL_FILE
 
 from ..arch.registry import HOST
 from . import procfs
@@ -42,7 +43,7 @@ class LiveThread:
         except FileNotFoundError:
             if self.state() in ("", "Z", "X"):
                 raise ProcessLookupError("the thread ended") from None
-            raise OSError(errno.ENOSYS, "this kernel has no /proc/PID/syscall") from None
+            raise OSError(errno.ENOSYS, NO_SYSCALL_FILE) from None
 
     def cpu_seconds(self) -> float:
         nanoseconds = procfs.read(f"{self.folder}/schedstat").partition(" ")[0]

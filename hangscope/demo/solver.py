@@ -93,7 +93,8 @@ def main() -> None:
     world.Barrier()
     os.nice(10)  # four ranks are about to spin
     Path(f"ready-{rank}").touch()
-    globals()[sys.argv[1].replace("-", "_")]()
+    solve = globals()[sys.argv[1].replace("-", "_")]
+    solve()
     MPI.Finalize()
 
 

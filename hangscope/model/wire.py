@@ -19,6 +19,8 @@ MARKER = b"@hangscope "
 OWN_PROCESS = "HANGSCOPE_COLLECTOR"  # in the environment of all that we start on a job's nodes
 CHUNK = 720  # srun keeps lines of different nodes apart only up to about 1 kB
 MAX_REPORT_BYTES = 256 << 20
+PTRACE_DENIED = "no stacks or syscalls: ptrace is denied"
+NO_SYSCALL_FILE = "this kernel has no /proc/PID/syscall, as under gVisor"
 NO_WATCHPOINTS = (
     "Ask for kernel.perf_event_paranoid=2 or less, and a container that allows perf_event_open. "
     "Until then a deadlock beside busy ranks is only `stalled`."

@@ -8,14 +8,15 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, is_this_host
-from hangscope.model.capture import Node
-from hangscope.model.wire import NO_WATCHPOINTS
+from hangscope.model.capture import Gap, Node
+from hangscope.model.wire import NO_WATCHPOINTS, PTRACE_DENIED
 from hangscope.sources.live import programs
 from hangscope.sources.live.fanout import run_once
 from hangscope.sources.live.schedulers.base import Target
@@ -26,13 +27,14 @@ from hangscope.sources.live.transports.registry import TransportChoice, routes_t
 from hangscope.version import VERSION
 
 SECONDS = 24
+WINDOW = 0.5
 _YAMA_REMEDIES = {
     1: "Start each rank through the wrapper, as in `srun hangscope allow-attach -- ./app`.",
     2: "Ask your administrator for kernel.yama.ptrace_scope=0 or 1.",
     3: "Ask your administrator for kernel.yama.ptrace_scope=0 or 1, which takes a reboot.",
 }
 _OTHER_DENIAL = (
-    "Look for a debugger, a seccomp filter, a security module, or a setuid or setcap program. "
+    "Look for a security module, a container with another user, or a setuid or setcap program. "
     "Until then, the diagnosis rests on process states, files and sockets."
 )
 _TRANSPORT_REMEDIES = {
@@ -43,27 +45,25 @@ _ARM_INSTALL = (
     "drgn has no wheel for aarch64, so pip builds it. That needs gcc, make, pkg-config, and the "
     "headers of Python and elfutils: libdw-dev and libelf-dev, or elfutils-devel."
 )
-# It must be running to show whether a thread can be stopped, and it ends by itself.
-_BUSY = "import time\nprint(flush=True)\nend = time.time() + 60\nwhile time.time() < end: pass"
 
 
 class Check(Struct):
-    topic: Literal["scheduler", "transport", "install", "ptrace"]
+    topic: Literal["scheduler", "transport", "install", "ptrace", "reading"]
     status: Literal["ok", "note", "problem"]
     what: str
     remedy: str = ""
 
 
 def examine(job_id: str | None) -> list[Check]:
-    """Checks a job's nodes, or else this machine.
+    """Check a job's nodes, or else this machine.
 
-    Raises HangscopeError only for a job that was named and is not to be found."""
+    Raise HangscopeError only for a job that was named and is not to be found."""
     checks, target = _scheduler(job_id)
     if target:
         return [*checks, *_transports(target), *_nodes(target)]
     remedy = "Run `hangscope doctor JOBID` while a job runs; a short `sleep` will do."
     checks.append(Check("transport", "note", "only this machine was checked", remedy))
-    with _stand_in() as pid:
+    with _test_process() as pid:
         return [*checks, *_nodes(target_of_pid(pid))]
 
 
@@ -116,10 +116,10 @@ def _transports(target: Target) -> Iterator[Check]:
 
 
 def _nodes(target: Target) -> Iterator[Check]:
-    """One sample of the real thing, which is not kept."""
+    """Make a short capture as `attach` would, and report all that it could not read."""
     try:
         capture = capture_job(
-            target, Options(window=0, deadline=2 * SECONDS, tries_watchpoint=True)
+            target, Options(window=WINDOW, deadline=2 * SECONDS, tries_watchpoint=True)
         )
     except HangscopeError as error:
         yield Check("install", "problem", error.cause, error.remedy)
@@ -137,11 +137,12 @@ def _nodes(target: Target) -> Iterator[Check]:
             outcomes[outcome].append(node.host)
     for (what, remedy), names in outcomes.items():
         yield Check("ptrace", "problem" if remedy else "ok", f"{fold_hosts(names)}: {what}", remedy)
+    yield from _other_gaps(collected)
     yield from _watchpoints(collected)
 
 
 def processor_checks(nodes: Sequence[Node], own: str) -> Iterator[Check]:
-    """What the install needs on nodes whose CPU is Arm, or is not `own`."""
+    """Say what the install needs on nodes whose CPU is Arm, or is not `own`."""
     hosts: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
         if node.machine and node.machine.architecture:
@@ -158,31 +159,55 @@ def processor_checks(nodes: Sequence[Node], own: str) -> Iterator[Check]:
             )
 
 
+def _other_gaps(nodes: list[Node]) -> Iterator[Check]:
+    """Report the gaps that no other check covers, each once for all the nodes that have it."""
+    hosts: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for node in nodes:
+        for gap in node.gaps:
+            if not _denies_stacks(gap) and "perf_event_open" not in gap.what:
+                hosts[gap.what, gap.remedy].append(node.host)
+    for (what, remedy), names in hosts.items():
+        yield Check("reading", "note", f"{fold_hosts(names)}: {what}", remedy)
+
+
+def _denies_stacks(gap: Gap) -> bool:
+    return "no stack" in gap.what
+
+
 def _watchpoints(nodes: list[Node]) -> Iterator[Check]:
     refusing = [
         node.host for node in nodes if node.machine and node.machine.has_watchpoints is False
     ]
     if refusing:
-        what = f"{fold_hosts(refusing)}: perf_event_open is denied, so a call's end can be missed"
+        what = (
+            f"{fold_hosts(refusing)}: perf_event_open is denied, so a call's end can be missed, "
+            "and a running thread may lack its innermost frames"
+        )
         yield Check("ptrace", "note", what, NO_WATCHPOINTS)
 
 
 def ptrace_outcome(node: Node) -> tuple[str, str] | None:
-    """What was found, and the remedy if one is needed. None where there was nothing to try."""
-    scope = (node.machine.ptrace_scope if node.machine else None) or 0
+    """Return whether a node's stacks were read, and any remedy, or None if it had none."""
     processes = [p for p in node.processes if p.role == "rank"] or node.processes
     leads = [p.threads[0] for p in processes if p.threads and p.state not in ("Z", "X")]
     if leads and all(thread.stack is not None for thread in leads):
         return "stacks can be read", ""
+    gap = next(filter(_denies_stacks, node.gaps), None)
+    if not gap:
+        return None
+    if PTRACE_DENIED not in gap.what:
+        return gap.what, gap.remedy
+    scope = (node.machine.ptrace_scope if node.machine else None) or 0
     if scope in _YAMA_REMEDIES:
         return f"Yama forbids reading stacks (ptrace_scope {scope})", _YAMA_REMEDIES[scope]
-    reason = next((gap.what for gap in node.gaps if "stack" in gap.what), None)
-    return (reason, _OTHER_DENIAL) if reason else None
+    return gap.what, _OTHER_DENIAL
 
 
 @contextlib.contextmanager
-def _stand_in() -> Iterator[int]:
-    with subprocess.Popen([sys.executable, "-c", _BUSY], stdout=subprocess.PIPE) as process:
+def _test_process() -> Iterator[int]:
+    """Start a process with a thread of each kind that `attach` reads, and yield its pid."""
+    program = Path(__file__).with_name("sample_job.py").read_text()
+    with subprocess.Popen([sys.executable, "-Ic", program], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout
             process.stdout.readline()

@@ -1,11 +1,13 @@
+import json
 import os
 
 import pytest
 
-from hangscope.model.capture import Machine, Node, Process, Thread
+from hangscope.model.capture import Gap, Machine, Node, Process, Thread
+from hangscope.model.wire import PTRACE_DENIED
 from hangscope.readiness.doctor import processor_checks, ptrace_outcome
 from support.mpis import without_syscall
-from support.tools import HANGSCOPE, diagnosis_of, run
+from support.tools import HANGSCOPE, diagnosis_of, require_root, require_tools, require_x86, run
 
 NO_SCHEDULER = os.environ | {"PATH": "/nowhere"}
 
@@ -29,10 +31,23 @@ def test_a_filter_against_the_ptrace_call_takes_nothing_away():
 )
 def test_each_yama_scope_has_its_remedy_on_a_simulated_node(scope, remedy):
     denied = Process(1, role="rank", threads=[Thread(1)])
-    assert (
-        remedy
-        in ptrace_outcome(Node("n", machine=Machine(ptrace_scope=scope), processes=[denied]))[1]
-    )
+    node = Node("n", machine=Machine(ptrace_scope=scope), processes=[denied])
+    node.gaps = [Gap("n", PTRACE_DENIED, "")]
+    assert remedy in ptrace_outcome(node)[1]
+
+
+def test_gvisor_is_named_and_a_live_process_there_has_not_ended():
+    require_root()
+    require_tools("runsc")
+    require_x86()
+    script = f"sleep 60 & {HANGSCOPE} attach --pid $! --json --window 0.2 -o /tmp; kill $!"
+    script += f"; PATH=/nowhere {HANGSCOPE} doctor --json"
+    done = run(["runsc", "--network=none", "--ignore-cgroups", "do", "sh", "-c", script], cwd="/")
+    diagnosis, doctor = map(json.loads, done.stdout.splitlines())
+    assert (diagnosis["verdict"], diagnosis["ranks"][0]["status"]) == ("unknown", "unknown")
+    assert any("gVisor" in gap["what"] for gap in diagnosis["gaps"])
+    (problem,) = (check for check in doctor["checks"] if check["status"] == "problem")
+    assert "gVisor" in problem["what"]
 
 
 @pytest.mark.parametrize("own", ["x86_64", "aarch64"])
