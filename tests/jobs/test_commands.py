@@ -9,6 +9,7 @@ import pytest
 
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4
+from support.readme_sample import README, SAMPLE, demo_screen
 from support.tools import (
     REPOSITORY,
     causes,
@@ -64,6 +65,12 @@ def test_a_site_adds_a_signature(bundle, tmp_path):
     assert causes(diagnosis_of(by_config)) == ["our-bug"]
     by_flag = hangscope("analyze", bundle, "--signatures", folder)
     assert "Rank 0 [bold]hit[/] our known bug at extra_gather.c:10" in by_flag.stdout
+
+
+def test_the_readme_shows_what_the_demo_prints():
+    """scripts/write-generated-docs renews it."""
+    require_x86()
+    assert SAMPLE.search(README.read_text())[0] == demo_screen()
 
 
 @pytest.mark.timeout(600)
