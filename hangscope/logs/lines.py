@@ -1,7 +1,7 @@
 """Reducing a log, as people really have it, to its lines and their writers."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hangscope.logs.layout import redrawn, unpacked, unwrapped
@@ -39,7 +39,10 @@ _PERSONAL = re.compile(
     r"\b(I(?![/_]| am\b.*\d|'m\b.*\d)|(?i:my(?! rank| id)|we|our|please|thanks?|anyone|regards"
     r"|hangs?|hanging|stuck|freezes|frozen))\b|\?$"
 )
-_FUNCTION_WORDS = re.compile(r"(?i)\b(the|a|is|it|and|but|this|that|with|when|after|then|not)\b")
+_HEADING = re.compile(r"#{1,4} .*|\**[A-Z][A-Za-z ]{2,60}:?\**")
+_FUNCTION_WORDS = re.compile(
+    r"(?i)\b(the|a|is|it|and|but|this|that|with|when|after|then|not|of|never)\b"
+)
 
 
 class Line(NamedTuple):
@@ -55,8 +58,16 @@ class Line(NamedTuple):
         if text.startswith("```") or text.endswith(PROSE_MARK) or _PERSONAL.search(text):
             return True
         words = re.findall(r"(?<!\S)[A-Za-z']+[.,:;]?(?!\S)", text)
-        is_sentence = len(words) >= 9 or (len(words) >= 5 and text.endswith(":"))
-        return is_sentence and len(_FUNCTION_WORDS.findall(text)) >= 2
+        function_words = len(_FUNCTION_WORDS.findall(text))
+        if text[:1].isupper() and text.endswith((".", ":")) and not text.endswith(".."):
+            return len(words) >= 4 and function_words >= 1
+        return len(words) >= 9 and function_words >= 2
+
+
+def begins_with_prose(lines: Sequence[Line]) -> bool:
+    """Whether the first of the lines is prose, or a plain heading with prose close below it."""
+    is_heading = lines[0].rank is None and _HEADING.fullmatch(lines[0].text.strip())
+    return any(line.is_prose for line in lines[: 6 if is_heading else 1])
 
 
 class LineReader:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hangscope.analysis.rules.conditions import LogIndex
 from hangscope.analysis.rules.signatures import Conditions, Signature
-from hangscope.logs.lines import EPILOGUE, ERROR_LINE, PROSE_MARK, Line, lines_in
+from hangscope.logs.lines import EPILOGUE, ERROR_LINE, PROSE_MARK, Line, begins_with_prose, lines_in
 from hangscope.logs.messages import Found, find_messages, known_messages
 from hangscope.sharing.pseudonyms import Pseudonyms
 from hangscope.sharing.settings import public_value
@@ -82,7 +82,7 @@ class KnownText:
         if not own:
             return []
         mark = f"[{len(lines)} line{'s' * (len(lines) > 1)} left out]"
-        return [f"{mark} {PROSE_MARK}" if own[0].is_prose else mark]
+        return [f"{mark} {PROSE_MARK}" if begins_with_prose(own) else mark]
 
     def _line(self, text: str, is_recent: bool) -> str:
         if earlier_mark := _MARK.match(text):

@@ -9,7 +9,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, whereabouts
-from hangscope.model.capture import Report
+from hangscope.model.capture import MAX_RANKS, Report
 
 MAX_GROUP_SIZE = 1 << 17
 NOBODY: frozenset[int] = frozenset()
@@ -113,7 +113,9 @@ def _fact(
 
 
 def _lost_ranks(reports: Reports) -> Iterator[Fact]:
-    if lost := reports.of("lost"):
+    # A rank's own error says more than another's report of its death.
+    has_own_error = reports.launch.ranks_where(lambda state: state.model.fatal_error)
+    if (lost := reports.of("lost")) and not has_own_error:
         ranks = frozenset(rank for report in lost if not report.group for rank in report.awaited)
         # When one process dies, those that it takes along are reported later.
         yield _fact(reports, "lost", lost, ranks - reports.gave_up or ranks)
@@ -259,6 +261,10 @@ def _waits_with_no_rank(reports: Reports) -> Iterator[Fact]:
                 f"Only {counted.count} of {counted.size}" if counted else "Not all"
             )
             yield fact
+    # The timeouts of NCCL and gloo have signatures of their own.
+    has_timeout = any(report.framework in ("NCCL", "gloo") for report in reports.of("waited"))
+    if (told := reports.of("waited", "cut-off")) and not has_timeout:
+        yield _fact(reports, "victims", told, NOBODY, "low")
 
 
 def _is_waiting(report: Report) -> bool:
@@ -277,4 +283,4 @@ def _extrapolated(member: int, known: Mapping[int, int]) -> int | None:
     stride = (known[last] - known[first]) // (last - first) if last > first else 0
     is_even = stride > 0 and all(r == known[first] + (m - first) * stride for m, r in known.items())
     rank = known[first] + (member - first) * stride
-    return rank if is_even and rank >= 0 else None
+    return rank if is_even and 0 <= rank < MAX_RANKS else None

@@ -12,7 +12,7 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of, where
 from hangscope.analysis.rules.patterns import search
 from hangscope.analysis.rules.signatures import Conditions, ProcessConditions
-from hangscope.logs.lines import EPILOGUE, Line
+from hangscope.logs.lines import EPILOGUE, Line, begins_with_prose
 
 
 class Match(NamedTuple):
@@ -43,7 +43,7 @@ class LogIndex:
             at for at in range(last + 1, len(self.lines)) if not EPILOGUE.match(self._plain[at])
         )
         following = next(later, None)
-        return following is None or self.lines[following].is_prose
+        return following is None or begins_with_prose(self.lines[following:])
 
 
 def match(conditions: Conditions, fact: Fact, launch: Launch, log: LogIndex) -> Match | None:

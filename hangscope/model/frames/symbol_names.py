@@ -1,6 +1,5 @@
 """The names of functions as their source spells them."""
 
-import os
 import re
 from collections.abc import Callable
 from functools import cache
@@ -28,7 +27,7 @@ def readable_name(symbol: str) -> str:
 
 
 def printable(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")
+    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 @cache

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from hangscope.model.capture import MAX_RANKS
 from hangscope.sources.text.evidence import MAX_RANKS_WITH_STACKS
-from hangscope.sources.text.records import STARTS_OF_MAIN_THREADS, Origin, SavedFrame
+from hangscope.sources.text.records import Origin, SavedFrame
 from hangscope.sources.text.stream import Stream
+
+_THREAD_START = re.compile(r"_*(GI_+)?(clone3?|start_thread|thread_start)$")
 
 
 def ranks_in(folded: str) -> set[int]:
@@ -16,8 +18,9 @@ def ranks_in(folded: str) -> set[int]:
     return set().union(*runs) if sum(map(len, runs)) <= MAX_RANKS_WITH_STACKS else set()
 
 
-def is_main_stack(outermost_first: Sequence[SavedFrame]) -> bool:
-    return any(saved.frame.function in STARTS_OF_MAIN_THREADS for saved in outermost_first[:4])
+def is_side_thread(outermost_first: Sequence[SavedFrame]) -> bool:
+    """Whether a stack is not that of a main thread. With threads, a rank is on several branches."""
+    return any(_THREAD_START.match(saved.frame.function or "") for saved in outermost_first[:3])
 
 
 def add_merged_stack(

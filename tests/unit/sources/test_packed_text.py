@@ -92,6 +92,8 @@ def test_stacks_that_were_not_read_are_mentioned(tmp_path):
     "prose",
     [
         "It hangs here.\nlscpu says:\nAMD EPYC 7302\n",
+        "Hardware\nAMD EPYC 7302\nWhat can we try?\n",
+        "The run never finishes.\n",
         "```\nAny idea?\nSam\n",
         "The table with Rank Pid Node name is never printed, and the job has to be killed.\n",
         "^C[mpiexec@n1] Sending Ctrl-C\nI see Load tuning file as the last line.\nThanks\n",

@@ -103,6 +103,14 @@ def ray(pid, text):
     return f"(RayTrainWorker pid={pid}, ip=192.0.2.7) {text}"
 
 
+def torchrun(rank, code):
+    return (
+        "Root Cause (first observed failure):\n[0]:\n"
+        f"  rank      : {rank} (local_rank: {rank})\n  exitcode  : {code} (pid: 11)\n"
+    )
+
+
+CUT_OFF = "".join(raised(r, "RuntimeError: Connection closed by peer [::1]:5") for r in (0, 1))
 SUBGROUP = "[PG GUID 5(tp) Rank {}]"
 STALL = (
     "One or more tensors were submitted to be reduced, gathered or broadcasted by subset of ranks "
@@ -188,6 +196,17 @@ CASES = {
     "a rank vanishes": (
         "".join(raised(r, "RuntimeError: Connection closed by peer [::1]:5") for r in (0, 2, 3)),
         ("failed", "rank-missing", "1"),
+    ),
+    "only victims are heard": (CUT_OFF, ("failed", "only-victims", "")),
+    "torchrun saw a rank killed": (CUT_OFF + torchrun(2, -9), ("failed", "rank-missing", "2")),
+    "torchrun names a victim first": (CUT_OFF + torchrun(0, 1), ("failed", "only-victims", "")),
+    "a worker's own error outweighs its death": (
+        raised(2, "KeyError: 3") + "Worker proc VllmWorker-0 died unexpectedly\n",
+        ("failed", "rank-crashed", "2"),
+    ),
+    "a crash just before another rank's timeout": (
+        raised(None, "KeyError: 3") + timeout(0).removeprefix("[rank0]:"),
+        ("failed", "rank-crashed", ""),
     ),
     "JAX's older names": (
         f"Barrier timed out.\n# of tasks that reached the barrier: 6/8.\nThe first task at the "

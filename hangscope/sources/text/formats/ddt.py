@@ -3,19 +3,18 @@
 It gives how many processes are on each branch, and not which.
 """
 
+import csv
 import re
 from dataclasses import dataclass
 
 from hangscope.sources.text.frames import native_frame
-from hangscope.sources.text.merged_stacks import add_merged_stack, is_main_stack
+from hangscope.sources.text.merged_stacks import add_merged_stack, is_side_thread
 from hangscope.sources.text.records import MAX_FRAMES, SavedFrame
 from hangscope.sources.text.stream import Stream, TextFormat
 
-MAX_STACKS = 1000
-_HEADING = re.compile(
-    r'"?Processes"?([,;\t|]| +)("?(?:GPU )?Threads"?\1)*"?Function', re.IGNORECASE
-)
-_FUNCTION = re.compile(r'"?(\s*)"?(\S.*?)(?: \(([^()]+):(\d+)\))?"?[,;\t]*')
+_SEPARATOR = re.compile(r"[,;\t|]")
+_COUNT = re.compile(r"[0-9]{1,7}(\.[0-9]+)?(E\+0[0-6])?")
+_FUNCTION = re.compile(r"(\s*)(\S.*?)(?: \(([^()]+):(\d+)\))?\s*")
 
 
 @dataclass
@@ -26,26 +25,25 @@ class _Row:
 
 
 class Ddt(TextFormat):
-    markers = ("Processes",)
+    markers = ("Processes", "PROCESSES")
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
-        self._row_start: re.Pattern[str] | None = None
+        self._separator = ""
+        self._columns: list[str] = []
         self._path: list[_Row] = []
-        self._stacks: list[tuple[list[SavedFrame], int]] = []
 
     def feed(self, line: str) -> bool:
-        if heading := _HEADING.match(line):
-            self.finish()
-            separator = re.escape(heading[1][0])
-            threads = rf'\s*"?\d*"?{separator}' * heading[0].lower().count("threads")
-            self._row_start = re.compile(rf'"?(\d{{1,7}})(?:\.0)?"?{separator}{threads}')
+        if self._begin_table(line):
             return True
-        start = self._row_start.match(line) if self._row_start else None
-        row = start and _FUNCTION.fullmatch(line, start.end())
-        if not start or not row:
+        if not self._columns:
             return False
-        indentation, count = len(row[1]), int(start[1])
+        cells = dict(zip(self._columns, _cells(line, self._separator), strict=False))
+        number = cells.get("processes", "").strip()
+        row = _FUNCTION.fullmatch(cells.get("function", ""))
+        if not row or not _COUNT.fullmatch(number):
+            return False
+        indentation, count = len(row[1]), int(float(number))
         while self._path and (
             self._path[-1].indentation >= indentation or len(self._path) >= MAX_FRAMES
         ):
@@ -58,12 +56,23 @@ class Ddt(TextFormat):
     def finish(self) -> None:
         while self._path:
             self._end_row()
-        mains = [stack for stack in self._stacks if is_main_stack(stack[0])]
-        for frames, count in mains or self._stacks:
-            add_merged_stack(self.stream, frames, set(), count)
-        self._stacks = []
+
+    def _begin_table(self, line: str) -> bool:
+        separator = "processes" in line.lower() and _SEPARATOR.search(line)
+        names = [cell.strip().lower() for cell in _cells(line, separator[0])] if separator else []
+        # A line's indentation is lost, so the functions cannot be in the first column.
+        if not separator or "processes" not in names or "function" not in names[1:]:
+            return False
+        self.finish()
+        self._separator, self._columns = separator[0], names
+        return True
 
     def _end_row(self) -> None:
-        if self._path[-1].count > 0 and len(self._stacks) < MAX_STACKS:
-            self._stacks.append(([row.frame for row in self._path], self._path[-1].count))
-        self._path.pop()
+        frames = [row.frame for row in self._path]
+        count = self._path.pop().count
+        if not is_side_thread(frames):
+            add_merged_stack(self.stream, frames, set(), count)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line.replace("\r", "")], delimiter=separator))

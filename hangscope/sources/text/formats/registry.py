@@ -13,6 +13,7 @@ from hangscope.sources.text.formats.python_traceback import PythonTraceback
 from hangscope.sources.text.formats.srun import Srun
 from hangscope.sources.text.formats.stat import Stat
 from hangscope.sources.text.formats.strace import Strace
+from hangscope.sources.text.formats.torchrun import Torchrun
 from hangscope.sources.text.stream import TextFormat
 
 FORMATS: tuple[type[TextFormat], ...] = (
@@ -28,5 +29,6 @@ FORMATS: tuple[type[TextFormat], ...] = (
     Forrtl,
     OpenMpiSignal,
     Srun,
+    Torchrun,
     Strace,
 )

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from hangscope.sources.text.frames import native_frame
-from hangscope.sources.text.merged_stacks import add_merged_stack, is_main_stack, ranks_in
+from hangscope.sources.text.merged_stacks import add_merged_stack, is_side_thread, ranks_in
 from hangscope.sources.text.records import MAX_FRAMES, SavedFrame
 from hangscope.sources.text.stream import Stream, TextFormat
 
@@ -54,13 +54,13 @@ class Stat(TextFormat):
         while paths:
             outer, (node, label) = paths.pop()
             frames = [*outer, *self._frames.get(node, ())][:MAX_FRAMES]
+            if is_side_thread(frames):
+                continue
             inner = self._edges.get(node, [])
             paths += ((frames, edge) for edge in inner)
             if len(inner) != 1 or inner[0][1][0] != label[0]:
                 stacks.append((frames, label, [edge[1] for edge in inner]))
-        # With threads, a rank has several paths. Where any begins in main, only those count.
-        mains = [stack for stack in stacks if is_main_stack(stack[0])]
-        for frames, label, inner_labels in mains or stacks:
+        for frames, label, inner_labels in stacks:
             ranks = ranks_in(label[2]).difference(*(ranks_in(found[2]) for found in inner_labels))
             count = _count(label) - sum(map(_count, inner_labels))
             add_merged_stack(self.stream, frames, ranks, count if label[1] else len(ranks))
