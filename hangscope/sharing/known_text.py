@@ -41,7 +41,8 @@ class KnownText:
         self._phrases = [re.compile(phrase, re.IGNORECASE) for phrase in spaced]
 
     def log(self, text: str) -> str:
-        """A mark stands for each run of unknown lines, because signatures ask which came last."""
+        """Return the known lines of a log."""
+        # A mark stands for each run of unknown lines, because signatures ask which came last.
         lines = lines_in(text)
         rebuilt = [
             (line, self._line(line.text, at >= len(lines) - LAST_LINES))

@@ -27,7 +27,8 @@ class Literals:
             lengths.sort(reverse=True)
 
     def replace(self, text: str, replacement: Callable[[str, int, int], str | None]) -> str:
-        """`replacement` gets the literal in lower case, its start and its end, and may decline."""
+        """Replace each literal in the text."""
+        # `replacement` gets the literal in lower case, its start and its end, and may decline.
         if not self._known:
             return text
         lower, parts, done = lowered(text), [], 0

@@ -118,7 +118,8 @@ class Pseudonyms:
         return self._private_path(stem[:cut]) + "/".join(kept) + path[len(stem) :]
 
     def data_path(self, path: str) -> str:
-        """A folder has one pseudonym wherever it is, so prefixes stay prefixes."""
+        """Replace the private parts of a path."""
+        # A folder has one pseudonym wherever it is, so prefixes stay prefixes.
         if public.KERNEL_FILE.fullmatch(path):
             return self.without_words(path)
         stem = path.removesuffix(_DELETED)

@@ -13,7 +13,7 @@ EXTRA_MEMORY_BYTES = 4 << 30
 
 
 def isolated(read: Callable[[], Result], seconds: float) -> Result:
-    """Raises ValueError, with the reason, if `read` fails in any way."""
+    """Call `read` in a child process. Raise ValueError, with the reason, if it fails in any way."""
     ours, theirs = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_serve, args=(read, theirs))
     child.start()

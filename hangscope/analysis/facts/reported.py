@@ -207,7 +207,8 @@ def _incomplete_rendezvous(reports: Reports) -> Iterator[Fact]:
 
 
 def _ranks_that_issued_fewer(reports: Reports) -> Iterator[Fact]:
-    """The watchdog logs how far each rank got. One that is idle and behind holds up the rest."""
+    """Find the ranks that issued fewer collectives than those that wait."""
+    # The watchdog logs how far each rank got. One that is idle and behind holds up the rest.
     groups = defaultdict(list)
     for report in reports.of("progress", "waited"):
         if report.enqueued is not None or report.sequence is not None:
@@ -238,7 +239,8 @@ def _ranks_that_issued_fewer(reports: Reports) -> Iterator[Fact]:
 
 
 def _silence(reports: Reports) -> Iterator[Fact]:
-    """Every rank that waits reports it, so a few that report nothing did not wait."""
+    """Find the ranks that are silent."""
+    # Every rank that waits reports it, so a few that report nothing did not wait.
     if silent := reports.silent_ranks():
         told = reports.of("waited", "absent") or reports.of("cut-off")
         states = reports.launch.states_of(reports.waiters)

@@ -46,7 +46,7 @@ def saved_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     # A rank that raised is no longer where its traceback shows it.
     placed = [state for state in placed if not state.model.fatal_error]
     if any(state.rank is None for state in placed):
-        yield from _parted_calls(launch, placed)
+        yield from _unmatched_calls(launch, placed)
     yield from _odd_place(launch, placed)
 
 
@@ -104,7 +104,8 @@ def _in_handlers(unnumbered: Side) -> Iterator[Fact]:
 
 
 def _ranks_behind(analysis: WaitAnalysis) -> Iterator[Fact]:
-    """Recorders show which ranks never issued what the rest wait in, but not where they were."""
+    """Find the ranks that the recorders show to be behind."""
+    # Recorders show which ranks never issued what the rest wait in, but not where they were.
     launch = analysis.launch
     awaited = ranks_in(analysis.awaited) - analysis.held
     behind = [s for s in launch.states_of(awaited) if s.process.torch and not s.lead.site.names]
@@ -121,8 +122,9 @@ def _ranks_behind(analysis: WaitAnalysis) -> Iterator[Fact]:
         yield Fact("delay", behind, culprits, evidence, values, confidence=confidence)
 
 
-def _parted_calls(launch: Launch, states: Side) -> Iterator[Fact]:
-    """Without ranks there is no wait graph, and only the names of the calls can be compared."""
+def _unmatched_calls(launch: Launch, states: Side) -> Iterator[Fact]:
+    """Find the stacks with no rank that are in calls which cannot match."""
+    # Without ranks there is no wait graph, and only the names of the calls can be compared.
     sides = _sides([state for state in states if state.status in IN_CALL], lambda s: s.lead.doing)
     evidence = [_description(launch, side) for side in sides[: 2 * MAX_LISTED]]
     starting = [side for side in sides if side[0].lead.meaning.kind == "startup"]

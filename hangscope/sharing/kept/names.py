@@ -57,7 +57,8 @@ class Names:
             self._families.add(_DIGITS.sub("#", key))
 
     def learn_relatives(self, words: Iterable[str]) -> None:
-        """Beside node1, node7 is a host too. Short names such as n1 or x86 prove nothing."""
+        """Learn the words that differ from a known host only in their numbers."""
+        # Beside node1, node7 is a host too. Short names such as n1 or x86 prove nothing.
         for word in words:
             if len(word) > 4 and _DIGITS.sub("#", lowered(word)) in self._families:
                 self.learn("host", word)
@@ -74,7 +75,8 @@ class Names:
         return self._pseudonyms.refolded(text) if family in self._families else None
 
     def replace(self, word: str, before: str, after: str) -> str:
-        """`before` and `after` are the text around the word."""
+        """Replace the names in a word."""
+        # `before` and `after` are the text around the word.
         is_ordinary = lowered(word) in ordinary_words()
 
         def replacement(key: str, start: int, end: int) -> str | None:

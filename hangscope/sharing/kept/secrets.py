@@ -82,7 +82,8 @@ def _removed(secret: str, found: OnSecret) -> str:
 
 
 def _looks_random(run: str) -> bool:
-    """Names are made of words. Random text changes between cases and digits all the time."""
+    """Whether a long run of letters and digits looks like a key."""
+    # Names are made of words. Random text changes between cases and digits all the time.
     if run.startswith("_Z"):  # a C++ symbol in a backtrace
         return False
     return bool(_OPAQUE.search(run)) or any(

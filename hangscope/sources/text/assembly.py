@@ -58,7 +58,8 @@ def _processes(evidence: Evidence) -> Iterator[tuple[int | None, SavedProcess]]:
 
 
 def _with_speaker(evidence: Evidence, origin: Origin, report: Report) -> Report:
-    """A rank in a group is taken for the world rank only if nothing tells of another group."""
+    """Fill in the world rank of the process that wrote a report."""
+    # A rank in a group is taken for the world rank only if nothing tells of another group.
     speaker = evidence.rank_of(origin) if report.speaker is None else report.speaker
     if speaker is None and not report.group and report.event != "differs":
         speaker = report.member

@@ -58,7 +58,8 @@ def heading_of(line: str) -> Origin | None:
 
 
 def origins_of_files(paths: Sequence[str]) -> list[Origin]:
-    """A number counts as a rank if the name says so, or if the files are numbered from 0."""
+    """Return what the name of each file says of its rank."""
+    # A number counts as a rank if the name says so, or if the files are numbered from 0.
     names = ["/".join(PurePath(path).parts[-2:]) for path in paths]
     last_numbers = [_LAST_NUMBER.search(PurePath(path).name) for path in paths]
     numbers = sorted(int(found[1]) for found in last_numbers if found)

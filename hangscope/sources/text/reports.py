@@ -76,7 +76,8 @@ class ReportReader:
                 self._evidence.reports.pop(key, None)
 
     def _with_label_put_back(self, stream: Stream, line: str) -> tuple[Stream, str]:
-        """An item of an unlabelled list, such as Horovod's `5: [...]`, looks like srun's label."""
+        """Return the stream and the text that a line really has."""
+        # An item of an unlabelled list, such as Horovod's `5: [...]`, looks like srun's label.
         last = self._last
         if last in self._headings and last and not last.origin.ranks and stream.origin.ranks:
             whole = f"{stream.origin.ranks[0]}: {line}"
@@ -129,7 +130,8 @@ class ReportReader:
             self._lines_since_warning = -MAX_RANKS  # the wait ended in a failure
 
     def _name_group_of_timeout(self, writer: Hashable, progress: Report) -> None:
-        """The watchdog names the group only in the line after a timeout."""
+        """Give a timeout its process group."""
+        # The watchdog names the group only in the line after a timeout.
         key = self._timeouts.get(writer)
         origin, timeout = self._evidence.reports.get(key, (None, None))
         if origin and timeout and timeout.group is None:

@@ -74,7 +74,8 @@ class Gdb(TextFormat):
         self.thread, self._depth, self._is_in_frame = process.new_thread(tid, name), -1, False
 
     def add_frame(self, depth: int, text: str) -> None:
-        """A stack that starts again, with no thread's heading before it, is another process's."""
+        """Add a frame to the current thread."""
+        # A stack that starts again, with no thread's heading before it, is another process's.
         has_begun = self.process and self.process.threads
         if not self.process or depth <= self._depth or (self.stream.heading and has_begun):
             self.begin_process()
@@ -114,7 +115,8 @@ class Gdb(TextFormat):
 
 
 def _joined(start: str, rest: str) -> str:
-    """gdb wraps between words, and mail programs also within them."""
+    """Join the two parts of a wrapped frame."""
+    # gdb wraps between words, and mail programs also within them.
     words = start.rpartition(" ")[2], rest.partition(" ")[0]
     is_between_words = any(word in _KEYWORDS for word in words) or start.endswith(",")
     is_path = rest.startswith("/") and "/" not in words[0]
