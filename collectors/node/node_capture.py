@@ -23,7 +23,7 @@ from ..progress.ways_out import add_ways_out
 from ..progress.work import WorkCounters
 from ..runtimes.registry import find_interpreter, find_library, read_node
 from ..target import procfs
-from ..target.hidden_processes import hidden_relatives
+from ..target.hidden_processes import hidden_processes
 from ..target.live import open_file_of
 from . import fabric, files, links, logs, machine, processes, sockets
 from .discovery import find_job
@@ -55,7 +55,7 @@ class NodeCapture:
         self._environments = {c.pid: c.environment for c in candidates}
         self.node.processes = [processes.describe(candidate) for candidate in candidates]
         self.node.complete = not any(c.blocked or c.hidden for c in candidates)
-        if hidden_relatives(candidates):
+        if hidden_processes(candidates, request.selector):
             self.node.complete = False
             self._tables.gap(*HIDDEN_BY_PROC)
 

@@ -5,31 +5,42 @@ and setcap programs do. Such a rank must not be taken for one that has ended.
 """
 
 import os
+import re
+import subprocess
 from collections.abc import Sequence
 
-from hangscope.model.roles import rank_variable
 from hangscope.model.selection import Candidate
+from hangscope.model.verbose import Attempt
+from hangscope.model.wire import Selector
 
 from . import procfs
 
-NEARBY_PIDS = 4096  # a launcher starts its ranks one after the other
+SLURM_SECONDS = 3
 
 
-def hidden_relatives(processes: Sequence[Candidate]) -> list[int]:
-    """Return the pids of hidden children of `processes`, and of hidden siblings of their ranks."""
+def hidden_processes(found: Sequence[Candidate], selector: Selector) -> list[int]:
+    """Return the pids of the hidden children of `found`, and of the job's hidden Slurm tasks."""
     if "hidepid=" not in procfs.read("/proc/self/mounts"):
         return []
-    pids = {child for process in processes for child in _children(process.pid)}
-    # The children of a hidden parent, such as slurmstepd, are known by the session they share.
-    ranks = [
-        process.pid
-        for process in processes
-        if rank_variable(process.environment) and not _is_shown(process.stat.parent)
-    ]
-    sessions = {_session_of_own(pid) for pid in ranks} - {None}
-    nearby = {rank + step for rank in ranks for step in range(-NEARBY_PIDS, NEARBY_PIDS)}
-    pids |= {pid for pid in nearby if pid > 0 and _session_of_own(pid) in sessions}
-    return sorted(pid for pid in pids if not _is_shown(pid) and _session_of_own(pid) is not None)
+    pids = {child for process in found for child in _children(process.pid)}
+    for job in selector.environment.get("SLURM_JOB_ID", ()):
+        pids.update(_slurm_tasks(job if selector.step is None else f"{job}.{selector.step}"))
+    return sorted(pid for pid in pids if not os.path.exists(f"/proc/{pid}/stat") and _is_ours(pid))
+
+
+def _slurm_tasks(job: str) -> list[int]:
+    """Ask Slurm for a job's tasks on this node, whose parent, slurmstepd, is hidden too."""
+    with Attempt("ask Slurm for the job's pids", OSError, subprocess.SubprocessError):
+        listed = subprocess.run(
+            ["scontrol", "listpids", job],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=SLURM_SECONDS,
+        )
+        # The columns are the pid, the job, the step and the task. Only tasks have all as numbers.
+        return [int(pid) for pid in re.findall(r"(?m)^(\d+)(?: +\d+){3}\b", listed.stdout)]
+    return []
 
 
 def _children(pid: int) -> list[int]:
@@ -38,14 +49,9 @@ def _children(pid: int) -> list[int]:
     return [int(child) for text in lists for child in text.split()]
 
 
-def _is_shown(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}/stat")
-
-
-def _session_of_own(pid: int) -> int | None:
-    """Return the session of a process, or None if it has ended or is another user's."""
+def _is_ours(pid: int) -> bool:
     try:
         os.kill(pid, 0)  # sends nothing
-        return os.getsid(pid)
     except OSError:
-        return None
+        return False
+    return True

@@ -21,7 +21,7 @@ def test_an_srun_is_followed_to_its_ranks(lab, level):
 )
 def test_a_rank_that_proc_hides_has_not_ended(lab, launcher):
     script = f"{launcher} {MPICH4.command('guard_cases.c')[0]} untraceable"
-    with lab.hidepid(2), lab.job(script, "-N1", "-n2", ready=2) as job:
+    with lab.hidepid(2), lab.job(script, "-N2", "-n2", ready=2) as job:
         diagnosis = lab.attach(job)
     assert diagnosis["verdict"] != "hung" and "rank-missing" not in causes(diagnosis)
     assert any("hidepid" in gap["what"] for gap in diagnosis["gaps"])
