@@ -30,7 +30,7 @@ PY_SPY = shutil.which("py-spy", path=str(Path(HANGSCOPE).parent))
 
 def diagnose(server, seed, kind):
     started = server.output().count("started")
-    server.process.stdin.write(f"{seed} {kind}\n".encode())
+    server.process.stdin.write(f"{seed} {kind} {random_training.RANKS}\n".encode())
     server.process.stdin.flush()
     wait_until(lambda: server.output().count("started") > started, server.output)
     server.await_ready((started + 1) * random_training.RANKS)

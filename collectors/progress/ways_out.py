@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import socket
+import struct
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from hangscope.model.verbose import Attempt
 from ..target import procfs
 from ..target.descriptors import copy_descriptor
 
+_TCP_INFO = struct.Struct("=16xI100xQ64xI")  # tcpi_snd_mss, tcpi_bytes_acked and tcpi_delivered
 TIMEVAL_BYTES = 16
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -37,6 +39,19 @@ def add_ways_out(process: Process) -> None:
         if file.tcp and file.fd in blocked_on:
             with Attempt(f"read the timeouts of fd {file.fd} of pid {process.pid}", OSError):
                 file.tcp = replace(file.tcp, has_timeout=_has_timeout(process.pid, file.fd))
+        if file.tcp and file.tcp.unsent and file.tcp.retransmits:
+            what = f"read what fd {file.fd} of pid {process.pid} has delivered"
+            with Attempt(what, OSError, struct.error):
+                is_small = _only_small_passed(process.pid, file.fd)
+                file.tcp = replace(file.tcp, only_small_passed=is_small)
+
+
+def _only_small_passed(pid: int, fd: int) -> bool:
+    """Say whether the segments acknowledged so far were, on average, under half the full size."""
+    with borrowed_socket(pid, fd) as borrowed:
+        info = socket_option(borrowed, socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+    full_size, acknowledged, segments = _TCP_INFO.unpack(info)
+    return bool(2 * acknowledged < full_size * segments)
 
 
 def _has_timeout(pid: int, fd: int) -> bool:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from .macros import with_macros_expanded
 from .outline import NotUnderstood, OpenBlock, Outline
 
 _NOT_CODE = re.compile(
@@ -18,6 +19,7 @@ _FUNCTION_HEADER = re.compile(r"\)[\s\w:&<>*-]*$")
 _SCALAR = r"(?:unsigned|int|long|short|float|double|bool|\w+_t|Petsc(?:Int|Real|Scalar|MPIInt))"
 _DECLARATION = re.compile(rf"(?:^|[;{{])\s*(?:{_SCALAR}\s+)+(?P<names>[\w\s,=.*+\[\]-]+)(?=;)")
 _STATEMENTS = ("if", "for", "while", "do", "switch", "else", "return", "break", "continue")
+_BOUNDARIES = (*_STATEMENTS, "{", "}")
 MAX_HEADER = 2000  # characters
 
 
@@ -33,6 +35,7 @@ def outline_of(text: str, line: int) -> Outline:
     first, opening = code.count("\n", 0, header) + 1, code.count("\n", 0, start) + 1
     body = list(enumerate(code[start:end].split("\n"), opening))
     outline = Outline(code.split("\n"), first, body[-1][0])
+    outline.parameters = re.findall(r"(\w+)\s*(?:\[[^]]*\]\s*)?[,)]", code[header:start])
     tokens = [_Token(word, number) for number, text in body for word in _TOKEN.findall(text)]
     try:
         _Parser(tokens, outline).statement()
@@ -52,7 +55,7 @@ def _parsed(text: str) -> tuple[str, list[tuple[int, int]]]:
 
     Where the branches of an #if each open a brace, only the first branch is read."""
     for kept in (text, _OTHER_BRANCH.sub(_blank, text)):
-        code = _NOT_CODE.sub(_blank, kept)
+        code = with_macros_expanded(_NOT_CODE.sub(_blank, kept), kept)
         opened, pairs = [], []
         for brace in re.finditer(r"[{}]", code):
             if brace[0] == "{":
@@ -94,9 +97,11 @@ class _Parser:
         elif self._skip("if"):
             self._skip("constexpr")
             tests = {line: self._bracketed()}
-            self._body(OpenBlock("branch", line, tests))
+            self._outline.note(tests[line], line, self._tokens[self._at - 1].line)
+            self._body(OpenBlock("branch", line, tests, condition=tests[line]))
             if self._skip("else"):
-                self._body(OpenBlock("branch", self._tokens[self._at - 1].line, tests))
+                first = self._tokens[self._at - 1].line
+                self._body(OpenBlock("branch", first, tests, condition=f"not ({tests[line]})"))
         elif self._skip("for"):
             parts = self._bracketed().split(";")
             step = re.fullmatch(r" *(?:\+\+ (\w+)|(\w+) (?:\+\+|\+= 1)) *", parts[-1])
@@ -109,7 +114,17 @@ class _Parser:
         elif self._skip("do"):
             self._do_loop(line)
         else:
+            self._note_statement()
             self._simple_statement()
+
+    def _note_statement(self) -> None:
+        """Keep the code from here up to a semicolon, a brace or the next statement."""
+        end = self._at + 1
+        while self._tokens[end - 1].text != ";" and self._tokens[end].text not in _BOUNDARIES:
+            end += 1
+        tokens = self._tokens[self._at : end]
+        code = " ".join(token.text for token in tokens)
+        self._outline.note(code, tokens[0].line, tokens[-1].line)
 
     def _body(self, block: OpenBlock) -> None:
         self._outline.open(block)

@@ -10,6 +10,7 @@ from hangscope.model.verbose import Attempt, log
 
 from ..deadline import within
 from ..target.live import open_file_of
+from .calls import CallFinder
 from .files import CLOCK_SLACK, READ_SECONDS, SourceFile, SourceFiles, is_source_path
 
 MAX_EXCERPTS = 200  # on one node
@@ -85,7 +86,9 @@ def excerpt_of(
 
     The excerpt also names those of `variables` that may have no value yet."""
     outline = source.outline(line)
-    enclosing = outline.enclosing(line)[:MAX_BLOCKS] if outline else None
+    finder = CallFinder(source, outline, line) if outline else None
+    enclosing = outline.enclosing(line, finder.spell)[:MAX_BLOCKS] if outline and finder else None
+    calls = finder.calls() if finder else ()
     wanted = set(range(line - LINES_AROUND, line + LINES_AROUND + 1))
     for block in enclosing or ():
         wanted |= {block.first, *block.tests}
@@ -96,7 +99,7 @@ def excerpt_of(
         if 1 <= number <= len(lines)
     )
     unset = outline.unset_at(line, variables) if outline else ()
-    return Excerpt(source.path, line, text, enclosing, is_newer, unset)
+    return Excerpt(source.path, line, text, enclosing, is_newer, unset, calls)
 
 
 def _under(folder: str, path: str) -> list[str]:

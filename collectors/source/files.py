@@ -25,11 +25,16 @@ _LANGUAGES: dict[str, Callable[[str, int], Outline]] = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class SourceFile:
     path: str
     text: str
     changed: float  # seconds since the epoch
+
+    @property
+    def language(self) -> str:
+        ending = self.path.lower().rpartition(".")[2]
+        return "python" if ending == "py" else "fortran" if ending.startswith("f") else "c"
 
     def outline(self, line: int) -> Outline | None:
         """Return the outline of the function that holds a line, if its code can be followed."""

@@ -43,6 +43,7 @@ def outline_of(text: str, line: int, is_fixed_form: bool = False) -> Outline:
             outline.close(statement.last)
     if outline.unclosed:
         raise NotUnderstood(f"the block on line {outline.unclosed[-1].first} has no end")
+    outline.parameters = re.findall(r"\w+", procedure[0].text.partition("(")[2].partition(")")[0])
     for argument in re.findall(r"\w+", procedure[0].text):
         outline.declared_empty.pop(argument, None)
     return outline
@@ -86,14 +87,16 @@ def _add(outline: Outline, statement: Statement, name: str | None) -> None:
     text, first, last = statement
     if re.match(r"if\s*\(", text):
         test, rest = _bracketed(text)
-        outline.open(OpenBlock("branch", first, {first: test}))
+        outline.open(OpenBlock("branch", first, {first: test}, condition=test))
         if not re.fullmatch(r"then", rest):
             _add(outline, statement._replace(text=rest), None)
             outline.close(last)
     elif re.match(r"else(\s*if\s*\(|\s*$|\s+(?!where)\w+$)", text):
         tests = outline.close(first - 1).tests
         own = {first: _bracketed(text)[0]} if "(" in text else {}
-        outline.open(OpenBlock("branch", first, tests | own))
+        failed = [f"not ({test})" for test in tests.values()]
+        condition = " and ".join([*failed, *(f"({test})" for test in own.values())])
+        outline.open(OpenBlock("branch", first, tests | own, condition=condition))
     elif re.match(r"select\s*(case|type|rank)\s*\(", text):
         outline.open(OpenBlock("switch", first, {first: _bracketed(text)[0]}))
     elif loop := _DO.match(text):
@@ -115,6 +118,8 @@ def _add(outline: Outline, statement: Statement, name: str | None) -> None:
         outline.skip(last, until=next(label, last))
     elif declared := _DECLARATION.match(text):
         outline.declared_empty |= dict.fromkeys(re.findall(r"\w+", declared[1]), last)
+    elif not _BEGINNING.match(text):
+        outline.note(text, first, last)
 
 
 def _bracketed(text: str) -> tuple[str, str]:

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hangscope.model.capture import Block
 
@@ -31,6 +31,16 @@ class OpenBlock:
     label: str | None = None  # by which Fortran leaves or ends it
     last: int = 0
     within: "OpenBlock | None" = None  # the loop with which a guard ends
+    condition: str | None = None  # that holds inside it, in the file's language
+
+
+class Statement(NamedTuple):
+    """The code of a simple statement, its lines, and the blocks that were open around it."""
+
+    code: str
+    first: int
+    last: int
+    blocks: tuple[OpenBlock, ...]
 
 
 @dataclass
@@ -43,6 +53,17 @@ class Outline:
     blocks: list[OpenBlock] = field(default_factory=list)
     unclosed: list[OpenBlock] = field(default_factory=list)
     declared_empty: dict[str, int] = field(default_factory=dict)  # with no value, on these lines
+    parameters: list[str] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
+
+    def note(self, code: str, first: int, last: int) -> None:
+        """Keep a statement that may call something."""
+        if "(" in code or code.startswith("call "):
+            exits = (b for b in self.blocks if b.kind == "guard" and self._still_holds(b, first))
+            self.statements.append(Statement(code, first, last, (*self.unclosed, *exits)))
+
+    def _still_holds(self, guard: OpenBlock, line: int) -> bool:
+        return guard.within in self.unclosed if guard.within else line <= guard.last
 
     def open(self, block: OpenBlock) -> OpenBlock:
         self.blocks.append(block)
@@ -70,16 +91,26 @@ class Outline:
         inner = self.unclosed[self.unclosed.index(loop) + 1 :] if loop else self.unclosed
         if inner and all(block.kind != "loop" for block in inner):
             guard = OpenBlock("guard", line, inner[-1].tests, within=loop, last=until or self.last)
+            if all(block.condition for block in inner):
+                guard.condition = f"not ({' and '.join(f'({b.condition})' for b in inner)})"
             self.blocks.append(guard)
 
     def innermost(self, *kinds: str) -> OpenBlock | None:
         return next((block for block in reversed(self.unclosed) if block.kind in kinds), None)
 
-    def enclosing(self, line: int) -> tuple[Block, ...]:
-        """Return the blocks around a line, innermost first."""
-        around = [b for b in reversed(self.blocks) if b.first <= line <= (b.within or b).last]
+    def around(self, line: int) -> list[OpenBlock]:
+        """Return the blocks that hold a line, innermost first."""
+        return [b for b in reversed(self.blocks) if b.first <= line <= (b.within or b).last]
+
+    def enclosing(
+        self, line: int, spell: Callable[[str | None], str | None] = lambda _: None
+    ) -> tuple[Block, ...]:
+        """Return their records. `spell` turns a condition into a Python expression."""
+        around = self.around(line)
         early = [block for block in around if block.kind == "guard"][MAX_GUARDS:]
-        return tuple(self._record(block) for block in around if block not in early)
+        return tuple(
+            self._record(block, spell(block.condition)) for block in around if block not in early
+        )
 
     def unset_at(self, line: int, variables: Iterable[str]) -> tuple[str, ...]:
         """Return those of `variables` that are not shown to have a value at a line.
@@ -113,11 +144,12 @@ class Outline:
         has_both_arms = len({tuple(arm.tests) for arm in arms}) < len(arms)
         return has_both_arms or not all(around)
 
-    def _record(self, block: OpenBlock) -> Block:
+    def _record(self, block: OpenBlock, condition: str | None) -> Block:
         tests = tuple(sorted(block.tests))[:MAX_TESTS]
         names = _distinct(name for test in block.tests.values() for name in names_in(test))
         if block.kind != "loop":
-            return Block("branch", block.first, (block.within or block).last, tests, names)
+            last = (block.within or block).last
+            return Block("branch", block.first, last, tests, names, condition=condition)
         body = "\n".join(self.code[block.first - 1 : block.last])
         counters = _distinct(before or after for before, after in _INCREMENT.findall(body))
         # After the loop its index tells how far it went, unless it is left early or used again.

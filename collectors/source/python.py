@@ -16,7 +16,10 @@ def outline_of(text: str, line: int) -> Outline:
     try:
         module = _parsed(text)
         outline = Outline(code, 1, len(code))
-        _add_all(outline, _body_around(module, line) or module.body)
+        function = _function_around(module, line)
+        if function:
+            outline.parameters = [argument.arg for argument in function.args.args]
+        _add_all(outline, (function or module).body)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise NotUnderstood(str(error)) from None
     return outline
@@ -28,12 +31,12 @@ def _parsed(text: str) -> ast.Module:
         return ast.parse(text)
 
 
-def _body_around(node: ast.AST, line: int) -> list[ast.stmt] | None:
-    """Return the body of the innermost function that holds a line."""
+def _function_around(node: ast.AST, line: int) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+    """Return the innermost function that holds a line."""
     for child in ast.iter_child_nodes(node):
         if getattr(child, "lineno", 0) <= line <= (getattr(child, "end_lineno", 0) or 0):
-            own = child.body if isinstance(child, _FUNCTIONS) else None
-            return _body_around(child, line) or own
+            own = child if isinstance(child, _FUNCTIONS) else None
+            return _function_around(child, line) or own
     return None
 
 
@@ -42,11 +45,17 @@ def _add_all(outline: Outline, nodes: Iterable[ast.AST]) -> None:
         if isinstance(node, ast.If):
             tests = {node.lineno: _names_in(node.test)}
             if tests[node.lineno] != "__name__":
-                _add_block(outline, OpenBlock("branch", node.lineno, tests), node.body)
+                test = ast.unparse(node.test)
+                outline.note(test, node.lineno, node.test.end_lineno or node.lineno)
+                arm = OpenBlock("branch", node.lineno, tests, condition=test)
+                _add_block(outline, arm, node.body)
                 if node.orelse:
                     first = _line_of_else(outline, node.orelse[0])
-                    _add_block(outline, OpenBlock("branch", first, tests), node.orelse)
+                    arm = OpenBlock("branch", first, tests, condition=f"not ({test})")
+                    _add_block(outline, arm, node.orelse)
                 continue
+        if isinstance(node, ast.Expr | ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return):
+            outline.note(ast.unparse(node), node.lineno, node.end_lineno or node.lineno)
         if isinstance(node, ast.While | ast.For | ast.AsyncFor):
             parts = [node.test] if isinstance(node, ast.While) else [node.target, node.iter]
             tests = {node.lineno: " ".join(map(_names_in, parts))}

@@ -27,6 +27,7 @@ class Finding(Struct):
     note: bool
     details: list[str]  # the evidence that the groups do not show already
     victims: str = ""  # the ranks that only wait
+    tied: list[str] = []  # the culprits of each of several repairs that are equally small
 
 
 class Location(Struct, frozen=True, gc=False):

@@ -80,6 +80,34 @@ class Block(Value, frozen=True):
     names: tuple[SourceText, ...] = ()  # that those tests use
     counters: tuple[SourceText, ...] = ()  # the variables to which a loop adds one
     index: SourceText | None = None  # of a counted loop, if it later tells how far the loop went
+    condition: SourceText | None = None  # that holds in a branch, spelled as for a Guard
+
+
+class Guard(Value, frozen=True):
+    """A branch of the source that decides whether a call is made.
+
+    Its condition is a Python expression, in which RANK and SIZE are those of the world, and
+    UNKNOWN is a variable that changes on the way. It is None where it was not understood.
+    """
+
+    line: int  # of the `if`, for all of its arms
+    condition: SourceText | None = None
+
+
+class SourceCall(Value, frozen=True):
+    """A communication call in the function of an excerpt, or in a helper or macro that it uses."""
+
+    name: Public  # such as MPI_Send, whatever the language
+    line: int  # in the excerpt's function, as is the next
+    last: int  # where the statement ends
+    order: Literal["earlier", "here", "later", "other arm"]  # as seen from the excerpt's line
+    repeats: bool = False  # a loop holds both the call and the excerpt's line
+    has_own_loop: bool = False
+    guards: tuple[Guard, ...] = ()  # without those that also hold the excerpt's line
+    # The arguments, spelled like a guard's condition.
+    peer: SourceText | None = None  # or the root
+    tag: SourceText | None = None
+    group: SourceText | None = None
 
 
 class Excerpt(Value, frozen=True):
@@ -91,6 +119,7 @@ class Excerpt(Value, frozen=True):
     enclosing: tuple[Block, ...] | None = None  # innermost first; None where not understood
     is_newer: bool = False  # the file changed after the program was built, or a script started
     unset: tuple[SourceText, ...] = ()  # variables that are not shown to have a value at this line
+    calls: tuple[SourceCall, ...] = ()  # the nearest, in the order of the source
 
 
 class Communicator(Value, frozen=True):
@@ -286,6 +315,7 @@ class Socket(Value, frozen=True):
     lasting: bool = False  # in this state when the window began, too
     has_timeout: bool | None = None  # asked only of one that a thread is blocked on
     uncounted: bool = False  # its bytes could not be counted, so `moved` says nothing
+    only_small_passed: bool | None = None  # of its segments; asked only of one that retransmits
 
 
 class File(Record):

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import Block, Capture, Excerpt, Node, Process
+from hangscope.model.capture import Block, Capture, Excerpt, Guard, Node, Process
 from hangscope.model.folding.batches import Batch
 from hangscope.model.folding.nodes import FoldedNode
 from hangscope.model.folding.outlines import FoldedNodes, outlined_nodes
@@ -47,7 +47,13 @@ def _excerpt(excerpt: Excerpt) -> Excerpt:
     blocks = excerpt.enclosing and tuple(
         Block(block.kind, block.first, block.last, block.tests) for block in excerpt.enclosing
     )
-    return Excerpt(excerpt.file, excerpt.line, enclosing=blocks, is_newer=excerpt.is_newer)
+    calls = tuple(
+        replace(
+            call, guards=tuple(Guard(g.line) for g in call.guards), peer=None, tag=None, group=None
+        )
+        for call in excerpt.calls
+    )
+    return replace(excerpt, text=(), enclosing=blocks, unset=(), calls=calls)
 
 
 def _process(process: Process) -> Process:

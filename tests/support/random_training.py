@@ -1,7 +1,7 @@
 """Random torch.distributed programs over several groups, each with at most one planted fault.
 
-Run as a program, it reads a line `SEED faulty` or `SEED healthy` at a time, starts that job, and
-prints its pid. So PyTorch is imported once for all of them.
+Run as a program, it reads a line `SEED faulty RANKS` or `SEED healthy RANKS` at a time, starts that
+job, and prints its pid. So PyTorch is imported once for all of them.
 """
 
 import os
@@ -14,6 +14,12 @@ from itertools import count
 OPERATIONS = ("all_reduce", "broadcast", "all_gather", "barrier")
 FAULTS = ("skips", "adds", "changes", "swaps")
 RANKS = 4
+SIGNATURES = (
+    "collective-skipped",
+    "collective-mismatch",
+    "collective-cycle",
+    "communicator-mismatch",
+)
 
 
 @dataclass(frozen=True)
@@ -33,15 +39,23 @@ class Program:
     def steps_of(self, rank):
         return [step for step in self.steps if rank in self.groups[step.group]]
 
+    @property
+    def peers(self):
+        """The other rank, where only two are in both of the calls that first differ."""
+        pairs = zip([*self.culprits_steps, None], self.steps_of(self.culprit), strict=False)
+        steps = next(pair for pair in pairs if pair[0] != pair[1])
+        shared = set.intersection(*(set(self.groups[step.group]) for step in steps if step))
+        return tuple(shared - {self.culprit}) if len(shared) == 2 else ()
 
-def random_program(seed):
+
+def random_program(seed, size=RANKS):
     """Its fault is sure to hang it."""
     choice = random.Random(seed)
     while True:
-        subgroups = [sorted(choice.sample(range(RANKS), choice.randint(2, RANKS))) for _ in "abc"]
-        groups = [list(range(RANKS)), *subgroups]
+        subgroups = [sorted(choice.sample(range(size), choice.randint(2, size))) for _ in "abc"]
+        groups = [list(range(size)), *subgroups]
         steps = [Step(choice.randrange(len(groups)), choice.choice(OPERATIONS)) for _ in range(8)]
-        program = Program(groups, steps, choice.choice(FAULTS), choice.randrange(RANKS), [])
+        program = Program(groups, steps, choice.choice(FAULTS), choice.randrange(size), [])
         own = program.culprits_steps = program.steps_of(program.culprit)
         if len(own) < 2:
             continue
@@ -59,7 +73,7 @@ def random_program(seed):
 
 def _hangs(program):
     """Whether the faulty round cannot finish, even if a broadcast's root need wait for nobody."""
-    left = [program.steps_of(rank) for rank in range(RANKS)]
+    left = [program.steps_of(rank) for rank in program.groups[0]]
     left[program.culprit] = list(program.culprits_steps)
     left = [[step for step in steps if step.operation != "broadcast"] for steps in left]
     while True:
@@ -75,7 +89,7 @@ def run_rank(rank, program, is_faulty, store):
     import torch
     import torch.distributed as dist
 
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=len(program.groups[0]))
     handles = [dist.new_group(members) for members in program.groups]
     for round_number in count():
         if round_number == 1:
@@ -99,13 +113,14 @@ def serve():
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
-        seed, kind = line.split()
+        seed, kind, size = line.split()
         if pid := os.fork():
             print(f"started {pid}", flush=True)
             continue
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        arguments = random_program(int(seed)), kind == "faulty", os.path.abspath(f"{seed}-{kind}")
-        torch.multiprocessing.start_processes(run_rank, arguments, RANKS, start_method="fork")
+        program = random_program(int(seed), int(size))
+        arguments = program, kind == "faulty", os.path.abspath(f"{seed}-{kind}")
+        torch.multiprocessing.start_processes(run_rank, arguments, int(size), start_method="fork")
         os._exit(0)
 
 

@@ -1,14 +1,12 @@
 """What every deadlock has: sides, of which the smaller is to blame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.states import ProcessState, grouped, ranks_of, where
 from hangscope.analysis.job.wording import whereabouts
 from hangscope.analysis.wait_analysis import WaitAnalysis
-
-TIE = "the evidence cannot say which side is wrong, so all of them are named"
 
 
 def deadlock_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
@@ -49,9 +47,14 @@ def blame_minority(fact: Fact, sides: Sequence[frozenset[int]]) -> Fact:
     fact.majority = largest - second
     is_tie = len(sides) > 1 and not fact.majority
     fact.culprits = frozenset().union(*(side for side in sides if is_tie or len(side) < largest))
-    if is_tie:
-        fact.evidence = [*fact.evidence, TIE]
+    fact.tied = list(sides) if is_tie else []
     return fact
+
+
+def common_to_all(pairs: Collection[Collection[int]]) -> frozenset[int]:
+    """Return the ranks that are in every pair, or if there are none, those that are in any."""
+    sets = [frozenset(pair) for pair in pairs]
+    return frozenset.intersection(*sets) or frozenset.union(*sets)
 
 
 def is_lone_side(ranks: frozenset[int], states: Sequence[ProcessState]) -> bool:

@@ -25,4 +25,6 @@ class Fact:
     # Where the smaller side is blamed, by how many ranks the largest leads. 0 for a tie.
     majority: int | None = None
     victims: frozenset[int] | None = None  # where messages, and not the wait graph, tell who waited
+    # The culprits of each of several repairs that are equally small. `culprits` has them all.
+    tied: list[frozenset[int]] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)  # particular to this job, so it comes first

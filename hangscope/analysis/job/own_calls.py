@@ -19,6 +19,11 @@ class Via(NamedTuple):
     name: str
     library: KnownLibrary | None
 
+    @property
+    def is_point_to_point(self) -> bool:
+        """Whether its name says that it passes one message, as a wrapper of MPI_Recv does."""
+        return bool(re.search(r"(?i)send|rec(ei)?v|probe|wait(_?(all|any|some))?$", self.name))
+
 
 def native_path(programs: Stack) -> Stack:
     """Of the frames outside the system and the runtimes, those that are most surely the user's."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from hangscope.analysis.facts.deadlocks import TIE
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.own_calls import Via
 from hangscope.analysis.job.states import ThreadState, ranks_of
@@ -64,10 +63,10 @@ def _add_loop(fact: Fact, program: Program) -> None:
 
 
 def _narrow(fact: Fact, odd: frozenset[int], reason: str) -> None:
-    if TIE in fact.evidence and odd < fact.culprits:
-        fact.culprits = odd
+    if fact.tied and odd < fact.culprits:
+        fact.culprits, fact.tied = odd, []
         settled = f"the side of {name_ranks(odd)} is the odd one: {reason}"
-        fact.evidence = [settled if line == TIE else line for line in fact.evidence]
+        fact.evidence = [*fact.evidence, settled]
 
 
 def _difference(variable: Variable, loop: PartedLoop) -> str:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from hangscope.analysis.diagnosis import Confidence, Finding
-from hangscope.analysis.facts.deadlocks import TIE
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.proof import Proof, prove_hung
 from hangscope.analysis.graph.waits import Vertex, Waitpoint, ranks_in
@@ -23,6 +22,7 @@ from hangscope.hosts import fold_hosts
 from hangscope.model.ranksets import fold
 
 MAX_EVIDENCE = 16
+_TIE = "the evidence cannot say which side is wrong, so all of them are named"
 _CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
 # Each library's own switch first: where that is set already, a rerun adds nothing.
 _DEBUG_SETTINGS = {
@@ -75,9 +75,11 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     elif proof.unread or proof.has_inferred_wait or (claims_hung and not proof.is_hung):
         confidence = lowest_confidence(confidence, "medium")
 
-    evidence = [line for line in dict.fromkeys(fact.evidence) if not (is_guess and line == TIE)]
+    evidence = list(dict.fromkeys(fact.evidence))
     if rest := evidence[MAX_EVIDENCE:]:
         evidence[MAX_EVIDENCE:] = [f"and {len(rest)} more like these"]
+    tied = [] if is_guess or hit.culprits != fact.culprits else fact.tied
+    evidence += [_TIE] if tied else []
     is_saved = analysis.launch.capture.is_saved
     evidence += _limits_of(analysis, proof, (claims_hung or is_guess) and not is_saved)
     if unknown:
@@ -122,6 +124,7 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
         experiment=text.fill(experiment) if experiment else None,
         verdict=verdict,
         note=hit.is_note,
+        tied=[fold(side) for side in tied[:MAX_EVIDENCE]],
     )
 
 

@@ -51,6 +51,8 @@ def _chosen_hits(
         if causes and causes.isdisjoint(signature.beside):
             hits = [hit for hit in hits if hit.is_note or _is_another_fault(hit, explained)]
         if hits:
+            # A mere guess gives way to the finding that explains it.
+            chosen = [hit for hit in chosen if not _is_guess_explained_by(hit, signature)]
             chosen.append(_merged([hit for hit in hits if hit.rule is hits[0].rule]))
         if faults := [hit for hit in hits if not hit.is_note]:
             explained |= _explained_by(analysis, faults)
@@ -87,6 +89,11 @@ def _ranks_in_log(rule: Rule, found: Match, log: LogIndex) -> frozenset[int]:
     return frozenset(number - rule.first_rank for number in numbers if number >= rule.first_rank)
 
 
+def _is_guess_explained_by(hit: Hit, signature: Signature) -> bool:
+    is_guess = hit.fact.confidence == "low" and not hit.culprits
+    return is_guess and hit.signature.id in signature.beside
+
+
 def _involved(hit: Hit) -> frozenset[int]:
     ranks = ranks_of(hit.fact.subjects)
     return ranks if hit.culprits <= ranks else hit.culprits | ranks
@@ -117,6 +124,7 @@ def _merged(hits: list[Hit]) -> Hit:
         waiters={vertex for found in facts for vertex in found.waiters},
         confidence=lowest_confidence(*(found.confidence for found in facts)),
         majority=min((f.majority for f in facts if f.majority is not None), default=None),
+        tied=[side for found in facts for side in found.tied],
         blame_is_certain=all(found.blame_is_certain for found in facts),
     )
     return replace(hits[0], fact=fact, culprits=frozenset().union(*(hit.culprits for hit in hits)))

@@ -16,7 +16,7 @@ def line(mark):
 CASES = {
     "extra_async": ("hung", "collective-mismatch", "1", f"dist.broadcast at {line('extra')}"),
     "group_order": ("hung", "collective-cycle", "0-1", "collective 2 of stats (ranks 0-1)"),
-    "mesh": ("hung", "collective-cycle", "2-3", "of mesh_tp (ranks 2-3)"),
+    "mesh": ("hung", "collective-cycle", "2", "of mesh_tp (ranks 2-3)"),
     "fsdp": ("hung", "collective-mismatch", "0", "rank 0 issued dist.all_gather"),
     "uneven_batches": ("hung", "collective-mismatch", "0", "rank 0 issued dist.all_reduce"),
     "lone_evaluation": ("hung", "collective-mismatch", "0", "rank 0 issued dist.broadcast"),

@@ -1,16 +1,14 @@
 """The statements of a program, in terms that C, Fortran and Python can all spell.
 
 An expression is text that all three read alike: integers, + - * and one comparison, of the
-variables in VARIABLES. `bad` is 1 only on the faulty rank, in the step in which it goes wrong.
+variables that `variables_of` lists. `bad` is 1 only on the faulty ranks, in the faulty step.
 """
 
 from dataclasses import dataclass
 
-RANKS = 4
-SLOT = 400_000  # integers in each buffer
-LARGE = 80_000  # past the eager limits, and small enough for a slot to hold one from each rank
-VARIABLES = ("rank", "left", "right", "across", "partner", "step", "bad")
-COMMUNICATORS = ("world", "twin", "ring", "inter", "pair0", "pair1", "pair2")
+LARGE = 80_000  # integers: past the eager limits of all the libraries
+ANY = "MPI_ANY_SOURCE"
+COMMUNICATORS = ("world", "twin", "ring", "row", "inter", "pair0", "pair1", "pair2")
 
 
 @dataclass
@@ -54,6 +52,14 @@ class If:
 
 
 @dataclass
+class Repeat:
+    """A loop whose variable `turn` counts from 0."""
+
+    times: object
+    body: list
+
+
+@dataclass
 class Counts:
     """Sets the arrays of counts, each to a list of expressions."""
 
@@ -62,30 +68,37 @@ class Counts:
 
 
 @dataclass
+class Compute:
+    """Works for ever, with no call of MPI."""
+
+
+@dataclass
 class RawC:
     code: str
 
 
-def variables_of(rank):
+def variables_of(rank, size):
     return {
         "rank": rank,
-        "left": (rank - 1) % RANKS,
-        "right": (rank + 1) % RANKS,
-        "across": (rank + 2) % RANKS,
+        "left": (rank - 1) % size,
+        "right": (rank + 1) % size,
+        "across": (rank + 2) % size,
         "partner": rank ^ 1,
+        "place": rank // 2,
     }
 
 
 def calls_made(statements, variables):
-    """Each call that a rank with these variables would come to, if none blocked."""
+    """Yield each call that a rank with these variables would come to, and its variables there."""
     for statement in statements:
         if isinstance(statement, Call):
-            yield statement
+            yield statement, variables
         elif isinstance(statement, If):
-            taken = (
-                statement.then if value_of(statement.condition, variables) else statement.otherwise
-            )
-            yield from calls_made(taken, variables)
+            is_true = value_of(statement.condition, variables)
+            yield from calls_made(statement.then if is_true else statement.otherwise, variables)
+        elif isinstance(statement, Repeat):
+            for turn in range(value_of(statement.times, variables)):
+                yield from calls_made(statement.body, variables | {"turn": turn})
 
 
 def value_of(expression, variables):

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
-from hangscope.analysis.job.wording import MAX_LISTED, listed
+from hangscope.analysis.job.wording import MAX_LISTED, listed, size_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Process, Socket
 
 MAX_ENDS = 64  # whose far hosts are looked up
+USUAL_MTU = 1500
 Ends = list[tuple[ProcessState, Socket]]
 _FAILED_CONNECT = re.compile(r"connect\(\) to (\S+):\d+ failed")
 
@@ -28,7 +29,8 @@ def network_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     if ends := _that_matter(analysis, connecting):
         yield _fact(launch, "connecting", ends, "has been connecting (SYN-SENT) to")
     if ends := _that_matter(analysis, unanswered):
-        yield _fact(launch, "unresponsive", ends, "retransmits queued data to")
+        fact = _fact(launch, "unresponsive", ends, "retransmits queued data to")
+        yield _as_lost_large_packets(launch, ends, fact) or fact
     elif launch.capture.silent_hosts and not analysis.cores and launch.unseen & analysis.awaited:
         yield _silent_hosts_fact(launch.capture.silent_hosts)
     if not analysis.working:
@@ -65,6 +67,36 @@ def _fact(launch: Launch, problem: str, ends: Ends, verb: str) -> Fact:
     subjects = [state for state, _ in ends]
     hosts = [*peers, *(state.node.host for state in subjects)]
     return Fact("network", subjects, frozenset(), evidence[:MAX_LISTED], values, hosts)
+
+
+def _as_lost_large_packets(launch: Launch, ends: Ends, fact: Fact) -> Fact | None:
+    """Return the fact as a fault of the MTU, if each peer is alive and only large data is stuck."""
+    peers = [launch.peer_of(state, tcp) for state, tcp in ends[:MAX_ENDS]]
+    if not all(peers) or not all(
+        tcp.only_small_passed and tcp.unsent > USUAL_MTU for _, tcp in ends
+    ):
+        return None
+    (state, tcp), peer = ends[0], peers[0]
+    assert peer
+    fact.values |= {"problem": "mtu", "peers": fold_hosts([state.node.host, peer.node.host])}
+    fact.evidence.append(
+        f"{peer.name} is alive, and has acknowledged small segments; "
+        f"{size_text(tcp.unsent)} are stuck"
+    )
+    mtus = [_mtu_of(state, tcp.local), _mtu_of(peer, tcp.remote)]
+    are_unlike = all(mtus) and mtus[0] != mtus[1]
+    if are_unlike:
+        fact.evidence.append(
+            f"the MTU is {mtus[0]} on {state.node.host}, {mtus[1]} on {peer.node.host}"
+        )
+    fact.confidence = "high" if are_unlike else "medium"
+    return fact
+
+
+def _mtu_of(state: ProcessState, endpoint: str) -> int | None:
+    interfaces = state.node.machine.interfaces if state.node.machine else ()
+    prefix = f"{_address(endpoint)}/"
+    return next((i.mtu for i in interfaces if any(a.startswith(prefix) for a in i.addresses)), None)
 
 
 def _silent_hosts_fact(hosts: list[str]) -> Fact:

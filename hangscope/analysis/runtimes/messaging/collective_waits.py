@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from hangscope.analysis.blame.needs import Collective
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import WORKING, Status, ThreadState
-from hangscope.analysis.runtimes.messaging.amounts import Disagreement, disagreements
+from hangscope.analysis.runtimes.messaging.amounts import disagreements
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE, meaning_of
 from hangscope.model.ranksets import unfold, without
@@ -16,7 +17,7 @@ from hangscope.model.ranksets import unfold, without
 _MAY_BE_COMPLETE = Doubt("they may be the whole group, and wait for no other rank", grave=True)
 
 
-class Collective(NamedTuple):
+class CollectiveKey(NamedTuple):
     """What the members of one collective agree on. A field that was not read is None."""
 
     name: str
@@ -46,28 +47,30 @@ class Collective(NamedTuple):
         lacks_root = self.root is None and meaning_of(self.name).rooted
         return f"the root of {self.name}" if lacks_root else None
 
-    def may_be(self, other: "Collective") -> bool:
+    def may_be(self, other: "CollectiveKey") -> bool:
         return all(a is None or b is None or a == b for a, b in zip(self, other, strict=True))
 
 
-Sides = dict[Collective, frozenset[int]]  # the ranks of a deadlock's core in each collective
-
-
-def collective_of(thread: ThreadState) -> Collective:
+def collective_of(thread: ThreadState) -> CollectiveKey:
     name = thread.doing.replace("MPI_Init_thread", "MPI_Init")
     root = thread.call.root if thread.call else None
-    return Collective(name, thread.group.members, thread.group.context, root)
+    return CollectiveKey(name, thread.group.members, thread.group.context, root)
 
 
 class CollectiveWaits:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self.waiters: dict[Collective, list[Waiter]] = defaultdict(list)
-        self.left_out_by: dict[Collective, frozenset[int]] = {}  # where the facts can tell
-        self.disagreements: dict[Collective, list[Disagreement]] = {}
+        self.waiters: dict[CollectiveKey, list[Waiter]] = defaultdict(list)
+        self.left_out_by: dict[CollectiveKey, frozenset[int]] = {}  # where the facts can tell
 
     def add(self, waiter: Waiter) -> None:
         self.waiters[collective_of(waiter.thread)].append(waiter)
+
+    def note_left_out(self, calls: list[Collective], culprits: frozenset[int]) -> None:
+        """Remember the culprits that left a call out, so that only they are said to be awaited."""
+        for call in calls:
+            if call.made_it and (skipped := call.missing & culprits):
+                self.left_out_by[collective_of(call.thread)] = skipped
 
     def waits(self) -> Iterator[Wait]:
         vague = [collective for collective in self.waiters if collective.unread]
@@ -80,7 +83,7 @@ class CollectiveWaits:
             for waiter in waiters:
                 yield Wait(waiter.vertices, [collective.point])
 
-    def _wait_for_absent(self, collective: Collective, twins: list[Collective]) -> Wait:
+    def _wait_for_absent(self, collective: CollectiveKey, twins: list[CollectiveKey]) -> Wait:
         """`twins` may be the same collective, so their ranks count as present."""
         meaning = meaning_of(collective.name)
         inside = [waiter for key in (collective, *twins) for waiter in self.waiters[key]]
@@ -102,11 +105,11 @@ class CollectiveWaits:
         sizes = (waiter.thread.call and waiter.thread.call.size for waiter in inside)
         if not absent and meaning.same_size and None in sizes:
             wait.unread = wait.unread or f"the size of {collective.name}"
-        if not collective.unread and (found := disagreements(self.waiters[collective])):
-            self.disagreements[collective] = found
-            if any(0 in (pair.sent, pair.expected) for pair in found):
-                # One end has no message at all, and the other waits for it whoever else comes.
-                wait.targets, wait.endless = (), True
+        # While a member is elsewhere, those inside may be in different rounds of the call.
+        is_complete = not absent and not collective.unread
+        pairs = disagreements(self.waiters[collective]) if is_complete else []
+        if any(0 in (pair.sent, pair.expected) for pair in pairs):
+            wait.endless = True  # one end has no message at all, and the other waits for it
         return wait
 
     @cached_property

@@ -1,21 +1,22 @@
 """What a group of ranks waits for, in a few words."""
 
+from hangscope.analysis.blame.needs import Collective, Deadlock
 from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
-from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState
+from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import (
+    MAX_LISTED,
     Whereabouts,
     at,
+    doing_at,
     listed,
     name_ranks,
     operation_text,
     ranks_are,
     short_set,
+    whereabouts,
 )
 from hangscope.analysis.runtimes.messaging.collective_waits import (
-    Collective,
     CollectiveWaits,
-    Sides,
     collective_of,
 )
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits, operations_of
@@ -24,7 +25,6 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE
 from hangscope.model.capture import Operation
-from hangscope.model.ranksets import unfold
 
 
 def collective_text(
@@ -107,13 +107,28 @@ def _peers_text(peers: frozenset[int], steps: set[int], size: int) -> str:
     return f"each one's rank+{step}" if 2 * step <= size else f"each one's rank-{size - step}"
 
 
-def describe_side(launch: Launch, key: Collective, sides: Sides) -> str:
-    """A line of evidence that says which ranks are in a collective."""
-    lead = launch.ranks[min(sides[key])].lead
-    on = f" on {lead.group.name}" if lead.group.name else ""
-    has_namesake = sum(other.name == key.name for other in sides) > 1
-    if key.members and not on and (has_namesake or unfold(key.members) != launch.everyone):
-        number = "" if key.context is None else f" {key.context}"
-        on = f" on communicator{number} of ranks {short_set(unfold(key.members))}"
-    line = f"{ranks_are(sides[key])} in {key.text}{on}{at(lead)}"
+def describe_ranks(deadlock: Deadlock, messages: MessageWaits, waiters: list[Waiter]) -> list[str]:
+    """Return the lines of evidence that say where the ranks of a deadlock are."""
+    lines: list[str] = []
+    for waiter in waiters[:MAX_LISTED]:
+        awaited = listed(map(operation_text, messages.unmatched(waiter)), "; ")
+        line = f"{waiter.state.name} is {doing_at(waiter.thread)}, waiting for {awaited}"
+        lines.append(Whereabouts(line))
+    if len(waiters) > MAX_LISTED:
+        lines.append(Whereabouts(f"and {len(waiters) - MAX_LISTED} more ranks"))
+    blocking = [call for call in deadlock.collectives if not call.is_nonblocking]
+    smallest_first = sorted(blocking, key=lambda call: len(call.inside))[: 2 * MAX_LISTED]
+    lines += [_side_text(deadlock, call) for call in smallest_first]
+    described = ranks_of(waiter.state for waiter in waiters).union(*(c.inside for c in blocking))
+    return lines + whereabouts(deadlock.analysis.states_in(deadlock.core - described))
+
+
+def _side_text(deadlock: Deadlock, call: Collective) -> str:
+    group, everyone = call.thread.group, deadlock.analysis.launch.everyone
+    on = f" on {group.name}" if group.name else ""
+    has_namesake = sum(other.name == call.name for other in deadlock.collectives) > 1
+    if call.members and not on and (has_namesake or call.members != everyone):
+        number = "" if group.context is None else f" {group.context}"
+        on = f" on communicator{number} of ranks {short_set(call.members)}"
+    line = f"{ranks_are(call.inside)} in {call.text}{on}{at(call.thread)}"
     return line if has_namesake else Whereabouts(line)

@@ -15,7 +15,7 @@ from hangscope.model.capture import Communicator, Operation
 RanksByFunctions = dict[tuple[str, ...], list[int]]
 
 
-class Message(NamedTuple):
+class Arrival(NamedTuple):
     """One that has come to a rank, or that a rank offers, and that nobody has received."""
 
     sender: int
@@ -38,18 +38,18 @@ class Libraries:
         self._launch = launch
 
     @cached_property
-    def arrived(self) -> list[Message]:
+    def arrived(self) -> list[Arrival]:
         """The program's messages, each rank's in the order in which they came."""
         return list(self._messages_in("arrived"))
 
-    def collective_messages(self, group: Communicator) -> list[Message]:
+    def collective_messages(self, group: Communicator) -> list[Arrival]:
         """Those that belong to some collective on a communicator."""
         return self._collective_messages.get((group.members, group.context), [])
 
-    def collective_messages_at(self, rank: int) -> list[Message]:
-        """Those that have come to one rank, on any communicator."""
-        state = self._launch.ranks[rank]
-        return list(_messages(state, library_of(state).collective_messages))
+    def collective_messages_among(self, members: str | None) -> list[Arrival]:
+        """Return those on any communicator that has these members."""
+        by_group = self._collective_messages
+        return [message for key in by_group if key[0] == members for message in by_group[key]]
 
     def that_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         """Those of the ranks that are known to have called a function at some time."""
@@ -85,8 +85,8 @@ class Libraries:
         return found
 
     @cached_property
-    def _collective_messages(self) -> dict[tuple[str | None, int | None], list[Message]]:
-        by_group: dict[tuple[str | None, int | None], list[Message]] = defaultdict(list)
+    def _collective_messages(self) -> dict[tuple[str | None, int | None], list[Arrival]]:
+        by_group: dict[tuple[str | None, int | None], list[Arrival]] = defaultdict(list)
         for message in self._messages_in("collective_messages"):
             if message.group.context is not None:
                 by_group[message.group.members, message.group.context].append(message)
@@ -109,7 +109,7 @@ class Libraries:
                 found[names] += [state.rank or 0 for _, state in pairs]
         return found
 
-    def _messages_in(self, field: str) -> Iterator[Message]:
+    def _messages_in(self, field: str) -> Iterator[Arrival]:
         """In the order of their receivers."""
         held = [
             (state, operations)
@@ -127,15 +127,8 @@ def _that_list(name: str, ranks: Iterable[int], by_functions: RanksByFunctions) 
     return found.intersection(ranks) if found else found
 
 
-def _messages(state: ProcessState, arrived: Iterable[Operation] | None) -> Iterator[Message]:
+def _messages(state: ProcessState, arrived: Iterable[Operation] | None) -> Iterator[Arrival]:
     for found in arrived or ():
         if isinstance(found.peer, int) and isinstance(found.tag, int):
             group = state.communicator(found.communicator)
-            yield Message(found.peer, state.rank or 0, found.tag, group, found.size)
-
-
-def never_starts_requests(state: ProcessState) -> bool:
-    """Whether the rank has made persistent requests, and has never started any."""
-    library = library_of(state)
-    has_made_one = any(name.endswith("_init") for name in library.called)
-    return has_made_one and {"MPI_Start", "MPI_Startall"}.isdisjoint(library.called)
+            yield Arrival(found.peer, state.rank or 0, found.tag, group, found.size)

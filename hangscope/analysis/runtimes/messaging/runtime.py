@@ -2,33 +2,38 @@
 
 from collections.abc import Iterator
 
+from hangscope.analysis.blame.culprits import fact_of, smallest_repair
+from hangscope.analysis.blame.needs import Deadlock
+from hangscope.analysis.blame.routes import Routes
+from hangscope.analysis.facts.deadlocks import is_lone_side
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, Wait
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import IN_CALL, ProcessState
-from hangscope.analysis.runtimes.messaging.collective_facts import (
-    collective_facts,
-    odd_member_fact,
-    size_facts,
-)
+from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.runtimes.messaging.collective_needs import collective_needs
 from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits
-from hangscope.analysis.runtimes.messaging.descriptions import collective_text, messages_text
-from hangscope.analysis.runtimes.messaging.envelope_facts import near_match_fact, unstarted_fact
-from hangscope.analysis.runtimes.messaging.envelopes import Envelopes
+from hangscope.analysis.runtimes.messaging.descriptions import (
+    collective_text,
+    describe_ranks,
+    messages_text,
+)
+from hangscope.analysis.runtimes.messaging.disputes import dispute_facts
+from hangscope.analysis.runtimes.messaging.gil import gil_facts
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
-from hangscope.analysis.runtimes.messaging.message_facts import message_facts
+from hangscope.analysis.runtimes.messaging.message_needs import MessageNeeds
 from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits
-from hangscope.analysis.runtimes.messaging.rooted_facts import circle_facts
-from hangscope.analysis.runtimes.messaging.started_facts import form_fact, rival_fact, started_fact
+from hangscope.analysis.runtimes.messaging.unstarted import start_repairs
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
+
+_SHAPES = ("cycle", "unanswered", "crossed")  # the patterns that show no wrong argument
 
 
 class Messaging(Runtime):
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
-        self._libraries = Libraries(launch)
+        self._libraries, self._routes = Libraries(launch), Routes(launch)
         self._collectives = CollectiveWaits(launch)
         self._messages = MessageWaits(launch)
 
@@ -44,33 +49,39 @@ class Messaging(Runtime):
         yield from self._messages.waits()
 
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
-        envelopes = Envelopes(analysis, self._messages, self._libraries)
         for core in analysis.cores:
-            waiters = self._messages.within(core)
-            two_sided = [waiter for waiter in waiters if waiter.thread.meaning.kind != "window"]
-            if fact := self._named_fault(analysis, envelopes, core, two_sided):
+            yield from gil_facts(analysis, self._routes, core)
+            if fact := self._blame(analysis, core):
                 yield fact
-            else:
-                yield from message_facts(analysis, self._messages, core, waiters, two_sided)
-                yield from collective_facts(analysis, self._collectives, self._libraries, core)
-        yield from size_facts(analysis, self._collectives)
-        yield from circle_facts(analysis, self._collectives)
+        yield from dispute_facts(analysis, self._routes, self._collectives, self._messages.started)
 
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         if states[0].lead.meaning.is_collective:
             return collective_text(analysis, self._collectives, states[0])
         return messages_text(analysis, self._messages, states)
 
-    def _named_fault(
-        self, analysis: WaitAnalysis, envelopes: Envelopes, core: set[Vertex], waiters: list[Waiter]
-    ) -> Fact | None:
-        """Where the libraries show the very fault, the shape of the deadlock adds nothing."""
-        messages = self._messages
-        return (
-            form_fact(analysis, self._collectives, messages.started, self._libraries, core)
-            or odd_member_fact(analysis, self._collectives, self._libraries, core)
-            or rival_fact(analysis, messages.started, self._libraries, core)
-            or unstarted_fact(analysis, messages, self._libraries, waiters, core)
-            or started_fact(analysis, messages.started, self._libraries, core)
-            or near_match_fact(analysis, envelopes, waiters, core)
+    def _blame(self, analysis: WaitAnalysis, core: set[Vertex]) -> Fact | None:
+        """Return the fact of a deadlock's smallest repair."""
+        deadlock, libraries = Deadlock(analysis, core, self._routes), self._libraries
+        started, messages = (
+            self._messages.started,
+            MessageNeeds(deadlock, self._messages, libraries),
         )
+        deadlock.collectives = list(
+            collective_needs(deadlock, self._collectives, started, libraries)
+        )
+        deadlock.messages = messages.read()
+        if not deadlock.collectives and not deadlock.messages:
+            return None
+        starts = start_repairs(deadlock) if libraries.have_made_persistent_requests() else []
+        choice = smallest_repair(deadlock, starts)
+        if not choice:
+            return None
+        fact = fact_of(deadlock, choice, describe_ranks(deadlock, self._messages, messages.waiters))
+        self._collectives.note_left_out(deadlock.collectives, fact.culprits)
+        polling = (w.state for w in messages.waiters if w.thread.status == Status.POLLING)
+        if (pollers := ranks_of(polling)) and fact.values.get("pattern") in _SHAPES:
+            # A loop that polls may be waiting for anything, so nothing more can be said of it.
+            fact.culprits, fact.tied, fact.values = pollers, [], {"pattern": "poll"}
+            fact.blame_is_certain = is_lone_side(pollers, fact.subjects)
+        return fact

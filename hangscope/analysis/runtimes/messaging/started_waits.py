@@ -1,21 +1,22 @@
 """The waits for nonblocking and persistent collectives. They never match a blocking one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+import networkx as nx
+
+from hangscope.analysis.blame.needs import UNNAMED
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import IN_CALL, ProcessState
-from hangscope.analysis.runtimes.messaging.blame import circle_in
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import Operation, PendingCollective
 from hangscope.model.ranksets import unfold
 
-UNNAMED = "a nonblocking collective"
 _MAY_HAVE_STARTED = Doubt("the others may have started the collective already", grave=True)
 
 Identity = tuple[str | None, int | None]  # a communicator's members and context
@@ -136,6 +137,18 @@ class StartedWaits:
                 if key and not is_awaited:
                     posted[key.members].append((key, rank))
         return posted
+
+
+def circle_in(launch: Launch, awaits: Mapping[int, Iterable[int]]) -> frozenset[int]:
+    """Return the members of a rooted collective that wait for each other's data.
+
+    With one root they never do, unless a network has lost their messages.
+    """
+    if len(launch.by_host) > 1:
+        return frozenset()
+    graph = nx.DiGraph([(rank, other) for rank, ranks in awaits.items() for other in ranks])
+    parts = nx.strongly_connected_components(graph)
+    return frozenset(rank for part in parts if len(part) > 1 for rank in part)
 
 
 def pending_collective(state: ProcessState) -> PendingCollective | None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.states import ProcessState
-from hangscope.analysis.runtimes.messaging.libraries import Libraries, Message, is_same_group
+from hangscope.analysis.runtimes.messaging.libraries import Arrival, Libraries, is_same_group
 from hangscope.model.capture import Operation
 
 
@@ -34,7 +34,7 @@ def recover_sends(launch: Launch) -> None:
             state.own_lead().call = replace(state.lead.call, operations=tuple(filled))
 
 
-def _filled(state: ProcessState, send: Operation, messages: list[Message]) -> Operation:
+def _filled(state: ProcessState, send: Operation, messages: list[Arrival]) -> Operation:
     """With what all the messages that it may be have in common. Those to one rank on one
     communicator come in order, so the first is the send's, and is taken out of `messages`."""
     group = state.communicator(send.communicator)

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
+from hangscope.analysis.facts.deadlocks import common_to_all
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.library_state import library_of
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of, where
 from hangscope.analysis.job.wording import MAX_LISTED, name_ranks, whereabouts
-from hangscope.analysis.runtimes.messaging.blame import common_to_all
 from hangscope.analysis.runtimes.messaging.libraries import Libraries
-from hangscope.analysis.runtimes.messaging.started_waits import pending_collective
 from hangscope.analysis.runtimes.mpi.window_waits import WindowWaits
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
@@ -92,15 +91,11 @@ def _are_held_before(
 ) -> bool:
     """Whether another fault more likely keeps these ranks from their epoch."""
     libraries = Libraries(analysis.launch)
-    senders = {message.sender for message in libraries.arrived}
-    receivers = {message.receiver for message in libraries.arrived}
 
     def is_held(state: ProcessState) -> bool:
         if state.lead.meaning.rooted:  # which those in the epoch may have made and left
             return libraries.that_called(state.lead.doing, in_epoch) == in_epoch
-        receives = (operation for operation in state.lead.operations if operation.kind == "recv")
-        has_stray_message = any(op.peer in senders or state.rank in receivers for op in receives)
-        return has_stray_message or bool(pending_collective(state))
+        return bool(state.lead.operations)
 
     return all(map(is_held, absent))
 

@@ -1,13 +1,14 @@
 """Members of a group whose histories differ, and groups that are entered in a cycle."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-import networkx as nx
-
-from hangscope.analysis.facts.deadlocks import TIE, blame_minority
+from hangscope.analysis.blame import needs
+from hangscope.analysis.blame.culprits import fact_of, smallest_repair
+from hangscope.analysis.blame.needs import Deadlock, Ranks
+from hangscope.analysis.blame.routes import Routes
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Vertex, is_point, ranks_in
+from hangscope.analysis.graph.waits import Vertex, ranks_in
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ranks_of
 from hangscope.analysis.job.wording import (
@@ -25,28 +26,27 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.model.capture import Communicator, IssuedCall
 from hangscope.model.flight_recorder import KEPT_CALLS
 from hangscope.model.frames.device_calls import is_device_call
-
-MAX_SIDES = 64  # a cycle of more is blamed as a whole
+from hangscope.model.frames.user_code import is_standard_script
 
 
 def collective_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator[Fact]:
     disputed: dict[tuple[Communicator, int], list[Collective]] = defaultdict(list)
     explained: set[Vertex] = set()
+    routes, facts = Routes(analysis.launch), []
     for collective in waits.waiters:
         if waits.dissenters(collective):
             disputed[collective.group, collective.sequence].append(collective)
         elif analysis.graph.wait_of(collective.point).endless:
-            yield _shutdown_fact(analysis, waits, collective)
+            facts.append(_shutdown_fact(analysis, waits, routes, collective))
         else:
             continue
         explained.add(collective.point)
-    for collectives in disputed.values():
-        yield _mismatch_fact(analysis, waits, collectives)
-    points = {collective.point: collective for collective in waits.waiters}
+    facts += [_mismatch_fact(analysis, waits, routes, rivals) for rivals in disputed.values()]
+    points = {collective.point for collective in waits.waiters}
     for core in analysis.cores:
-        inside = [points[vertex] for vertex in core if vertex in points]
-        if inside and explained.isdisjoint(core) and ranks_in(core):
-            yield _cycle_fact(analysis, waits, core, inside)
+        if not points.isdisjoint(core) and explained.isdisjoint(core) and ranks_in(core):
+            facts.append(_cycle_fact(analysis, waits, routes, core))
+    return filter(None, facts)
 
 
 def matched_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator[Fact]:
@@ -65,8 +65,9 @@ def matched_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator[Fa
 
 
 def _mismatch_fact(
-    analysis: WaitAnalysis, waits: CollectiveWaits, collectives: list[Collective]
-) -> Fact:
+    analysis: WaitAnalysis, waits: CollectiveWaits, routes: Routes, collectives: list[Collective]
+) -> Fact | None:
+    """Return the fact of members that have issued different calls under one number."""
     group, sequence, _ = collectives[0]
     attendance = waits.histories.attendance(group, sequence)
     forms = list(attendance.issued)
@@ -85,17 +86,69 @@ def _mismatch_fact(
     if attendance.absent:
         evidence.append(f"{ranks_have(attendance.absent)} not got as far")
     evidence += _parting(analysis, waits.histories, group, sequence, frozenset(sides[0][1]))
-    values = {"differ_in": detail, "calls": listed((text for text, _ in sides), " and ")}
-    values["location"] = _line_of(analysis, sides[0][1])
-    issuers = analysis.launch.states_of(rank for _, calls in sides for rank in calls)
-    vertices = [v for c in collectives for waiter in waits.waiters[c] for v in waiter.vertices]
-    fact = Fact("collectives", issuers, evidence=evidence, values=values, waiters=vertices)
-    blame_minority(fact, [frozenset(calls) for _, calls in sides])
+    issuers = frozenset(rank for _, calls in sides for rank in calls)
+    deadlock = Deadlock(analysis, set(issuers), routes)
+    for text, calls in sides:
+        need = _need(analysis, frozenset(calls), collectives[0], text)
+        need.past = issuers - need.inside
+        deadlock.collectives.append(need)
+    fact = _blamed(deadlock, evidence)
+    if not fact:
+        return None
+    fact.values |= {"differ_in": detail, "calls": listed((text for text, _ in sides), " and ")}
+    fact.values["location"] = _line_of(analysis, sides[0][1])
+    fact.waiters = [v for c in collectives for waiter in waits.waiters[c] for v in waiter.vertices]
     # Those that are still to come could yet outnumber the larger side.
-    undecided = len(attendance.absent | attendance.unknown)
-    if fact.majority and fact.majority <= undecided:
+    if fact.majority and fact.majority <= len(attendance.absent | attendance.unknown):
         fact.confidence = "medium"
+    _add_race(analysis, fact, sides[0][1], sides[-1][1])
     return fact
+
+
+def _need(
+    analysis: WaitAnalysis, inside: Ranks, collective: Collective, name: str
+) -> needs.Collective:
+    lead, (group, sequence, _) = analysis.launch.ranks[min(inside)].lead, collective
+    return needs.Collective(inside=inside, thread=lead, group=group, sequence=sequence, name=name)
+
+
+def _blamed(deadlock: Deadlock, evidence: list[str]) -> Fact | None:
+    """Return the fact of the smallest repair. The caller knows best how the calls differ."""
+    choice = smallest_repair(deadlock)
+    if not choice:
+        return None
+    fact = fact_of(deadlock, choice, evidence)
+    fact.blame_is_certain = False
+    # The program's own call may have another name than the recorder's, as with DDP.
+    first = deadlock.analysis.launch.ranks[min(fact.culprits)].lead
+    fact.values["call"] = first.doing
+    return fact
+
+
+def _add_race(
+    analysis: WaitAnalysis, fact: Fact, odd: dict[int, IssuedCall], usual: dict[int, IssuedCall]
+) -> None:
+    """Say so if the two calls of one number were issued by different threads."""
+    entries = [
+        _thread_of(analysis.launch.ranks[min(side)], side[min(side)]) for side in (odd, usual)
+    ]
+    if all(entries) and entries[0] != entries[1]:
+        fact.values |= {"race": "group", "threads": " and ".join(entries)}
+        fact.evidence.append(
+            f"on {name_ranks(odd)} it came from the thread of {entries[0]}, "
+            f"and on {name_ranks(usual)} from that of {entries[1]}"
+        )
+
+
+def _thread_of(state: ProcessState, call: IssuedCall) -> str:
+    """Return `main`, or the function of the Python thread that issued a call. Empty if unknown."""
+    stack = () if call.stack is None else state.node.stacks[call.stack]
+    if not stack or stack[-1].function not in ("<module>", "_bootstrap", "_run_module_as_main"):
+        return ""  # as for autograd's threads, which act for the main one
+    if not (stack[-1].file or "").endswith("threading.py"):
+        return "main"
+    own = (frame.function for frame in reversed(stack) if not is_standard_script(frame))
+    return next(own, None) or ""
 
 
 def _tells(form: Form, detail: str) -> bool:
@@ -130,68 +183,48 @@ def _parting(
     return parting
 
 
-def _shutdown_fact(analysis: WaitAnalysis, waits: CollectiveWaits, collective: Collective) -> Fact:
+def _shutdown_fact(
+    analysis: WaitAnalysis, waits: CollectiveWaits, routes: Routes, collective: Collective
+) -> Fact | None:
     leavers = waits.leaving & ranks_in(analysis.graph.targets(collective.point))
     inside = [state for waiter in waits.waiters[collective] for state in waiter.states]
-    values = {
-        "differ_in": "shutdown",
-        "call": collective.form.name,
-        "location": place(inside[0].lead.site.location),
-        "leavers": ranks_are(leavers),
-    }
+    need = _need(analysis, ranks_of(inside), collective, collective.form.name)
+    need.past = leavers
     evidence = [_describe(inside, collective), *whereabouts(analysis.launch.states_of(leavers))]
-    subjects = inside + analysis.launch.states_of(leavers)
-    fact = Fact("collectives", subjects, frozenset(), evidence, values, waiters=ranks_of(inside))
-    return blame_minority(fact, [ranks_of(inside), leavers])
+    fact = _blamed(Deadlock(analysis, set(need.inside | leavers), routes, [need]), evidence)
+    if fact:
+        fact.values["call"], fact.waiters = collective.form.name, need.inside
+    return fact
 
 
 def _cycle_fact(
-    analysis: WaitAnalysis, waits: CollectiveWaits, core: set[Vertex], inside: list[Collective]
-) -> Fact:
-    graph, states = analysis.graph, analysis.states_in(core)
-    by_wait: dict[Hashable, list[ProcessState]] = defaultdict(list)
-    for state in states:
-        by_wait[tuple(graph.targets(state.rank))].append(state)
-    sides = sorted(by_wait.values(), key=len)
-    evidence = []
-    for side in sides[: 2 * MAX_LISTED]:
-        collective = next((c for c in waits.awaited_by(side[0]) if c.point in core), None)
-        if collective:
-            absent = name_ranks(ranks_in(graph.targets(collective.point)) & core)
-            evidence.append(f"{_describe(side, collective)}, waiting for {absent}")
-        else:
-            evidence += whereabouts(side)
-    breakers = _smallest_breakers(analysis, core, [ranks_of(side) for side in sides])
-    groups = sorted({group_text(collective.group) for collective in inside})
-    values = {"differ_in": "order", "calls": listed(groups, " and ")}
-    values["alone"] = "side" if len(breakers) == 1 else ""
-    culprits = frozenset().union(*breakers)
-    evidence += [TIE] if len(breakers) > 1 else []
-    return Fact("collectives", states, culprits, evidence, values, waiters=core)
-
-
-def _smallest_breakers(
-    analysis: WaitAnalysis, core: set[Vertex], sides: list[frozenset[int]]
-) -> list[frozenset[int]]:
-    """The smallest sides without any one of which no cycle is left. If there is none, all."""
-    if len(sides) > MAX_SIDES:
-        return sides
-    graph = analysis.graph
-    between: nx.DiGraph[int] = nx.DiGraph()
-    for index, side in enumerate(sides):
-        targets = [target for target in graph.targets(min(side)) if target in core]
+    analysis: WaitAnalysis, waits: CollectiveWaits, routes: Routes, core: set[Vertex]
+) -> Fact | None:
+    """Return the fact of ranks that are each awaited in another group than the one they are in."""
+    by_collective: dict[Collective, list[ProcessState]] = defaultdict(list)
+    elsewhere: list[ProcessState] = []
+    # Those in a collective count as its side, even where nobody in the core waits for them.
+    inside = [w.ranks for c, waiters in waits.waiters.items() if c.point in core for w in waiters]
+    ranks = ranks_in(core).union(*inside)
+    for state in analysis.launch.states_of(ranks):
         # Of several collectives that a rank has outstanding, the oldest is where it stands.
-        is_in_collective = all(is_point(target, "collective") for target in targets)
-        direct = set(targets[:1] if is_in_collective else targets)
-        awaited = direct.union(*(graph.targets(v) for v in direct if not isinstance(v, int)))
-        between.add_edges_from((index, to) for to, other in enumerate(sides) if other & awaited)
-    breakers = [
-        side
-        for index, side in enumerate(sides)
-        if nx.is_directed_acyclic_graph(between.subgraph(set(between) - {index}))
-    ]
-    fewest = min(map(len, breakers), default=0)
-    return [side for side in breakers if len(side) == fewest] or sides
+        oldest = next((c for c in waits.awaited_by(state) if c.point in core), None)
+        (by_collective[oldest] if oldest else elsewhere).append(state)
+    deadlock, evidence = Deadlock(analysis, core, routes), []
+    for collective, states in sorted(by_collective.items(), key=lambda side: len(side[1])):
+        need = _need(analysis, ranks_of(states), collective, collective.form.name)
+        absent = waits.histories.attendance(collective.group, collective.sequence).absent
+        need.unknown = (
+            ranks_in(analysis.graph.targets(collective.point)) | absent
+        ) & ranks - need.inside
+        deadlock.collectives.append(need)
+        evidence.append(f"{_describe(states, collective)}, waiting for {name_ranks(need.unknown)}")
+    fact = _blamed(deadlock, evidence[: 2 * MAX_LISTED] + whereabouts(elsewhere))
+    if fact and not fact.values.get("guard"):
+        groups = sorted({group_text(collective.group) for collective in by_collective})
+        fact.values |= {"differ_in": "order", "calls": listed(groups, " and ")}
+        fact.values |= {"alone": "" if fact.tied else "side", "location": ""}
+    return fact
 
 
 def _describe(states: list[ProcessState], collective: Collective) -> str:
