@@ -10,7 +10,7 @@ from hangscope.model.calls import meaning_of
 from hangscope.model.capture import MAX_RANKS, Call, Communicator, Frame, Operation, Stack, Syscall
 from hangscope.model.mpi_names import mpi_entry, mpi_function
 from hangscope.model.syscall_names import EPOLLS, POLLS, SLEEPS
-from hangscope.sources.text.records import SavedFrame, SavedProcess
+from hangscope.sources.text.records import RANK_VARIABLE, SavedFrame, SavedProcess
 
 PROGRAM, LIBC, LIBMPI = "(program)", "libc.so.6", "libmpi.so"
 _MODULES_BY_FUNCTION = {
@@ -37,7 +37,6 @@ _FUTEX = re.compile(
 _ALGORITHM = re.compile(r"(?:(?:ompi|mca)_coll_[a-z]+|MPIR|MPIDI?)_([A-Za-z]+)")
 _WORLD = re.compile(r"ompi_mpi_comm_world|^1140850688$|^0x44000000$")
 _PEERS = ("source", "src", "dest", "dst")
-_RANK_VARIABLE = re.compile(r"(my_?|world_|global_|mpi_?)?rank|my_?(id|pe)", re.IGNORECASE)
 _RANK_ARGUMENT = re.compile(r"--(?:global[-_])?rank[= ](\d{1,7})\b")
 SYSCALL_DEPTH = 4
 
@@ -58,7 +57,7 @@ def rank_in_variables(process: SavedProcess) -> tuple[int, ...]:
     frames = process.threads[0].frames if process.threads and not told else []
     for saved, frame in zip(frames, with_modules(frames), strict=True):
         if saved.values and is_the_programs(saved.frame if saved.is_python else frame):
-            told |= {v for name, v in saved.values.items() if _RANK_VARIABLE.fullmatch(name)}
+            told |= {v for name, v in saved.values.items() if RANK_VARIABLE.fullmatch(name)}
     numbers = {int(text) for text in told if re.fullmatch("[0-9]{1,6}", text)}
     return tuple(numbers) if len(numbers) == 1 else ()
 

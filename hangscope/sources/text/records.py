@@ -1,5 +1,6 @@
 """What text says of a process, before it becomes a capture's records."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,6 +12,8 @@ from hangscope.model.capture import File, Frame, Syscall
 MAX_FRAMES = 256
 MAX_THREADS = 256
 MAX_VALUES = 64  # of one frame
+FRAMES_WITH_VALUES = 40  # the innermost; further out, only a frame with the rank keeps them
+RANK_VARIABLE = re.compile(r"(my_?|world_|global_|mpi_?)?rank|my_?(id|pe)", re.IGNORECASE)
 STARTS_OF_MAIN_THREADS = ("main", "MAIN__", "_start", "__libc_start_main", "<module>")
 
 
@@ -58,6 +61,9 @@ class SavedThread:
     holds_gil: bool = False
 
     def add(self, frame: SavedFrame) -> None:
+        is_far_out = frame.values and len(self.frames) >= FRAMES_WITH_VALUES
+        if is_far_out and not any(map(RANK_VARIABLE.fullmatch, frame.values)):
+            frame = bare_frame(frame.frame, frame.is_python)
         if len(self.frames) < MAX_FRAMES:
             self.frames.append(frame)
 
