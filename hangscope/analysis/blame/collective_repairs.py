@@ -71,9 +71,8 @@ def _left_out(deadlock: Deadlock, call: Collective, ranks: Ranks) -> Repair:
     repair.supplies[call] = ranks
     for theirs in _own_collectives(deadlock, call, ranks):
         is_rival = theirs.members <= call.members and not theirs.missing.isdisjoint(call.inside)
-        if is_rival and not theirs.made_it - ranks:
+        if is_rival and not theirs.made_it - ranks and not theirs.is_made_by_other_groups:
             repair.removes.add(theirs)
-            repair.conflicts += theirs.is_made_by_other_groups
         # Other ranks have made the two calls in the very order that this would reverse.
         repair.conflicts += not theirs.made_it.isdisjoint(call.inside)
     repair.assumptions += bool(call.may_have_made_it and not call.made_it)

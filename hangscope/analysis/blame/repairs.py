@@ -60,6 +60,8 @@ class Choice(NamedTuple):
         ours, theirs = self.cost, self.runner_up
         has_rival = len({repair.cause for repair in self.smallest}) > 1
         is_close = theirs and theirs[:3] == ours[:3] and theirs.assumptions < ours.assumptions + 2
+        # One with fewer culprits may have lost only through evidence that was misread.
+        is_close = is_close or (theirs and theirs.edits == ours.edits and theirs.ranks < ours.ranks)
         is_incomplete = ours.edits > 1 or ours.conflicts or self.smallest[0].assumptions > 1
         is_incomplete = is_incomplete or self.smallest[0].is_indirect
         return "medium" if has_rival or is_close or is_incomplete else "high"
