@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from hangscope.analysis.blame.needs import Deadlock, Message
 from hangscope.analysis.blame.repairs import Repair, with_shared_repairs
+from hangscope.analysis.blame.routes import Step
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.wording import operation_text, short_set, size_text
 from hangscope.model.capture import Communicator
@@ -76,15 +77,23 @@ def _repairs_of(
 
 def _taken_by_wildcard(deadlock: Deadlock, argument: str, receive: Message) -> str | None:
     """Return a pattern if an earlier receive of the rank may have taken the awaited message."""
-    steps = deadlock.routes.of(receive.rank)
-    earlier = [s for s in steps if s.call.order == "earlier" and s.meaning.kind == "recv"]
-    earlier = [step for step in earlier if step.is_taken is not False]
     if argument == "tags":
-        return "any-tag" if receive.have_sent and any(s.tag == "any" for s in earlier) else None
-    call, tags = receive.thread.call, (None, "any", receive.operation.tag)
-    is_in_source = any(step.peer == "any" and step.tag in tags for step in earlier)
-    is_in_code = not steps and call and call.after_wildcard
-    return "wildcard" if argument == "source" and (is_in_source or is_in_code) else None
+        takes_any_tag = any(step.tag == "any" for step in _earlier_receives(deadlock, receive))
+        return "any-tag" if receive.have_sent and takes_any_tag else None
+    return "wildcard" if argument == "source" and has_used_wildcard(deadlock, receive) else None
+
+
+def has_used_wildcard(deadlock: Deadlock, receive: Message) -> bool:
+    """Say whether a rank may have received that tag from MPI_ANY_SOURCE before."""
+    if not deadlock.routes.of(receive.rank):
+        return bool(receive.thread.call and receive.thread.call.after_wildcard)
+    tags = (None, "any", receive.operation.tag)
+    return any(s.peer == "any" and s.tag in tags for s in _earlier_receives(deadlock, receive))
+
+
+def _earlier_receives(deadlock: Deadlock, receive: Message) -> list[Step]:
+    steps = (step for step in deadlock.routes.of(receive.rank) if step.call.order == "earlier")
+    return [step for step in steps if step.meaning.kind == "recv" and step.is_taken is not False]
 
 
 def _values(argument: str, receive: Message, send: Message) -> dict[str, str]:

@@ -108,7 +108,7 @@ def _described(deadlock: Deadlock, call: Collective, culprits: Ranks, others: Ra
     )
     repair.is_indirect = difference.is_inferred
     guard = _guard(deadlock, call, others)
-    if guard and culprits <= guard.ranks and not call.instead:
+    if guard and culprits <= guard.ranks and not call.instead and not call.before:
         repair.is_guarded = True
         add_guard(repair, guard, call.label, is_extra=culprits != others)
     return repair

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from hangscope.analysis.blame.argument_repairs import has_used_wildcard
 from hangscope.analysis.blame.needs import NOBODY, Deadlock, Message, Need, Ranks
 from hangscope.analysis.blame.repairs import Repair
 from hangscope.analysis.graph.components import cyclic_components
@@ -84,6 +85,16 @@ def _call_repairs(
         extra.removes.update(alike)
         # The same call was right for the ranks that did send, so it is no call too many.
         extra.assumptions += bool(alike[0].have_sent and peers == alike[0].left_it_out)
+        is_named_receive = alike[0].operation.kind == "recv" and not alike[0].any_of
+        if (
+            is_named_receive
+            and peers <= alike[0].have_sent
+            and has_used_wildcard(deadlock, alike[0])
+        ):
+            evidence.append(
+                f"{values['peers']} did send, and an earlier wildcard may have taken it"
+            )
+            left_out.assumptions += 1
         yield from (left_out, extra)
 
 
