@@ -18,7 +18,7 @@ MAX_PEERS = 1 << 16
 
 
 class Amounts:
-    """Of one call. What cannot be read is None."""
+    """Reads the counts of one call. What cannot be read is None."""
 
     def __init__(
         self,
@@ -27,12 +27,15 @@ class Amounts:
         count_size: int,
         type_sizes: dict[int | None, int],
     ) -> None:
-        """`type_sizes` keeps the sizes of predefined datatypes for the whole node."""
+        """Prepare to read one call's counts.
+
+        `type_sizes` keeps the sizes of predefined datatypes for the whole node.
+        """
         self._library, self._arguments = library, arguments
         self._count_size, self._type_sizes = count_size, type_sizes
 
     def size(self, position: int | None) -> int | None:
-        """Of a count at this position, with the datatype that follows it."""
+        """Return the bytes given by the count at this position and the datatype that follows it."""
         if position is None:
             return None
         count = self._arguments.get(position, self._count_size)
@@ -42,7 +45,10 @@ class Amounts:
         return None if element is None else count * element
 
     def shares(self, places: AmountPlaces, peers: Sequence[int | None]) -> tuple[Share, ...] | None:
-        """For each of `peers`, in the order of the call's arrays. A None gets nothing."""
+        """Return the bytes for each of `peers`, in the order of the call's arrays.
+
+        A peer that is None gets nothing.
+        """
         if len(peers) > MAX_PEERS:
             return None
         if places.per_peer:
@@ -105,8 +111,11 @@ class Amounts:
 def neighbours_of(
     library: RankLibrary, handle: int, on: Resolved
 ) -> tuple[list[int | None], list[int | None]]:
-    """The world ranks from which a neighbourhood collective receives, and those to which it sends,
-    in the order of its arrays. Raises EmulationError."""
+    """Return the world ranks from which a neighbourhood collective receives, and those to which it
+    sends, in the order of its arrays.
+
+    Raises EmulationError.
+    """
     abi, out = library.abi, library.out
     topology = library.ask("Topo_test", handle)
     if topology == abi.cartesian:

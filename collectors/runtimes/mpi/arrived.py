@@ -31,9 +31,11 @@ OPEN_MPI_COLLECTIVE_TAGS = range(-26, -9)
 
 
 class Inbox:
-    """Of one rank. Each list is None where no communicator could be probed.
+    """Finds the messages that have come to one rank.
 
-    With Open MPI it uses up the copy that it is given, so it must be read last."""
+    Each list is None where no communicator could be probed. With Open MPI it uses up the copy that
+    it is given, so it must be read last.
+    """
 
     def __init__(
         self, library: RankLibrary, communicators: Communicators, is_leaving: bool
@@ -61,14 +63,17 @@ class Inbox:
                 self._read(handle)
 
     def _take_in(self) -> None:
-        """A message may still lie in shared memory, which a probe that finds nothing empties."""
+        """Let the copy take in new messages.
+
+        A message may still lie in shared memory, which a probe that finds nothing empties.
+        """
         library, abi = self._library, self._library.abi
         for _ in range(PROGRESS_ROUNDS):
             probe = (abi.any_source, UNUSED_TAG, abi.world, library.out, library.out + 64)
             library.call("Iprobe", *probe, steps=PROBE_STEPS)
 
     def _skip(self, functions: dict[str, str]) -> None:
-        """`functions` are by a part of their file's path."""
+        """Make the copy skip some functions, which are listed by a part of their file's path."""
         space = self._library.space
         for image in space.images:
             for file, function in functions.items():
@@ -131,7 +136,10 @@ class Inbox:
             yield Operation("send", sender, its_tag, size if size >= 0 else None, index)
 
     def _probe(self, function: str, source: int, tag: int, handle: int) -> bool:
-        """Whether there is such a message. Its status goes 256 bytes into the room for results."""
+        """Say whether there is such a message.
+
+        Its status goes 256 bytes into the room for results.
+        """
         library = self._library
         flag, message, status = library.out + 128, library.out + 136, library.out + 256
         results = (flag, message, status) if function == "Improbe" else (flag, status)

@@ -41,7 +41,7 @@ class CallInRank:
         self._amounts = Amounts(library, entry.arguments, entry.count_size, type_sizes)
 
     def read(self, places: ArgumentPlaces, windows: dict[int, Window]) -> Call:
-        """`windows` are the rank's, by handle."""
+        """Return the call with its arguments. `windows` are the rank's, by handle."""
         if places.requests is not None:
             return Call(self._name, operations=self._pending(places.requests))
         if places.messages:
@@ -63,7 +63,7 @@ class CallInRank:
         return Call(self._name, self._communicators.index(on), operations=tuple(messages) or None)
 
     def _message(self, places: MessagePlaces, on: Resolved | None) -> Operation | None:
-        """None for a message to or from MPI_PROC_NULL."""
+        """Return one message of the call, or None if its peer is MPI_PROC_NULL."""
         abi, receives = self._library.abi, places.kind == "recv"
         peer, raw_tag = self._arguments.get(places.peer, 4), self._arguments.get(places.tag, 4)
         if peer == abi.proc_null:
@@ -79,7 +79,10 @@ class CallInRank:
         )
 
     def _completed_from_request(self, message: Operation) -> Operation:
-        """A frame may keep nothing but a pointer to the request that the call made."""
+        """Return a message with its unread fields taken from its request.
+
+        A frame may keep nothing but a pointer to the request that the call made.
+        """
         lacking = [field for field in _ENVELOPE if getattr(message, field) is None]
         requests = self._requests() if lacking else None
         with Attempt("read the call's own request", EmulationError):
@@ -105,7 +108,10 @@ class CallInRank:
         return None
 
     def _named(self, operation: Operation, position: int, place: int) -> Operation:
-        """Only the program knows which call started a collective."""
+        """Return a collective's operation with the name of the call that started it.
+
+        Only the program knows which call started a collective.
+        """
         if not operation.collective:
             return operation
         name, root = self._sites.start_of(position, place, self._library.abi.handle_size)

@@ -27,7 +27,10 @@ class Resolved(NamedTuple):
 
 
 class CommunicatorLayout:
-    """What holds for all ranks of a launch. It uses up the copy. Raises EmulationError."""
+    """Learns how communicators are laid out, which holds for all ranks of a launch.
+
+    It uses up the copy, and raises EmulationError.
+    """
 
     def __init__(self, library: RankLibrary) -> None:
         abi = library.abi
@@ -50,7 +53,10 @@ class CommunicatorLayout:
 
 
 class Communicators:
-    """Those of one rank. `records` collects the ones that `index` was asked for."""
+    """Reads the communicators of one rank.
+
+    `records` collects the ones that `index` was asked for.
+    """
 
     def __init__(
         self, library: RankLibrary, layout: CommunicatorLayout, pools: Pools, rank: int
@@ -61,7 +67,8 @@ class Communicators:
         self.records: list[Communicator] = []
 
     def resolve(self, handle: int | None) -> Resolved | None:
-        """None for a handle that is no communicator of this rank, or that could not be read."""
+        """Return the communicator behind a handle, or None if there is none or it
+        cannot be read."""
         if handle is None:
             return None
         if handle not in self._resolved:
@@ -74,16 +81,20 @@ class Communicators:
         return self._resolved[handle]
 
     def start_afresh(self) -> None:
-        """After a call that broke off, and so may have left the copy in any state."""
+        """Take a new copy, after a call that broke off and may have left the old one
+        in any state."""
         self._library = self._library.fresh()
 
     def of_group(self, group: int) -> Resolved | None:
-        """For the group of a window or a file, which has no identity. Raises EmulationError."""
+        """Return the members of a window's or a file's group, which has no identity.
+
+        Raises EmulationError.
+        """
         members = self._library.world_ranks(group)
         return Resolved(Communicator(fold(members)), members) if self._is_sane(members) else None
 
     def index(self, on: Resolved | None) -> int | None:
-        """Its place in `records`."""
+        """Return a communicator's place in `records`."""
         if not on:
             return None
         if on.record not in self.records:
@@ -96,7 +107,7 @@ class Communicators:
 
     @cached_property
     def addresses(self) -> dict[int, int]:
-        """Where each communicator lies that can be found, by its handle."""
+        """Return where each communicator lies that can be found, by its handle."""
         library = self._library
         if not library.is_open_mpi:
             found = {handle: library.start + at for handle, at in self.layout.builtins.items()}
@@ -108,20 +119,26 @@ class Communicators:
         return {handle: handle for handle in handles if handle}
 
     def contexts_of(self, handle: int) -> set[int]:
-        """Each side of an intercommunicator of the MPICH family has one, and knows the other's."""
+        """Return a communicator's contexts.
+
+        Each side of an intercommunicator of the MPICH family has one, and knows the other's.
+        """
         address = self.addresses.get(handle) or self._library.address_of("Comm", handle)
         fields = self.layout.context_fields if address else ()
         return {self._library.space.word((address or 0) + at, size) or 0 for at, size in fields}
 
     def with_context(self, context: int) -> int | None:
-        """The handle of the communicator that a request in the MPICH family belongs to."""
+        """Return the handle of the communicator that a request in the MPICH family belongs to."""
         if context == 0:
             return self._library.abi.world
         return next((h for h in self.addresses if self.contexts_of(h) == {context}), None)
 
     def parent_of(self, handle: int) -> int | None:
-        """The MPICH family runs collectives on communicators of its own, for a node and for the
-        nodes' leaders. Their contexts lie just above that of the program's communicator."""
+        """Return the program's communicator that an internal one belongs to.
+
+        The MPICH family runs collectives on communicators of its own, for a node and for the nodes'
+        leaders. Their contexts lie just above that of the program's communicator.
+        """
         contexts, step = self.contexts_of(handle), self.layout.self_context
         if self._library.is_open_mpi or not step or len(contexts) != 1:
             return handle
@@ -150,8 +167,11 @@ class Communicators:
 
 
 def _fortran_handles(library: RankLibrary) -> Sequence[int]:
-    """Open MPI's table for Fortran holds all communicators, after WORLD, SELF and MPI_COMM_NULL.
-    Seeing where MPI_Comm_f2c finds SELF spares a call for each empty place."""
+    """Return the handles of Open MPI's communicators.
+
+    Open MPI's table for Fortran holds all communicators, after WORLD, SELF and MPI_COMM_NULL.
+    Seeing where MPI_Comm_f2c finds SELF spares a call for each empty place.
+    """
     abi, reads = library.abi, []
     with library.emulator.watching(lambda address, _size: reads.append(address)):
         library.result("Comm_f2c", 1)
@@ -166,8 +186,11 @@ def _fortran_handles(library: RankLibrary) -> Sequence[int]:
 
 
 def _context_fields(library: RankLibrary) -> tuple[list[tuple[int, int]], int]:
-    """The small fields that posting a message reads, and that are 0 in WORLD and not in SELF.
-    Also their value in SELF."""
+    """Return the small fields that posting a message reads, and that are 0 in WORLD and not in
+    SELF.
+
+    Also their value in SELF.
+    """
     abi = library.abi
     world, own = library.address_of("Comm", abi.world), library.address_of("Comm", abi.self)
     if not world or not own:

@@ -16,7 +16,7 @@ COUNT_REACH = 16  # in words, from a list's count of objects to its class
 
 
 def objects_in(space: AddressSpace, record: int, classes: Iterable[int]) -> set[int]:
-    """The objects of these classes, by real address, in the free list at `record`."""
+    """Return the objects of these classes, by real address, in the free list at `record`."""
     found: set[int] = set()
     marks = [to_bytes(space.real(start)) for start in classes]
     for chunk in _chunks(space, record):
@@ -28,7 +28,7 @@ def objects_in(space: AddressSpace, record: int, classes: Iterable[int]) -> set[
 
 
 def holds_no_message(space: AddressSpace) -> bool:
-    """Whether it is certain that a rank keeps no message for which no receive was posted.
+    """Say whether it is certain that a rank keeps no message for which no receive was posted.
 
     The messaging layer `ob1` keeps each in a *fragment*, so it has none if all of those are free.
     """
@@ -47,7 +47,7 @@ def holds_no_message(space: AddressSpace) -> bool:
 
 
 def _variable(space: AddressSpace, name: str) -> range:
-    """Its real addresses, in the plug-in or in a library that has it built in."""
+    """Return a variable's real addresses, in the plug-in or in a library that has it built in."""
     for image in space.images:
         if "/mca_pml_ob1." in image.path or "/libmpi." in image.path:
             for symbol in binary_of(space, image).symbols_named(name):
@@ -61,7 +61,10 @@ def _words(space: AddressSpace, addresses: range) -> list[int]:
 
 
 def _chunks(space: AddressSpace, record: int) -> Iterator[int]:
-    """A free list keeps its chunks in a ring that passes through the list's own record."""
+    """Yield the address of each chunk.
+
+    A free list keeps its chunks in a ring that passes through the list's own record.
+    """
     inside = range(record, record + RECORD_BYTES)
     firsts = _words(space, range(inside.start + NEXT_OFFSET, inside.stop + NEXT_OFFSET))
     for sentinel, item in zip(inside[::WORD_BYTES], firsts, strict=False):

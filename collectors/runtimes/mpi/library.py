@@ -29,17 +29,17 @@ _WIDE_COPIES = [
 
 
 def find_binary(space: AddressSpace) -> Binary | None:
-    """The file that holds the library. A program that is linked statically is its own."""
+    """Return the file that holds the library. A program that is linked statically is its own."""
     images = [image for image in space.images if is_core_library(image.path)] or space.images[:1]
     binaries = (binary_of(space, image) for image in images)
     return next((binary for binary in binaries if binary.symbols_named("PMPI_Comm_size")), None)
 
 
 class RankLibrary:
-    """One rank's library, in one copy of its memory. Its methods raise EmulationError.
+    """Calls one rank's library in a copy of its memory.
 
-    Functions are named without their `MPI_`. In the MPICH family every object begins with its
-    *number*, which is also its handle except under the standard ABI.
+    Its methods raise EmulationError. Functions are named without their `MPI_`. In the MPICH family
+    every object begins with its *number*, which is also its handle except under the standard ABI.
     """
 
     def __init__(self, space: AddressSpace, tid: int, binary: Binary, libc: Libc) -> None:
@@ -55,18 +55,26 @@ class RankLibrary:
             self.abi = STANDARD if is_standard else MPICH
 
     def object_named(self, name: str) -> int | None:
-        """A variable's address. The executable's copy, where it has one, is the one in use."""
+        """Return a variable's address.
+
+        The executable's copy, where it has one, is the one in use.
+        """
         owners = (binary_of(self.space, self.space.images[0]), self._binary)
         symbols = (symbol for owner in owners for symbol in owner.symbols_named(name))
         return next((self.space.real(symbol.address) for symbol in symbols), None)
 
     @property
     def start(self) -> int:
-        """Where this rank has the library. Its static variables lie at fixed offsets from there."""
+        """Return where this rank has the library.
+
+        Its static variables lie at fixed offsets from there.
+        """
         return self.space.real(self._binary.start)
 
     def comparable(self, address: int, size: int) -> bytes:
-        """Words from the copy, with each pointer into a file the same as in any other rank."""
+        """Return words from the copy, with each pointer into a file made the same as in any other
+        rank.
+        """
         words = struct.iter_unpack("Q", self.emulator.read(address, size))
         return b"".join(to_bytes(self.space.common(word)) for (word,) in words)
 
@@ -83,8 +91,9 @@ class RankLibrary:
         return emulator
 
     def _plain_copies(self) -> dict[int, int]:
-        """Intel MPI copies messages with wide vectors, which are slow to emulate. This gives its
-        plain function in place of each such one."""
+        """Return the plain function to run in place of each of Intel MPI's vectorised copies, which
+        are slow to emulate.
+        """
         plain = [] if self.is_open_mpi else self._binary.symbols_named("I_MPI_memcpy_sse")
         names = (f"I_MPI_memcpy_{kind}" for kind in _WIDE_COPIES if plain)
         symbols = (symbol for name in names for symbol in self._binary.symbols_named(name))
@@ -92,11 +101,11 @@ class RankLibrary:
 
     @cached_property
     def out(self) -> int:
-        """A page of room for results."""
+        """Return the address of a page of room for results."""
         return self.emulator.allocate(4096)
 
     def fresh(self) -> "RankLibrary":
-        """Another copy, for experiments that change it."""
+        """Return another copy, for experiments that change it."""
         copy = RankLibrary(self.space, self.tid, self._binary, self._libc)
         copy.builtins = self.builtins
         return copy
@@ -105,7 +114,7 @@ class RankLibrary:
         return bool(self._binary.symbols_named(f"PMPI_{name}"))
 
     def result(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> int | None:
-        """What a function returns."""
+        """Call a function, and return its result."""
         symbols = self._binary.symbols_named(f"PMPI_{name}")
         if not symbols:
             raise EmulationError(f"there is no MPI_{name}")
@@ -119,28 +128,32 @@ class RankLibrary:
             raise EmulationError(f"MPI_{name} failed")
 
     def ask(self, name: str, *arguments: int) -> int:
-        """For a function whose last argument is where its integer result goes."""
+        """Call a function whose last argument receives an integer, and return that."""
         self.call(name, *arguments, self.out)
         return self.integers(self.out, 1)[0]
 
     def ask_handle(self, name: str, *arguments: int, steps: int = MAX_INSTRUCTIONS) -> int:
-        """For a function whose last argument is where a new handle goes."""
+        """Call a function whose last argument receives a new handle, and return that."""
         self.call(name, *arguments, self.out, steps=steps)
         return self.emulator.word(self.out, self.abi.handle_size)
 
     def ask_group(self, name: str, handle: int) -> int:
-        """For a function that gives the group of a communicator, window or file."""
+        """Call a function that gives the group of a communicator, window or file, and return the
+        group.
+        """
         return self.ask_handle(name, handle, steps=STEPS_FOR_GROUP)
 
     def integers(self, address: int, count: int) -> list[int]:
-        """From the copy."""
+        """Read some integers from the copy."""
         return [n for (n,) in struct.iter_unpack("i", self.emulator.read(address, 4 * count))]
 
     def handle(self, word: int) -> int:
         return to_unsigned(word, self.abi.handle_size)
 
     def predefined(self, handle: int) -> int | None:
-        """A key that is the same on every rank, for a handle that the library itself defines."""
+        """Return a key that is the same on every rank, for a handle that the library itself
+        defines.
+        """
         if self.abi is MPICH:
             return handle if handle >> 30 == 1 else None
         if self.abi is STANDARD:
@@ -165,7 +178,7 @@ class RankLibrary:
         return name.decode(errors="replace") or None
 
     def world_ranks(self, group: int) -> list[int]:
-        """The world rank of each member of a group, in the group's order."""
+        """Return the world rank of each member of a group, in the group's order."""
         size = self.ask("Group_size", group)
         if not 0 <= size <= self.ask("Comm_size", self.abi.world):
             raise EmulationError("an impossible size")
@@ -182,7 +195,7 @@ class RankLibrary:
         return self.space.word(address, 4) or 0
 
     def handle_at(self, address: int) -> int:
-        """The handle of the object at an address."""
+        """Return the handle of the object at an address."""
         if self.is_open_mpi:
             return address
         number = self.number_at(address)
@@ -191,7 +204,7 @@ class RankLibrary:
         return {MPICH.world: STANDARD.world, MPICH.self: STANDARD.self}.get(number, address)
 
     def address_of(self, kind: str, handle: int) -> int | None:
-        """Where the object behind a handle lies. `kind` is Comm, Request or Win."""
+        """Return where the object behind a handle lies. `kind` is Comm, Request or Win."""
         if self.abi is MPICH:
             return self._watch_for(kind, handle, number=handle)
         if self.abi is STANDARD and handle in STANDARD_PREDEFINED:
@@ -200,13 +213,18 @@ class RankLibrary:
         return handle
 
     def address_of_number(self, kind: str, number: int) -> int | None:
-        """For the MPICH family. The object may be free, or may never have been made."""
+        """Return where an object of the MPICH family lies.
+
+        It may be free, or may never have been made.
+        """
         if self.abi is STANDARD:
             return self.result(f"{kind}_fromint", number, steps=LOOK_UP_STEPS)
         return self._watch_for(kind, number, number)
 
     def _watch_for(self, kind: str, handle: int, number: int) -> int | None:
-        """Stops a function at its first read from just behind the object's number."""
+        """Find an object by stopping a function at its first read from just behind the object's
+        number.
+        """
         found: list[int] = []
 
         def on_read(address: int, _size: int) -> None:

@@ -27,7 +27,7 @@ class Pools:
         self._strides: dict[str, int] = {}
 
     def in_use(self, library: RankLibrary, kind: str) -> list[int]:
-        """The addresses of the objects in use, in the static pool and in the first block."""
+        """Return the addresses of the objects in use, in the static pool and in the first block."""
         first = FIRST_NUMBERS[kind]
         if kind not in self._static and not self._find_static_pool(library, kind):
             return []
@@ -54,7 +54,7 @@ class Pools:
     def _objects(
         self, library: RankLibrary, kind: str, start: int, first: int
     ) -> Iterator[tuple[int, bytes]]:
-        """Each object's address and bytes, for as long as the numbers go on."""
+        """Yield each object's address and bytes, for as long as the numbers go on."""
         stride = self._strides[kind]
         for index in range(MAX_OBJECTS[kind]):
             data = library.space.read(start + index * stride, stride)

@@ -35,7 +35,7 @@ WAITING_KINDS = ("collective", "send", "recv", "exchange", "requests")
 
 
 class LibraryCache:
-    """What is learned of an MPI library once a node."""
+    """Keeps what is learned of an MPI library once on each node."""
 
     def __init__(self) -> None:
         self.libc: Learned[Libc] = Learned("how to emulate libc")
@@ -47,8 +47,11 @@ class LibraryCache:
         self.type_sizes: dict[int | None, int] = {}  # of the predefined ones
 
     def requests_for(self, is_torn_down: bool) -> Learned[KnownRequests]:
-        """In MPI_Finalize the MPICH family may have closed its network. What can then be learned
-        from a rank, or cannot, must not hold for those that still communicate."""
+        """Return what is known of requests, separately for ranks that are shutting down.
+
+        In MPI_Finalize the MPICH family may have closed its network. What can then be learned from
+        a rank, or cannot, must not hold for those that still communicate.
+        """
         return self.requests_at_exit if is_torn_down and not self.requests.result else self.requests
 
 
@@ -60,8 +63,10 @@ class RankReader:
     def read(
         self, space: AddressSpace, threads: dict[int, ThreadInCall], ranks: Sequence[int]
     ) -> dict[int, CallReading]:
-        """For each of the threads, or with none for the main thread. `ranks` are those on this
-        node, this one's first."""
+        """Read the call of each thread, or with none that of the main thread.
+
+        `ranks` are those on this node, this one first.
+        """
         binary = find_binary(space)
         if not binary:
             return {}
@@ -152,7 +157,9 @@ class _Rank:
         return replace(call, in_loop=sites.in_loop(), after_wildcard=after_wildcard)
 
     def with_rest(self, state: MpiState, calls: frozenset[str]) -> MpiState:
-        """Adds the rank's windows and requests, and the messages that have come to it."""
+        """Return the state with the rank's windows and requests, and the messages that have come to
+        it.
+        """
         if self._imports.may_have_windows:
             state = replace(state, windows=tuple(self.windows.values()))
         # A rank that polls and naps is hardly ever caught inside MPI.
@@ -182,7 +189,10 @@ class _Rank:
         return state
 
     def _keeps_taking_messages_in(self, calls: frozenset[str]) -> bool:
-        """Otherwise some may lie in shared memory, and only a copy that runs can find them."""
+        """Say whether the rank's calls empty shared memory.
+
+        Otherwise messages may lie there, and only a copy that runs can find them.
+        """
         library, waits = self._library, any(map(_waits_for_ranks, calls))
         return library.is_open_mpi and waits and not library.space.target.is_stopped(library.tid)
 
@@ -209,7 +219,7 @@ def _waits_for_ranks(call: str) -> bool:
 
 
 def _is_running(library: RankLibrary) -> bool:
-    """A rank that is outside MPI may be before MPI_Init or after MPI_Finalize."""
+    """Say whether the library is initialised and not yet finalised."""
     with Attempt("tell whether MPI is running", EmulationError):
         return bool(library.ask("Initialized") and not library.ask("Finalized"))
     return False

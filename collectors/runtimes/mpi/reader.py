@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class MpiReader:
-    """See CallReader."""
+    """Reads the MPI calls of a node's ranks, through the interface CallReader."""
 
     @cached_property
     def _rank_reader(self) -> "RankReader":
@@ -69,7 +69,10 @@ class MpiReader:
 
 
 def _name_at_call_site(space: AddressSpace, caller: RawFrame) -> str | None:
-    """A tail jump can hide the entry's frame, but the call instruction still names it."""
+    """Return the MPI function that a frame called.
+
+    A tail jump can hide the entry's frame, but the call instruction still names it.
+    """
     target = space.called_address(caller.pc)
     image = space.image_at(target) if target else None
     if not target or not image:

@@ -25,7 +25,8 @@ _by_file: dict[str, tuple[str, str | None] | None] = {}
 
 
 def find_library(code: Sequence[Mapping], open_file: OpenFile) -> Library | None:
-    """The MPI library among a process's code mappings, or the one linked into its program."""
+    """Return the MPI library among a process's code mappings, or the one linked into
+    its program."""
     if core := next((mapping for mapping in code if is_core_library(mapping.path)), None):
         vendor, version = _identify(core, open_file) or ("MPI", None)
         return Library(vendor, version, core.path)

@@ -21,7 +21,10 @@ MPICH_KIND_BITS, MPICH_GROUP = 0xBC000000, 0x88000000
 def read_windows(
     library: RankLibrary, communicators: Communicators, pools: Pools, used: Container[str]
 ) -> dict[int, Window]:
-    """By handle. `used` are the functions that the rank may have called. Raises EmulationError."""
+    """Return the rank's windows by handle.
+
+    `used` are the functions that it may have called. Raises EmulationError.
+    """
     windows = {}
     for handle in _open_windows(library, pools):
         with Attempt("read a window", EmulationError):
@@ -53,8 +56,11 @@ def _copy_that_survives_errors(library: RankLibrary, window: int) -> RankLibrary
 
 
 def _locked_targets(library: RankLibrary, window: int, on: Resolved) -> tuple[int, ...] | None:
-    """Unlocks each target in a copy. Without a lock, that is an error at once; with one, it
-    succeeds or goes on to wait for the target."""
+    """Return the locked targets, found by unlocking each in a copy.
+
+    Without a lock, that is an error at once; with one, it succeeds or goes on to wait for the
+    target.
+    """
     with Attempt("tell which locks it holds on a window", EmulationError):
         copy, locked = _copy_that_survives_errors(library, window), []
         for target, rank in enumerate(on.peers[:MAX_TARGETS]):
@@ -72,7 +78,7 @@ def _locked_targets(library: RankLibrary, window: int, on: Resolved) -> tuple[in
 
 
 def _group_read_by(library: RankLibrary, function: str, window: int) -> tuple[int, ...] | None:
-    """The first group that a call which would end an epoch fetches a pointer to."""
+    """Return the first group that a call which would end an epoch fetches a pointer to."""
     with Attempt(f"find the group that MPI_{function} would use", EmulationError):
         copy = _copy_that_survives_errors(library, window)
         # In Open MPI every group begins with the same pointer to its class.

@@ -11,7 +11,9 @@ from hangscope.model.frames.user_code import module_name
 
 
 class Advice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """For a deadlock in which `some` ranks but not all, or else `every` rank, is in such a call."""
+    """Advice for a deadlock in which `some` ranks but not all, or else `every` rank, is in such a
+    call.
+    """
 
     text: tuple[str, ...]  # {call} stands for the calls that matched
     some: str | None = None
@@ -19,7 +21,10 @@ class Advice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class KnownLibrary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Its patterns ignore letter case. One for calls must match the whole name."""
+    """A library that is built on MPI.
+
+    Its patterns ignore letter case, and one for calls must match the whole name.
+    """
 
     name: str
     modules: str  # the names of its shared objects
@@ -44,7 +49,9 @@ def known_libraries() -> list[KnownLibrary]:
 
 @lru_cache(maxsize=1 << 12)
 def library_of(frame: Frame) -> KnownLibrary | None:
-    """By its file, or where it is linked in with no debug info, by the name of a collective."""
+    """Return a frame's library, by its file or else, where it is linked in with no debug info, by
+    the name of a collective.
+    """
     for library in known_libraries():
         if re.match(library.modules, module_name(frame), re.IGNORECASE):
             return library

@@ -22,19 +22,22 @@ class Match(NamedTuple):
 
 
 class LogIndex:
-    """Phrases are found whatever their letter case and spacing."""
+    """Finds phrases in the log, whatever their letter case and spacing."""
 
     def __init__(self, lines: list[Line]) -> None:
         self.lines = lines
         self._plain = [_plain(line.text) for line in lines]
 
     def find(self, phrase: str) -> list[int]:
-        """The indices of the lines that have it."""
+        """Return the indices of the lines that have it."""
         wanted = _plain(phrase)
         return [at for at, text in enumerate(self._plain) if wanted in text]
 
     def ends_with(self, phrase: str) -> bool:
-        """Whether it is in the last line that the job itself wrote. A person's prose may follow."""
+        """Say whether it is in the last line that the job itself wrote.
+
+        A person's prose may follow.
+        """
         places = self.find(phrase)
         if not places:
             return False
@@ -47,7 +50,7 @@ class LogIndex:
 
 
 def match(conditions: Conditions, fact: Fact, launch: Launch, log: LogIndex) -> Match | None:
-    """None unless all the conditions hold."""
+    """Return what meets the conditions, or None unless they all hold."""
     if not all(_found(p, fact.values.get(name, "")) for name, p in conditions.values.items()):
         return None
     lines = _match_log(conditions, log)
@@ -82,7 +85,7 @@ def _match_log(conditions: Conditions, log: LogIndex) -> list[Line] | None:
 def _match_processes(
     conditions: ProcessConditions, states: Sequence[ProcessState]
 ) -> Sequence[ProcessState] | None:
-    """Those that meet the conditions, if there are as many as they ask for."""
+    """Return those that meet the conditions, if there are as many as they ask for."""
     asks_of_processes = bool(conditions.patterns() or conditions.version)
     if asks_of_processes:
         states = _meeting(conditions, states)

@@ -47,7 +47,10 @@ class Hit:
 
     @property
     def is_note(self) -> bool:
-        """With nothing but a log, what would be a note is the cause."""
+        """Say whether it is only a note.
+
+        With nothing but a log, what would be a note is the cause.
+        """
         return self.signature.note and self.fact.kind != "log"
 
 
@@ -56,7 +59,10 @@ def lowest_confidence(*confidences: Confidence) -> Confidence:
 
 
 def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
-    """A signature can lower the verdict and confidence that the proof allows, not raise them."""
+    """Return the finding of a hit.
+
+    A signature can lower the verdict and confidence that the proof allows, not raise them.
+    """
     signature, rule, fact = hit.signature, hit.rule, hit.fact
     proof = prove_hung(analysis.graph, fact.waiters)
     unknown = _ranks_that_could_outvote(analysis, fact)
@@ -154,7 +160,7 @@ class _Text:
 
 
 def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[int]:
-    """The ranks involved whose place is not known, if they outnumber the majority's lead."""
+    """Return the ranks involved whose place is not known, if they outnumber the majority's lead."""
     if fact.majority is None or len(analysis.unplaced) <= fact.majority:
         return frozenset()
     awaited = analysis.graph.reach(fact.waiters)
@@ -169,7 +175,10 @@ def _culprits_text(culprits: frozenset[int], first: ProcessState | None, is_gues
 
 
 def _victims(analysis: WaitAnalysis, hit: Hit) -> frozenset[int]:
-    """The ranks that the culprits hold up, directly or not. With no culprit, all that wait."""
+    """Return the ranks that the culprits hold up, directly or not.
+
+    With no culprit, all that wait.
+    """
     if hit.fact.victims is not None:
         return hit.fact.victims - hit.culprits
     if not hit.culprits:
@@ -181,7 +190,7 @@ def _victims(analysis: WaitAnalysis, hit: Hit) -> frozenset[int]:
 
 
 def _limits_of(analysis: WaitAnalysis, proof: Proof, with_doubts: bool) -> list[str]:
-    """What was not read, and what is not proved."""
+    """Return what was not read, and what is not proved."""
     lines = [f"not read, so the waits are inferred: {listed(proof.unread)}"] if proof.unread else []
     for doubt, vertices in proof.doubts.items() if with_doubts else ():
         lines.append(f"not proved for {_names(analysis, vertices)}: {doubt.text}")

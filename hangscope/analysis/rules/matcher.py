@@ -21,7 +21,10 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 def find_causes(
     analysis: WaitAnalysis, facts: Iterable[Fact], signatures: list[Signature]
 ) -> list[Finding]:
-    """The root cause first, and the notes last. `signatures` are in order of precedence."""
+    """Return the findings, with the root cause first and the notes last.
+
+    `signatures` are in order of precedence.
+    """
     log, findings = LogIndex(analysis.launch.lines), []
     for hit in _chosen_hits(analysis, facts, signatures, log):
         with _blaming(hit.signature):
@@ -105,7 +108,7 @@ def _is_another_fault(hit: Hit, explained: set[int]) -> bool:
 
 
 def _explained_by(analysis: WaitAnalysis, hits: list[Hit]) -> frozenset[int]:
-    """The ranks of these faults, and their victims. A fault of no rank explains them all."""
+    """Return the ranks of these faults, and their victims. A fault of no rank explains them all."""
     involved = list(chain.from_iterable(map(_involved, hits)))
     if not involved or not any(hit.culprits for hit in hits):
         return analysis.launch.everyone
@@ -113,7 +116,7 @@ def _explained_by(analysis: WaitAnalysis, hits: list[Hit]) -> frozenset[int]:
 
 
 def _merged(hits: list[Hit]) -> Hit:
-    """The same fault in several places is one finding."""
+    """Return one hit for the same fault in several places."""
     if len(hits) == 1:
         return hits[0]
     facts = [hit.fact for hit in hits]

@@ -11,7 +11,7 @@ _seconds_spent: dict[str, float] = defaultdict(float)
 
 
 class SlowPatternError(Exception):
-    """Its argument is the expression."""
+    """An expression took too long. The error's argument is the expression."""
 
 
 def reset_budgets() -> None:
@@ -20,7 +20,7 @@ def reset_budgets() -> None:
 
 @lru_cache(maxsize=1 << 12)
 def search(pattern: str, text: str, ignore_case: bool = False) -> "regex.Match[str] | None":
-    """Raises SlowPatternError."""
+    """Search a text for an expression. Raises SlowPatternError if that takes too long."""
     start, left = time.process_time(), MAX_SECONDS - _seconds_spent[pattern]
     try:
         flags = regex.IGNORECASE if ignore_case else 0

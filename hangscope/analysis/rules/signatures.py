@@ -103,18 +103,21 @@ class SlowSignatureError(HangscopeError):
 
 
 def config_folders() -> list[Path]:
-    """The site's, then the user's."""
+    """Return the site's folder of signatures, and then the user's."""
     user = os.getenv("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return [Path(root, "hangscope", "signatures") for root in ("/etc", user)]
 
 
 def load_signatures(folders: Iterable[Path] = ()) -> list[Signature]:
-    """In order of precedence. A later file replaces an earlier one with the same id."""
+    """Return all signatures in order of precedence.
+
+    A later file replaces an earlier one with the same id.
+    """
     return load_folders([BUILT_IN, *_added_folders(folders)])
 
 
 def check_signatures(folders: Iterable[Path] = ()) -> None:
-    """Raises what `load_signatures` would, without the time that the built-in ones take."""
+    """Raise what `load_signatures` would, without the time that the built-in ones take."""
     load_folders(_added_folders(folders))
 
 
@@ -129,7 +132,7 @@ def _added_folders(folders: Iterable[Path]) -> list[Path]:
 
 
 def load_folders(folders: Iterable[Path]) -> list[Signature]:
-    """Of just these folders, which need not exist."""
+    """Return the signatures of just these folders, which need not exist."""
     folders = list(folders)
     log.debug("loading signatures from %s", ", ".join(map(str, folders)))
     found = (_built_in() if folder == BUILT_IN else _read_folder(folder) for folder in folders)
@@ -148,7 +151,7 @@ def _read_folder(folder: Path) -> list[Signature]:
 
 
 def read_signature(path: Path) -> Signature:
-    """Raises HangscopeError, with the file's name and its first mistake."""
+    """Read one file. A HangscopeError gives the file's name and its first mistake."""
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 10} KiB")
@@ -164,7 +167,7 @@ def read_signature(path: Path) -> Signature:
 
 
 def log_phrases(signatures: Iterable[Signature]) -> set[str]:
-    """All that the signatures look for in logs."""
+    """Return all that the signatures look for in logs."""
     conditions: list[Conditions] = [c for s in signatures for c in (*s.when, *s.hint)]
     return {phrase for found in conditions for phrase in (*found.log, *found.log_lacks)}
 

@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 
 def find_entry(space: AddressSpace, thread: ThreadInCall) -> Entry | None:
-    """None where the stack does not show which function it was."""
+    """Return the MPI function that the thread entered, or None if the stack does not show it."""
     analyses = analyses_of(space)
     if not analyses:
         return None
@@ -42,7 +42,7 @@ def find_entry(space: AddressSpace, thread: ThreadInCall) -> Entry | None:
 
 
 def _routes(space: AddressSpace, analyses: Analyses, thread: ThreadInCall) -> dict[int, Passing]:
-    """The functions that may be the entry, and how the caller's arguments reach each."""
+    """Return the functions that may be the entry, and how the caller's arguments reach each."""
     frames, caller = thread.frames, thread.boundary.caller
     called = space.called_address(frames[caller].pc)
     outermost = space.function_at(frames[caller - 1].pc - 1)
@@ -59,7 +59,7 @@ def _routes(space: AddressSpace, analyses: Analyses, thread: ThreadInCall) -> di
 
 
 def _c_symbol(space: AddressSpace, address: int) -> str | None:
-    """Of a function of MPI's C interface that starts here."""
+    """Return the name of the function of MPI's C interface that starts at an address."""
     image, symbol = space.image_at(address), symbol_at(space, address)
     if not image or not symbol or symbol.address != address:
         return None

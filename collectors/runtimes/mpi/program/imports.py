@@ -24,7 +24,10 @@ _names: dict[int, dict[int, str]] = {}
 
 
 class Imports:
-    """Of one process. A profiler imports everything, and only passes the program's calls on."""
+    """Reads which MPI functions one process imports, and which it has called.
+
+    A profiler imports everything, and only passes the program's calls on.
+    """
 
     def __init__(self, space: AddressSpace) -> None:
         self.possible: set[str] = set()  # imported, and not known never to have been called
@@ -40,12 +43,15 @@ class Imports:
 
     @property
     def has_collective_starts(self) -> bool:
-        """Whether the program has a nonblocking collective, called or not, as far as is known."""
+        """Say whether the program has a nonblocking collective, called or not, as far
+        as is known."""
         return not self.possible or any(map(starts_collective, self.possible | self._unbound))
 
     @cached_property
     def only_start(self) -> str | None:
-        """A process that can have started collectives with only one function has used that one."""
+        """Return the only function with which the process can have started collectives, if there is
+        just one.
+        """
         starts = [name for name in self.possible if starts_collective(name)]
         return starts[0] if len(starts) == 1 and self._are_the_programs else None
 
@@ -56,16 +62,16 @@ class Imports:
 
     @property
     def _are_the_programs(self) -> bool:
-        """Otherwise the program gets at MPI in some other way, such as dlsym."""
+        """Say whether the imports are the program's way into MPI, and not something like dlsym."""
         return not self.possible.isdisjoint(("MPI_Init", "MPI_Init_thread"))
 
     @cached_property
     def called(self) -> tuple[str, ...]:
-        return _telling(self._bound_lazily)
+        return _usable(self._bound_lazily)
 
     @cached_property
     def never_called(self) -> tuple[str, ...]:
-        return _telling(self._unbound - self.possible)
+        return _usable(self._unbound - self.possible)
 
     def _add(self, space: AddressSpace, image: Image) -> None:
         if image.common not in _mpi_imports:
@@ -89,15 +95,15 @@ def starts_collective(name: str | None) -> bool:
 
 
 def import_names(space: AddressSpace, image: Image) -> dict[int, str]:
-    """The name of each function that a file imports, by the common address of its slot."""
+    """Return the name of each function that a file imports, by the common address of its slot."""
     if image.common not in _names:
         imports = imports_of(space.read, image.common, image.start)
         _names[image.common] = {found.slot: found.name for found in imports}
     return _names[image.common]
 
 
-def _telling(names: set[str]) -> tuple[str, ...]:
-    """Those that a diagnosis can use."""
+def _usable(names: set[str]) -> tuple[str, ...]:
+    """Return the names that a diagnosis can use."""
 
     def tells(name: str) -> bool:
         meaning = meaning_of(name)

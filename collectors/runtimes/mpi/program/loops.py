@@ -14,7 +14,8 @@ MAX_FRAMES = 6
 
 
 def polled_in_loop(space: AddressSpace, decoder: Decoder, frames: list[RawFrame]) -> str | None:
-    """The MPI_Test or MPI_Iprobe in the smallest loop around the program's innermost frame."""
+    """Return the MPI_Test or MPI_Iprobe in the smallest loop around the program's
+    innermost frame."""
     candidates = _outside_mpi(frames)[:MAX_FRAMES]
     own = (f for f in candidates if f.image and not binary_of(space, f.image).is_runtime)
     frame = next(own, None)
@@ -32,7 +33,10 @@ def polled_in_loop(space: AddressSpace, decoder: Decoder, frames: list[RawFrame]
 
 
 def _outside_mpi(frames: list[RawFrame]) -> list[RawFrame]:
-    """A sample can catch the thread in the very call that it polls with."""
+    """Return the frames outside the library.
+
+    A sample can catch the thread in the very call that it polls with.
+    """
     paths = [frame.image.path if frame.image else None for frame in frames]
     in_mpi = [
         at for at, path in enumerate(paths) if is_core_library(path) or is_binding_library(path)

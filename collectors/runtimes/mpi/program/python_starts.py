@@ -15,7 +15,7 @@ _COMPLETING = ("Wait", "wait", "Test", "test")
 
 
 def name_collectives(process: Process, node: Node) -> None:
-    """Names the collective of each thread that waits for just one. It reads the source file."""
+    """Name the collective of each thread that waits for just one, by reading its source file."""
     for thread in process.threads:
         call = thread.call
         if not call or len(call.operations or ()) != 1 or thread.python_stack is None:
@@ -29,7 +29,9 @@ def name_collectives(process: Process, node: Node) -> None:
 
 @cache
 def started_by(file: str, line: int) -> str | None:
-    """For a line such as `request.Wait()`, where only one call can have made that request."""
+    """Return the call that made the request of a line such as `request.Wait()`, if only one can
+    have.
+    """
     path = Path(file)
     if not path.is_file() or path.stat().st_size > MAX_SOURCE_BYTES:
         return None
@@ -49,7 +51,8 @@ def started_by(file: str, line: int) -> str | None:
 
 
 def _last_values(tree: ast.AST, target: ast.expr, line: int) -> list[ast.expr]:
-    """What the nearest statement before a line assigns to a target, in any of its branches."""
+    """Return what the nearest statement before a line assigns to a target, in any of
+    its branches."""
     wanted = ast.unparse(target)
     for block in reversed(list(_blocks_around(tree, line))):
         for statement in reversed([found for found in block if (found.end_lineno or 0) < line]):
@@ -60,7 +63,7 @@ def _last_values(tree: ast.AST, target: ast.expr, line: int) -> list[ast.expr]:
 
 
 def _blocks_around(node: ast.AST, line: int) -> Iterator[list[ast.stmt]]:
-    """The lists of statements that hold a line, outermost first, within its own function."""
+    """Yield the lists of statements that hold a line, outermost first, within its own function."""
     blocks: list[list[ast.stmt]] = []
     while inner := _statement_at(node, line):
         block, node = inner

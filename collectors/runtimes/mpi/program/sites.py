@@ -25,7 +25,10 @@ _NEVER_RETURNS = re.compile(
 
 
 class CallSites:
-    """For one thread's call. A call site is known by its return address."""
+    """Examines the machine code around one thread's call.
+
+    A call site is known by its return address.
+    """
 
     def __init__(self, space: AddressSpace, thread: ThreadInCall, imports: Imports) -> None:
         self._space, self._imports = space, imports
@@ -38,7 +41,10 @@ class CallSites:
         self._name = boundary.name
 
     def in_loop(self) -> bool | None:
-        """Whether the call, or one that led to it, lies in a loop. None where that is not known."""
+        """Say whether the call, or one that led to it, lies in a loop.
+
+        None where that is not known.
+        """
         for frame in self._frames[:MAX_FRAMES]:
             if not frame.image or frame.exact:
                 return None
@@ -52,7 +58,7 @@ class CallSites:
         return None
 
     def follows_wildcard(self, any_source: int) -> bool:
-        """Whether a receive from MPI_ANY_SOURCE can come before the call, in its function."""
+        """Say whether a receive from MPI_ANY_SOURCE can come before the call, in its function."""
         for site in self._calls_before(self._frames[0].pc) if self._frames else ():
             name = self._mpi_call_at(site)
             if name in ("MPI_Recv", "MPI_Irecv") and self._constant(site, 3) == any_source:
@@ -60,7 +66,7 @@ class CallSites:
         return False
 
     def start_of(self, position: int, place: int, size: int) -> tuple[str | None, int | None]:
-        """The name of the call that started a collective, and its root in its communicator.
+        """Return the name of the call that started a collective, and its root in its communicator.
 
         The request lies at `place` in the array, of handles of `size` bytes, that is this call's
         argument at `position`.
@@ -79,7 +85,9 @@ class CallSites:
         return name, roots.pop() if len(roots) == 1 else None
 
     def _starting_sites(self, position: int, place: int, size: int) -> set[int]:
-        """Those that can be the last to fill in the request. Empty unless all can be seen."""
+        """Return the call sites that can be the last to fill in the request, or none unless all can
+        be seen.
+        """
         if not self._frames or self._mpi_call_at(self._frames[0].pc) != self._name:
             return set()
         here = self._frames[0].pc
@@ -109,7 +117,7 @@ class CallSites:
         return starts if len(earlier) < MAX_CALLS else set()
 
     def _may_fill(self, site: int, array: Value) -> bool:
-        """Whether a call of another function than MPI's may have started the request."""
+        """Say whether a call of another function than MPI's may have started the request."""
         if array.base is None:  # any of the program's own functions can reach a static variable
             callee = self._space.called_address(site)
             own = self._space.image_at(site)
@@ -124,7 +132,9 @@ class CallSites:
         return None if position is None else self._passed(site).get(position)
 
     def _calls_before(self, start: int, stop: Callable[[int], bool] = lambda _: False) -> set[int]:
-        """The calls of its function from which a path leads to `start`, not going past a `stop`."""
+        """Return the calls of its function from which a path leads to `start`, not going past a
+        `stop`.
+        """
         found: set[int] = set()
         pending = [start]
         while self._analyses and pending and len(found) < MAX_CALLS:
@@ -143,7 +153,7 @@ class CallSites:
         return (self._symbol(site) or "").islower()
 
     def _constant(self, site: int, position: int) -> int | None:
-        """An integer argument that the code spells out."""
+        """Return an integer argument, if the code spells it out."""
         value = self._passed(site).get(position)
         if not value or value.base is not None:
             return None
@@ -166,6 +176,6 @@ class CallSites:
         return mpi_function(self._symbol(site))
 
     def _symbol(self, site: int) -> str | None:
-        """The imported function that a call names, even if it has never been called."""
+        """Return the imported function that a call names, even if it has never been called."""
         image, slot = self._space.image_at(site), self._space.called_slot(site)
         return import_names(self._space, image).get(slot) if image and slot else None

@@ -22,21 +22,29 @@ class Counter(NamedTuple):
     step: int  # 1 or -1
 
     def started(self, library: RankLibrary, communicator: int) -> int | None:
-        """How many have been started on the communicator at an address."""
+        """Return how many nonblocking collectives have been started on the communicator at an
+        address.
+        """
         word = library.space.word(communicator + self.offset, 4)
         count = -1 if word is None else (to_signed(word, 4) - self.first) * self.step
         return count if count >= 0 else None
 
     def sequence_of(self, tag: int) -> int:
-        """The number of the collective whose messages have this tag. Below 1 for a blocking one."""
+        """Return the number of the collective whose messages have this tag.
+
+        Below 1 for a blocking one.
+        """
         return (tag - self.first) * self.step + 1
 
 
 class CollectiveLayout:
-    """Each part is absent where its trial failed."""
+    """Where a library keeps its nonblocking collectives.
+
+    Each part is absent where its trial failed.
+    """
 
     def __init__(self, library: RankLibrary, root: int) -> None:
-        """`root` is another rank, so that a broadcast begins with a receive."""
+        """Prepare the trials. `root` is another rank, so that a broadcast begins with a receive."""
         self.headers: list[bytes] = []
         self.persistent_header = b""
         self.started_offsets: set[int] = set()  # of the pointer that MPI_Start sets in it

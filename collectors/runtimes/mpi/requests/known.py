@@ -26,10 +26,13 @@ _INACTIVE, _ACTIVE = 1, 2
 
 
 class KnownRequests:
-    """Learned once a node. Its methods raise EmulationError."""
+    """What is learned of a library's requests, once on each node.
+
+    Its methods raise EmulationError.
+    """
 
     def __init__(self, library: RankLibrary, layout: CommunicatorLayout, ranks: Sequence[int]):
-        """`ranks` are those on this node, the library's own first."""
+        """Learn the layouts. `ranks` are those on this node, the library's own first."""
         self._layout = layout
         copy = library.fresh()
         self._completion = learn_completion(copy)
@@ -59,11 +62,11 @@ class KnownRequests:
 
     @cached_property
     def classes(self) -> list[int]:
-        """In Open MPI, the common addresses that a send or a receive begins with."""
+        """Return the common addresses that a send or a receive of Open MPI begins with."""
         return list(self._kinds.posts) if self._kinds else []
 
     def is_message(self, library: RankLibrary, address: int) -> bool:
-        """Whether an address holds a send or a receive that is not persistent."""
+        """Say whether an address holds a send or a receive that is not persistent."""
         return bool(self._posts(library, address) & set(MESSAGE_POSTS))
 
     def is_complete(self, library: RankLibrary, address: int) -> bool:
@@ -72,13 +75,15 @@ class KnownRequests:
         return bool(at) and library.space.word(at or 0, size) == value
 
     def is_pending(self, library: RankLibrary, address: int) -> bool:
-        """For an object that was found without a handle, and so may be free."""
+        """Say whether an object that was found without a handle, and so may be free, is a pending
+        request.
+        """
         if library.is_open_mpi and self._state(library, address)[0] != _ACTIVE:
             return False
         return not self.is_complete(library, address)
 
     def is_unstarted(self, library: RankLibrary, address: int, rank: int) -> bool:
-        """Whether it is a persistent request that is not active."""
+        """Say whether it is a persistent request that is not active."""
         if library.is_open_mpi:
             return self._state(library, address) == (_INACTIVE, True)
         if self.is_message(library, address):
@@ -97,7 +102,7 @@ class KnownRequests:
         return is_persistent and first_word(library, address, found.started_offsets, 8) == 0
 
     def read(self, library: RankLibrary, communicators: Communicators, address: int) -> Pending:
-        """All that can be read of the request at an address. The copy may be changed."""
+        """Return all that can be read of the request at an address. The copy may be changed."""
         posts = self._posts(library, address)
         if self.is_message(library, address):
             candidates = [
@@ -121,8 +126,11 @@ class KnownRequests:
         return Pending(communicator=on, is_collective=True)
 
     def is_unexpected(self, library: RankLibrary, address: int, pending: Pending) -> bool:
-        """The MPICH family keeps a message that came with no receive for it in a request like a
-        receive's. Only a real receive can be cancelled. Raises EmulationError."""
+        """Say whether a request is really a message that has come.
+
+        The MPICH family keeps a message that came with no receive for it in a request like a
+        receive's. Only a real receive can be cancelled. Raises EmulationError.
+        """
         if library.is_open_mpi or pending.kind != "recv" or not pending.in_request:
             return False
         if "any" in (pending.peer, pending.tag):
@@ -139,7 +147,7 @@ class KnownRequests:
     def _try(
         self, library: RankLibrary, ranks: Sequence[int], post: str
     ) -> tuple[list[Variant], list[Header]]:
-        """In a fresh copy, or the sends would meet the receives."""
+        """Make trial requests in a fresh copy, so that the sends do not meet the receives."""
         trials = Trials(library, self._layout, ranks)
         done = trials.run(post)
         variants = learn_variants(library, trials, done, self._layout.world_size)

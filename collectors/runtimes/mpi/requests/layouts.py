@@ -65,7 +65,7 @@ class Completion(NamedTuple):
 
 
 def learn_completion(library: RankLibrary) -> Completion:
-    """The last word of the request that MPI_Grequest_complete changes."""
+    """Return the last word of the request that MPI_Grequest_complete changes."""
     emulator = library.emulator
     handle = library.ask_handle("Grequest_start", *[library.out + 2048] * 4)
     address = library.address_of("Request", handle)
@@ -131,8 +131,11 @@ def learn_variants(
 
 
 def learn_kind(library: RankLibrary, headers: Sequence[Header]) -> Kinds | None:
-    """The first word that is fixed for each way of posting, and tells sends from receives: a type
-    code, or a pointer to a class. A request of a kind that was not tried has another value."""
+    """Return the first word that is fixed for each way of posting, and tells sends from receives: a
+    type code, or a pointer to a class.
+
+    A request of a kind that was not tried has another value.
+    """
     for size in (8, 4):
         for offset in range(0, HEADER_BYTES, size):
             posts: dict[int, set[str]] = defaultdict(set)
@@ -149,7 +152,10 @@ def learn_kind(library: RankLibrary, headers: Sequence[Header]) -> Kinds | None:
 
 
 def _anchor_of_tag(trial: Trial, bits: int) -> Anchor | None:
-    """A send's record elsewhere is reused as the message travels, so it proves nothing."""
+    """Return the way to the record that holds a trial's tag.
+
+    A send's record elsewhere is reused as the message travels, so it proves nothing.
+    """
     for anchor in anchors_of(trial) if POSTS[trial.post] == "recv" else [OBJECT]:
         if _fields([trial], anchor, reach_of(anchor), bits, lambda found: found.tag):
             return anchor
@@ -163,7 +169,8 @@ def _beside(
     bits: int,
     mark: Callable[[Trial], int],
 ) -> list[Field]:
-    """The places of a mark that varies: near the tag, or failing that in the request itself."""
+    """Return the places of a mark that varies: near the tag, or failing that in the
+    request itself."""
     if len({mark(trial) for trial in trials}) < 2:
         return []
     fields = _fields(trials, anchor, near, bits, mark)
@@ -179,7 +186,7 @@ def _fields(
     bits: int,
     mark: Callable[[Trial], int],
 ) -> list[Field]:
-    """The places that hold the mark in every trial."""
+    """Return the places that hold the mark in every trial."""
     fields, mask = None, (1 << bits) - 1
     for trial in trials:
         base, wanted = anchors_of(trial)[anchor], mark(trial)

@@ -12,7 +12,10 @@ TRIALS = 4
 
 
 class PersistentLayout:
-    """Raises EmulationError. A field whose place was not found is read as None."""
+    """Learns where a persistent request keeps its fields.
+
+    One whose place was not found is read as None. Raises EmulationError.
+    """
 
     def __init__(self, library: RankLibrary, world_size: int, rank: int) -> None:
         abi, emulator, marks = library.abi, library.emulator, random.Random(0)
@@ -36,7 +39,10 @@ class PersistentLayout:
         self._started = pointer_set_by_start(library, handle, address or 0)
 
     def is_unstarted(self, library: RankLibrary, address: int) -> bool:
-        """For the MPICH family, whose stock of complete requests has no communicator."""
+        """Say whether a request of the MPICH family is persistent and not active.
+
+        Its stock of complete requests has no communicator.
+        """
         is_made = bool(first_word(library, address, self._communicator, 8))
         return is_made and first_word(library, address, self._started, 8) == 0
 
@@ -54,13 +60,19 @@ class PersistentLayout:
 
 
 def first_word(library: RankLibrary, address: int, offsets: set[int], size: int) -> int | None:
-    """Any later place may lie in the next request of the pool."""
+    """Return the word at the first of the offsets.
+
+    Any later one may lie in the next request of the pool.
+    """
     word = library.space.word(address + min(offsets), size) if offsets else None
     return None if word is None else to_signed(word, size)
 
 
 def pointer_set_by_start(library: RankLibrary, handle: int, address: int) -> set[int]:
-    """In the MPICH family, MPI_Start points a persistent request to an ordinary one."""
+    """Return the offsets of the pointer that MPI_Start sets.
+
+    In the MPICH family, MPI_Start points a persistent request to an ordinary one.
+    """
     emulator = library.emulator
     empty = [at for at in range(0, OBJECT_BYTES, 8) if emulator.word(address + at) == 0]
     emulator.write(library.out, to_bytes(handle))
@@ -69,5 +81,8 @@ def pointer_set_by_start(library: RankLibrary, handle: int, address: int) -> set
 
 
 def is_request_number(number: int) -> bool:
-    """In the MPICH family, four bits of an object's number give its kind."""
+    """Say whether an object's number is that of a request.
+
+    In the MPICH family, four bits of an object's number give its kind.
+    """
     return number & 0x3C000000 == 0x2C000000

@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 
 class RankRequests:
-    """Its methods raise EmulationError."""
+    """Reads the requests of one rank. Its methods raise EmulationError."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class RankRequests:
         self._read: dict[int, Pending] = {}
 
     def incomplete(self, handles: list[int]) -> dict[int, Operation]:
-        """By its place in the list, each request that is not complete."""
+        """Return each request that is not complete, by its place in the list."""
         library, abi = self._library, self._library.abi
         # A predefined request is one that was complete from the start.
         live = [
@@ -67,13 +67,15 @@ class RankRequests:
         return operations
 
     def among(self, words: Iterable[int]) -> list[Operation]:
-        """The program's pending messages that some of these words point to."""
+        """Return the program's pending messages that some of these words point to."""
         found = (self._at(address) for address in self._pointed_to(words))
         return [self._operation(pending) for pending in found if not pending.is_internal]
 
     def posted(self, name: str | None) -> list[Operation]:
-        """The program's incomplete requests that can be found and that say something. `name` is
-        that of the call which started the collectives among them."""
+        """Return the program's incomplete requests that can be found and that say something.
+
+        `name` is that of the call which started the collectives among them.
+        """
         found = [self._at(address) for address in self._pending if address not in self._idle]
         messages = [p for p in found if p.is_internal is False and p.tag is not None]
         # Open MPI's collectives are found only through their messages.
@@ -84,7 +86,8 @@ class RankRequests:
         return [*dict.fromkeys(map(self._operation, messages)), *collectives]
 
     def unexpected(self) -> list[Operation]:
-        """The program's messages that have come, where the library keeps them in requests."""
+        """Return the program's messages that have come, where the library keeps them
+        in requests."""
         found = (self._at(address) for address, has_come in self._incomplete.items() if has_come)
         return [self._operation(p._replace(kind="send")) for p in found if p.is_internal is False]
 
@@ -92,18 +95,21 @@ class RankRequests:
         return [_named(self._operation(self._at(at), is_active=False), name) for at in self._idle]
 
     def blocking_steps(self, words: Iterable[int]) -> list[Step]:
-        """What a blocking collective waits for. `words` may point to some of its requests."""
+        """Return what a blocking collective waits for.
+
+        `words` may point to some of its requests.
+        """
         steps = self._steps([*self._pending, *self._pointed_to(words)])
         return [step for step in steps if step.sequence is None]
 
     def latest_steps(self, communicator: int) -> list[Step]:
-        """What the last nonblocking collective on a communicator waits for."""
+        """Return what the last nonblocking collective on a communicator waits for."""
         count = self._count(communicator)
         steps = self._steps(self._pending)
         return [s for s in steps if s.communicator == communicator and s.sequence == count]
 
     def collective_counts(self) -> list[CollectiveCount]:
-        """For each of the program's communicators."""
+        """Return the count of nonblocking collectives on each of the program's communicators."""
         communicators, counts = self._communicators, []
         for handle in communicators.addresses:
             count = self._count(handle)
@@ -120,7 +126,9 @@ class RankRequests:
 
     @cached_property
     def _incomplete(self) -> dict[int, bool]:
-        """For each request that is not complete, whether it is really a message that has come."""
+        """Return, for each request that is not complete, whether it is really a message that has
+        come.
+        """
         addresses = [at for at in self._found if self._known.is_pending(self._library, at)]
         if len(addresses) > MAX_REQUESTS:
             log.debug("reading only %d of %d pending requests", MAX_REQUESTS, len(addresses))
@@ -192,7 +200,10 @@ class RankRequests:
         return Operation(pending.kind, self._peer(pending), pending.tag, None, index)
 
     def _collective(self, on: int | None, is_active: bool) -> Operation:
-        """Its messages are known only where no other collective on its communicator has any."""
+        """Return the operation of a nonblocking collective.
+
+        Its messages are known only where no other collective on its communicator has any.
+        """
         steps = [step for step in self._steps(self._pending) if step.sequence and is_active]
         if on is None and len({step.communicator for step in steps}) == 1:
             on = steps[0].communicator

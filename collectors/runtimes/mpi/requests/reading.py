@@ -24,14 +24,17 @@ class Pending(NamedTuple):
 
 
 class Reading:
-    """Of one request."""
+    """Reads one request with the layouts that were learned."""
 
     def __init__(self, library: RankLibrary, communicators: Communicators, address: int) -> None:
         self._library, self._communicators, self._address = library, communicators, address
         self._base = cache(self._locate)
 
     def read(self, candidates: list[Variant]) -> Pending:
-        """`candidates` are the layouts of its kind. A field is known if the best ones agree."""
+        """Return the request's fields.
+
+        `candidates` are the layouts of its kind, and a field is known if the best ones agree.
+        """
         kind = _agreed(POSTS[variant.post] for variant in candidates)
         likely = [
             variant
@@ -70,8 +73,10 @@ class Reading:
         return self._library.space.word(self._address + anchor.offset)
 
     def _beats(self, ours: Variant, theirs: Variant) -> bool:
-        """Where the two differ, whether the request is more like the first. Two that keep their
-        tag in one record differ only in their wildcards, which lie beside it."""
+        """Say whether the request is more like the first of two layouts, where they differ.
+
+        Two that keep their tag in one record differ only in their wildcards, which lie beside it.
+        """
         near = range(ours.tag[0].offset - 8, ours.tag[0].offset + 16) if ours.tag else ()
         anchor = ours.anchor if ours.anchor == theirs.anchor else OBJECT
         base, lead = self._base(anchor) or 0, 0
@@ -87,8 +92,11 @@ class Reading:
         return lead > 0
 
     def _has_wildcards_of(self, variant: Variant) -> bool:
-        """A wildcard leaves the field that it replaces with one fixed value. Winning a comparison
-        is not enough, since the right variant may not have been learned."""
+        """Say whether the request has a variant's wildcards.
+
+        A wildcard leaves the field that it replaces with one fixed value. Winning a comparison is
+        not enough, since the right variant may not have been learned.
+        """
         if not variant.tag or not (variant.any_source or variant.any_tag):
             return True
         tag, base = variant.tag[0], self._base(variant.anchor) or 0

@@ -9,7 +9,10 @@ FREE_LISTS = ("mca_pml_base_recv_requests", "mca_pml_base_send_requests")
 
 
 def find_requests(library: RankLibrary, known: KnownRequests, pools: Pools) -> list[int]:
-    """The addresses of requests. In Open MPI they are sends and receives, and may be free."""
+    """Return the addresses of requests.
+
+    In Open MPI they are sends and receives, and may be free.
+    """
     if not library.is_open_mpi:
         return pools.in_use(library, "Request")
     records = filter(None, map(library.object_named, FREE_LISTS))

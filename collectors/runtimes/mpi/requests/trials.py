@@ -59,7 +59,7 @@ class Trial(NamedTuple):
 
 class Trials:
     def __init__(self, library: RankLibrary, layout: CommunicatorLayout, ranks: Sequence[int]):
-        """`ranks` are those on this node, the library's own first."""
+        """Prepare the trials. `ranks` are those on this node, the library's own first."""
         self._pristine, self._layout = library, layout
         self._random, self._own_rank = random.Random(0), ranks[0]
         self._restart()
@@ -95,7 +95,7 @@ class Trials:
         return done
 
     def _marked_tag(self) -> int:
-        """Its top byte is 0, which tells it from a wildcard."""
+        """Return a tag for a trial. Its top byte is 0, which tells it from a wildcard."""
         return self._random.randrange(1 << 14, 1 << min(self.tag_bits, 24))
 
     def _start(self, post: str, peer: int, tag: int) -> int:
@@ -114,7 +114,7 @@ class Trials:
         self.world = self._library.address_of("Comm", self._library.abi.world)
 
     def _watch(self, post: str, peer: int, tag: int, as_self: bool) -> Trial:
-        """`as_self` marks the context, by giving WORLD that of SELF."""
+        """Post one trial request. `as_self` marks the context, by giving WORLD that of SELF."""
         context = self._own_context if as_self else 0
         library, emulator = self._library, self._library.emulator
         for at, size in self._layout.context_fields if self.world else ():
@@ -142,7 +142,10 @@ class Trials:
 
 
 def own_header(library: RankLibrary, rank: int, post: str) -> Header:
-    """Of a request between a rank and itself. It changes the copy. Raises EmulationError."""
+    """Return the header of a request between a rank and itself.
+
+    It changes the copy. Raises EmulationError.
+    """
     tag = UNUSED_TAG - (POSTS[post] == "send")  # so that a send meets no receive
     message = (library.out + 2048, 1, library.abi.byte, rank, tag, library.abi.world)
     address = library.address_of("Request", library.ask_handle(post, *message, steps=MAX_STEPS))
@@ -152,7 +155,7 @@ def own_header(library: RankLibrary, rank: int, post: str) -> Header:
 
 
 def anchors_of(trial: Trial) -> dict[Anchor, int]:
-    """Each way to some record, and the address that it leads to; the most direct first."""
+    """Return each way to some record, and the address that it leads to; the most direct first."""
     found = {OBJECT: trial.address}
     outside = {
         at: word for at, word in trial.words.items() if not 0 <= at - trial.address < OBJECT_BYTES
@@ -172,8 +175,11 @@ def reach_of(anchor: Anchor) -> range:
 
 
 def entry_found_by_cancel(library: RankLibrary, handle: int, pointer: int) -> int | None:
-    """libfabric queues a receive in a record that points to the request, with no pointer back.
-    Cancelling it, in the copy, walks the queue to that record."""
+    """Return the address of libfabric's record of a receive.
+
+    libfabric queues a receive in a record that points to the request, with no pointer back.
+    Cancelling it, in the copy, walks the queue to that record.
+    """
     emulator = library.emulator
     found: list[int] = []
 

@@ -19,7 +19,8 @@ class Disagreement(NamedTuple):
 
 
 def has_counts_per_rank(name: str) -> bool:
-    """Whether a collective is a `v` or `w` form, in which a count can be 0 for one rank alone."""
+    """Say whether a collective is a `v` or `w` form, in which a count can be 0 for one
+    rank alone."""
     return name.endswith(("v", "w"))
 
 
@@ -28,7 +29,9 @@ def calls_by_rank(waiters: Iterable[Waiter]) -> dict[int, Call]:
 
 
 def disagreements(waiters: Sequence[Waiter]) -> list[Disagreement]:
-    """Among the ranks that are in one collective, where both ends were read."""
+    """Return the pairs of ranks in one collective whose counts for each other were read, and
+    differ.
+    """
     known = [call for w in waiters if (call := w.thread.call) and (call.sends or call.receives)]
     sizes = {
         share.size for call in known for share in (*(call.sends or ()), *(call.receives or ()))
@@ -46,20 +49,20 @@ def disagreements(waiters: Sequence[Waiter]) -> list[Disagreement]:
 
 
 def size_for(shares: Sequence[Share] | None, rank: int) -> int | None:
-    """None where the shares were not read."""
+    """Return the bytes that the shares give to a rank, or None if they were not read."""
     if shares is None:
         return None
     return next((share.size for share in shares if share.first <= rank <= share.last), 0)
 
 
 def is_like_the_rest(shares: Sequence[Share] | None, rank: int, own_rank: int) -> bool:
-    """Whether other ranks have shares too, and all of the same size as this rank's."""
+    """Say whether other ranks have shares too, and all of the same size as this rank's."""
     others = [s for s in shares or () if set(range(s.first, s.last + 1)[:3]) - {rank, own_rank}]
     return {share.size for share in others} == {size_for(shares, rank)}
 
 
 def _pairs(calls: dict[int, Call]) -> Iterator[tuple[int, int]]:
-    """Each sender and receiver that either of the two names."""
+    """Yield each sender and receiver that either of the two names."""
     for rank, call in calls.items():
         for share in call.sends or ():
             yield from ((rank, peer) for peer in range(share.first, share.last + 1))

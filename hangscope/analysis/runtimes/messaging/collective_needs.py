@@ -137,12 +137,15 @@ class _Members:
 
     @cached_property
     def _tags(self) -> set[int | None]:
-        """Each kind of collective has a tag of its own on the library's messages."""
+        """Return the tags of this collective's messages.
+
+        Each kind of collective has a tag of its own on the library's messages.
+        """
         return {call.message_tag for call in self._calls.values()} - {None}
 
     @cached_property
     def _messages(self) -> list[Arrival]:
-        """This collective's own messages, which lie unreceived."""
+        """Return this collective's own messages that lie unreceived."""
         lying = self.libraries.collective_messages(self.call.group)
         # With no tag known, only what a rank sent from inside the call is surely the call's.
         return [
@@ -176,9 +179,10 @@ class _Members:
 
     @cached_property
     def _is_past_first_partner(self) -> bool | None:
-        """On one node, the root of a gather begins with the next rank, the first or the last.
+        """Say whether a lone root has had the data that it takes first.
 
-        Intel MPI's takes the data as it comes, so there nothing can be said.
+        On one node, the root of a gather begins with the next rank, the first or the last. Intel
+        MPI's takes the data as it comes, so there nothing can be said.
         """
         call, is_plain = self.call, self.call.group.context == 0 and len(self.launch.by_host) == 1
         is_lone_root = self.meaning.gathers and call.inside == {call.root} and self.absent
@@ -198,7 +202,7 @@ class _Members:
 
     @cached_property
     def _neighbours(self) -> Ranks:
-        """The ranks that are next to all of those inside, in a topology."""
+        """Return the ranks that are next to all of those inside, in a topology."""
         around = [frozenset(call.sources or ()) for call in self._calls.values()]
         return frozenset.intersection(*around) if len(around) > 1 else NOBODY
 
@@ -226,7 +230,10 @@ class _Members:
         return made, next(reasons, "")
 
     def _is_in_its_place(self, message: Arrival, missing: Ranks) -> bool:
-        """With another root, the same call is another collective, whose messages look the same."""
+        """Say whether a message went where this collective would send it.
+
+        With another root, the same call is another collective, whose messages look the same.
+        """
         if self.meaning.gathers:
             return message.receiver in self.call.inside
         return message.receiver in missing and not self.rivals
@@ -353,11 +360,11 @@ class _Members:
         if not call.is_nonblocking or not state:
             return None
         for entry in self.libraries.of(self.first).collective_counts:
-            twin = self.launch.ranks[self.first].communicator(entry.communicator)
+            sibling = self.launch.ranks[self.first].communicator(entry.communicator)
             # The MPICH family also counts the blocking neighbourhood collective that a rank is in.
-            own = state.lead.meaning.among_neighbours and state.lead.group == twin
-            is_ahead = self._started_on(twin, suspect) - own > entry.started
-            if suspect in self.behind and twin.members == call.group.members and is_ahead:
+            own = state.lead.meaning.among_neighbours and state.lead.group == sibling
+            is_ahead = self._started_on(sibling, suspect) - own > entry.started
+            if suspect in self.behind and sibling.members == call.group.members and is_ahead:
                 return Difference("communicator", call.text)
         is_waiting_in_one = self.deadlock.is_in_collective(suspect)
         if suspect in self.behind or is_waiting_in_one or call.sequence is None:

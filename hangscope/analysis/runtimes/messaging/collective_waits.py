@@ -39,7 +39,7 @@ class CollectiveKey(NamedTuple):
 
     @property
     def unread(self) -> str | None:
-        """What would be needed to tell it from another call of its name."""
+        """Return what would be needed to tell it from another call of its name."""
         if self.is_on_everyone:
             return None
         if self.members is None or self.context is None:
@@ -76,17 +76,21 @@ class CollectiveWaits:
         vague = [collective for collective in self.waiters if collective.unread]
         for collective, waiters in self.waiters.items():
             candidates = self.waiters if collective.unread else vague
-            twins = [
+            alike = [
                 other for other in candidates if other != collective and other.may_be(collective)
             ]
-            yield self._wait_for_absent(collective, twins)
+            yield self._wait_for_absent(collective, alike)
             for waiter in waiters:
                 yield Wait(waiter.vertices, [collective.point])
 
-    def _wait_for_absent(self, collective: CollectiveKey, twins: list[CollectiveKey]) -> Wait:
-        """`twins` may be the same collective, so their ranks count as present."""
+    def _wait_for_absent(self, collective: CollectiveKey, alike: list[CollectiveKey]) -> Wait:
+        """Return a collective's wait for its absent members.
+
+        The second argument has the keys that may be the same collective, whose ranks count as
+        present.
+        """
         meaning = meaning_of(collective.name)
-        inside = [waiter for key in (collective, *twins) for waiter in self.waiters[key]]
+        inside = [waiter for key in (collective, *alike) for waiter in self.waiters[key]]
         present = {state.rank for waiter in inside for state in waiter.states}
         members = unfold(collective.members) if collective.members else self._launch.everyone
         absent = without(members, present)
@@ -100,8 +104,8 @@ class CollectiveWaits:
             # A rank that is alone in it needs some other rank. Several may be the whole group.
             wait.any_of, wait.inferred = True, absent
             wait.doubts = (_MAY_BE_COMPLETE,) if len(present) > 1 and absent else ()
-        if twins or wait.inferred or not absent:
-            wait.unread = next(filter(None, (key.unread for key in (collective, *twins))), None)
+        if alike or wait.inferred or not absent:
+            wait.unread = next(filter(None, (key.unread for key in (collective, *alike))), None)
         sizes = (waiter.thread.call and waiter.thread.call.size for waiter in inside)
         if not absent and meaning.same_size and None in sizes:
             wait.unread = wait.unread or f"the size of {collective.name}"
@@ -117,8 +121,11 @@ class CollectiveWaits:
         return self._launch.ranks_that_are(*WORKING, Status.SLEEPING)
 
     def _narrowed(self, absent: frozenset[int], inside: list[Waiter]) -> frozenset[int]:
-        """While all the absent are held up too, they stay part of the deadlock: which side is
-        wrong depends on where they all are."""
+        """Return those of the absent members that the call needs now.
+
+        While all the absent are held up too, they stay part of the deadlock: which side is wrong
+        depends on where they all are.
+        """
         needed = absent & _needed_by(inside)
         is_local = inside[0].thread.meaning.among_neighbours
         if needed and (is_local or absent & self._at_work):
@@ -127,13 +134,13 @@ class CollectiveWaits:
 
 
 def awaited_by(waiters: list[Waiter]) -> frozenset[int]:
-    """The ranks that their calls are known to need now."""
+    """Return the ranks that their calls are known to need now."""
     calls = (waiter.thread.call for waiter in waiters if waiter.thread.call)
     return frozenset(rank for call in calls for rank in call.awaits or ())
 
 
 def _needed_by(waiters: list[Waiter]) -> frozenset[int]:
-    """The ranks that the calls are known to await, or else their neighbours."""
+    """Return the ranks that the calls are known to await, or else their neighbours."""
     if awaited := awaited_by(waiters):
         return awaited
     calls = [waiter.thread.call for waiter in waiters if waiter.thread.call]

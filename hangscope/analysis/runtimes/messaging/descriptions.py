@@ -30,7 +30,7 @@ from hangscope.model.capture import Operation
 def collective_text(
     analysis: WaitAnalysis, collectives: CollectiveWaits, state: ProcessState
 ) -> str | None:
-    """`ranks 1-2 to call MPI_Gather`."""
+    """Return words such as `ranks 1-2 to call MPI_Gather`."""
     collective = collective_of(state.lead)
     if collective not in collectives.waiters or not analysis.graph.targets(state.rank):
         return None
@@ -48,7 +48,7 @@ def collective_text(
 def messages_text(
     analysis: WaitAnalysis, messages: MessageWaits, states: list[ProcessState]
 ) -> str | None:
-    """`tag 7 from rank 2`, or for many ranks `tag 7 from each one's rank+1`."""
+    """Return words such as `tag 7 from rank 2`, or `tag 7 from each one's rank+1`."""
     of_ranks = (messages.of_rank(state.rank) for state in states)
     leads = [waiters[0] for waiters in of_ranks if waiters]
     points = [t for t in analysis.graph.targets(states[0].rank) if is_point(t, "collective")]
@@ -66,7 +66,7 @@ def messages_text(
 
 
 def _started_text(analysis: WaitAnalysis, messages: MessageWaits, point: Vertex) -> str:
-    """`rank 2 to start MPI_Ibarrier`."""
+    """Return words such as `rank 2 to start MPI_Ibarrier`."""
     assert isinstance(point, Waitpoint) and isinstance(point.key, Started)
     if behind := messages.started.behind[point.key]:
         return f"{name_ranks(behind)} to start {point.label}"
@@ -100,7 +100,7 @@ def _text_of_many(waiters: list[Waiter], size: int) -> str:
 
 
 def _peers_text(peers: frozenset[int], steps: set[int], size: int) -> str:
-    """A ring reads better by its step than by its members."""
+    """Name the peers of many ranks. A ring is named by its step, and not by its members."""
     step = min(steps)
     if len(steps) > 1 or not step:
         return name_ranks(peers)

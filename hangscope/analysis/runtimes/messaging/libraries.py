@@ -16,7 +16,7 @@ RanksByFunctions = dict[tuple[str, ...], list[int]]
 
 
 class Arrival(NamedTuple):
-    """One that has come to a rank, or that a rank offers, and that nobody has received."""
+    """A message that has come to a rank, and that it has not received."""
 
     sender: int
     receiver: int
@@ -26,24 +26,27 @@ class Arrival(NamedTuple):
 
 
 def is_same_group(ours: Communicator, theirs: Communicator) -> bool:
-    """Only where both were read."""
+    """Say whether two communicators were both read, and are the same."""
     is_read = ours.members is not None and ours.context is not None
     return is_read and (ours.members, ours.context) == (theirs.members, theirs.context)
 
 
 class Libraries:
-    """Of one launch. Each list is made when it is first needed."""
+    """Answers questions about the libraries of one launch.
+
+    Each list is made when it is first needed.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
 
     @cached_property
     def arrived(self) -> list[Arrival]:
-        """The program's messages, each rank's in the order in which they came."""
+        """Return the program's messages, each rank's in the order in which they came."""
         return list(self._messages_in("arrived"))
 
     def collective_messages(self, group: Communicator) -> list[Arrival]:
-        """Those that belong to some collective on a communicator."""
+        """Return the unreceived messages of the collectives on a communicator."""
         return self._collective_messages.get((group.members, group.context), [])
 
     def collective_messages_among(self, members: str | None) -> list[Arrival]:
@@ -52,15 +55,18 @@ class Libraries:
         return [message for key in by_group if key[0] == members for message in by_group[key]]
 
     def that_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
-        """Those of the ranks that are known to have called a function at some time."""
+        """Return those of the ranks that are known to have called a function at some time."""
         return _that_list(name, ranks, self._ranks_by_called)
 
     def that_never_called(self, name: str, ranks: Iterable[int]) -> frozenset[int]:
         return _that_list(name, ranks, self._ranks_by_never_called)
 
     def is_ahead_in_exchange(self, state: ProcessState, others: Collection[int]) -> bool:
-        """Whether a rank waits for messages from `others` alone, while one of them has left the
-        rank's own message lying. They have then not come to that exchange."""
+        """Say whether a rank waits for messages from `others` alone, while one of them has left the
+        rank's own message lying.
+
+        They have then not come to that exchange.
+        """
         peers = [op.peer for op in state.lead.operations if op.kind == "recv"]
         # In a loop, it may instead be making one round too many.
         if not peers or (state.lead.call and state.lead.call.in_loop):
@@ -69,7 +75,7 @@ class Libraries:
         return has_sent and all(peer in others for peer in peers)
 
     def have_made_persistent_requests(self) -> bool:
-        """Whether any rank may have."""
+        """Say whether any rank may have made a persistent request."""
         made = any(name.endswith("_init") for names in self._ranks_by_called for name in names)
         return made or any(any(field_of_each(twins, "unstarted")) for twins in self._launch.twins)
 
@@ -78,7 +84,7 @@ class Libraries:
 
     @cached_property
     def _receivers(self) -> dict[int | None, list[int]]:
-        """The ranks at which each sender's messages lie."""
+        """Return the ranks at which each sender's messages lie."""
         found: dict[int | None, list[int]] = defaultdict(list)
         for message in self.arrived:
             found[message.sender].append(message.receiver)
@@ -110,7 +116,8 @@ class Libraries:
         return found
 
     def _messages_in(self, field: str) -> Iterator[Arrival]:
-        """In the order of their receivers."""
+        """Yield the messages in one field of the libraries' state, in the order of
+        their receivers."""
         held = [
             (state, operations)
             for twins in self._launch.twins

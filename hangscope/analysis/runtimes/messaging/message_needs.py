@@ -91,7 +91,7 @@ class MessageNeeds:
         return message
 
     def _add_what_the_linker_shows(self, message: Message, partners: Ranks) -> None:
-        """Among the possible senders, one that has never sent anything stands out."""
+        """Mark a possible sender that has never sent anything, where others have."""
         libraries = {rank: self._libraries.of(rank) for rank in partners}
         senders = frozenset(r for r in partners if any(map(_sends, libraries[r].called)))
         silent = frozenset(r for r in partners if any(map(_sends, libraries[r].never_called)))
@@ -116,7 +116,7 @@ class MessageNeeds:
         return state is not None and state.lead.meaning.leaving
 
     def _is_left_lying(self, arrival: Arrival) -> bool:
-        """A rank that can go on may yet receive it."""
+        """Say whether both ranks of a message are stuck. One that can go on may yet receive it."""
         deadlocked = self._deadlock.analysis.graph.deadlocked
         return arrival.sender in deadlocked and arrival.receiver in deadlocked
 
@@ -153,7 +153,7 @@ class MessageNeeds:
 
     @cached_property
     def _lines_by_tag(self) -> dict[object, list[tuple[tuple[object, ...], object]]]:
-        """Some of the receives that wait for each tag: their two ranks, and their lines."""
+        """Return some of the receives that wait for each tag, as their two ranks and their line."""
         found: dict[object, list[tuple[tuple[object, ...], object]]] = defaultdict(list)
         for waiter in self._waits.waiters.values():
             for operation in waiter.thread.operations:

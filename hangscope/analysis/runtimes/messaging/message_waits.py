@@ -22,7 +22,10 @@ Request = tuple[ProcessState, Operation]
 
 
 def operations_of(waiter: Waiter) -> tuple[Operation, ...]:
-    """Where they were not read, one of which only the call's name tells anything."""
+    """Return a waiter's operations.
+
+    Where they were not read, return one with only the kind that the call's name gives.
+    """
     call = waiter.thread.call
     read = call.operations if call else None
     if waiter.thread.status == Status.POLLING:
@@ -56,7 +59,7 @@ class MessageWaits:
             self._kinds.add(operation.kind)
 
     def of_rank(self, rank: int | None) -> list[Waiter]:
-        """Its lead first."""
+        """Return the waiters of a rank, with its leading thread first."""
         lead = self.waiters.get(rank)
         return [lead] if lead else self._threads.get(rank, [])
 
@@ -66,23 +69,19 @@ class MessageWaits:
         yield from self.started.waits()
 
     def within(self, core: set[Vertex]) -> list[Waiter]:
-        """In the order of their ranks."""
+        """Return the waiters in the core of a deadlock, in the order of their ranks."""
         waiters = filter(None, map(self.waiters.get, core)) if self.waiters else ()
         return sorted(waiters, key=lambda waiter: waiter.states[0].rank or 0)
 
     def unmatched(self, waiter: Waiter) -> Sequence[Operation]:
-        """Those that nothing faces. A send and a receive that match can complete."""
+        """Return a waiter's operations that no other rank's operation matches."""
         outstanding = _outstanding(waiter)
         if len(self._kinds) == 1:
             return outstanding
         return [op for op in outstanding if not any(self._partners(waiter, op))]
 
-    def has_any(self, kind: str) -> bool:
-        """Whether some rank waits for a `send`, or for a `recv`."""
-        return kind in self._kinds
-
     def facing(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
-        """The peer's operations of the opposite kind that are addressed to this rank."""
+        """Yield the peer's operations of the opposite kind that are addressed to this rank."""
         rank = waiter.state.rank
         if operation.peer == "any":
             yield from self._sends_by_peer.get(rank, ())
@@ -102,7 +101,7 @@ class MessageWaits:
         return sends
 
     def _partners(self, waiter: Waiter, operation: Operation) -> Iterator[Offer]:
-        """The operations that match this one, or would if what was not read agrees."""
+        """Yield the operations that match this one, or would if what was not read agrees."""
         for other, theirs in self.facing(waiter, operation):
             offers = (waiter.state, operation), (other.state, theirs)
             if not tags_differ(operation, theirs) and not communicators_differ(*offers):
@@ -125,7 +124,7 @@ class MessageWaits:
         return wait
 
     def _add_partly_read(self, wait: Wait, waiter: Waiter, unmatched: Sequence[Operation]) -> None:
-        """The targets of wildcards and collectives, and of what was not read in full."""
+        """Set the targets of a wait that has wildcards, collectives or unread peers."""
         known = [op for op in unmatched if self._has_known_partner(waiter, op)]
         awaited = known if known and not wait.any_of else unmatched
         targets = [self._target(waiter, op) for op in awaited]
@@ -145,7 +144,10 @@ class MessageWaits:
         return operation.peer is not None or bool(self.started.key_of(waiter.state, operation))
 
     def _may_be_faced(self, operation: Operation) -> bool:
-        """For an operation whose peer was not read: receives alone can never match each other."""
+        """Say whether an operation with an unread peer may be matched.
+
+        Receives alone never match each other.
+        """
         has_other_kind = operation.kind is None or self._kinds != {operation.kind}
         return len(self.waiters) > 1 and has_other_kind
 
@@ -165,18 +167,19 @@ class MessageWaits:
 
 
 def tags_differ(ours: Operation, theirs: Operation) -> bool:
-    """Only where both were read, and neither is a wildcard."""
+    """Say whether two tags were both read and differ, with neither a wildcard."""
     return isinstance(ours.tag, int) and isinstance(theirs.tag, int) and ours.tag != theirs.tag
 
 
 def communicators_differ(ours: Request, theirs: Request) -> bool:
-    """Only where both were read."""
+    """Say whether the communicators of two requests were both read, and differ."""
     contexts = {state.communicator(op.communicator).context for state, op in (ours, theirs)}
     return len(contexts) == 2 and None not in contexts
 
 
 def _outstanding(waiter: Waiter) -> Sequence[Operation]:
-    """Without the small send of an exchange, which has left already."""
+    """Return a waiter's operations, without the small send of an exchange, which has
+    left already."""
     operations = operations_of(waiter)
     if waiter.thread.meaning.kind == "exchange":
         return [op for op in operations if not _is_eager_send(op)]

@@ -23,7 +23,10 @@ Identity = tuple[str | None, int | None]  # a communicator's members and context
 
 
 class Started(NamedTuple):
-    """What the members of one such collective agree on. A field that was not read is None."""
+    """What the members of one nonblocking collective agree on.
+
+    A field that was not read is None.
+    """
 
     name: str | None
     root: int | None
@@ -53,7 +56,9 @@ class StartedWaits:
         self._awaited: dict[Started, dict[int, tuple[int, ...]]] = defaultdict(dict)
 
     def point_for(self, waiter: Waiter, operation: Operation) -> Waitpoint | None:
-        """Notes that a waiter needs a request. None unless it is a collective of known members."""
+        """Note that a waiter needs a request, and return its point if it is a collective of known
+        members.
+        """
         key = self.key_of(waiter.state, operation)
         if not key or not operation.collective:
             return None
@@ -70,7 +75,7 @@ class StartedWaits:
         return Started(found.name, found.root, group.members, group.context, sequence)
 
     def awaited_in(self, key: Started) -> frozenset[int]:
-        """The ranks from which its waiters need something now."""
+        """Return the ranks from which its waiters need something now."""
         return frozenset().union(*self._awaited[key].values())
 
     def waits(self) -> Iterator[Wait]:
@@ -82,15 +87,17 @@ class StartedWaits:
             yield from (self._wait_of(key, keys) for key in keys)
 
     def _wait_of(self, key: Started, on_its_group: list[Started]) -> Wait:
-        twins = [other for other in on_its_group if other.may_be(key)]
-        present = {rank for twin in twins for w in self.waiters[twin] for rank in w.ranks}
+        alike = [other for other in on_its_group if other.may_be(key)]
+        present = {rank for other_key in alike for w in self.waiters[other_key] for rank in w.ranks}
         present |= {rank for other, rank in self._posted[key.members] if other.may_be(key)}
         others = unfold(key.members) - present
         counts = {rank: self._count_of(rank, key) for rank in others}
         behind = self.behind[key] = frozenset(
             rank for rank, count in counts.items() if _is_behind(count, key)
         )
-        awaits = {rank: ranks for twin in twins for rank, ranks in self._awaited[twin].items()}
+        awaits = {
+            rank: ranks for other_key in alike for rank, ranks in self._awaited[other_key].items()
+        }
         awaited = others & set().union(*awaits.values())
         wait = Wait([key.point], any_of=True)
         if behind and _meaning(key).synchronising:
@@ -107,14 +114,14 @@ class StartedWaits:
         lacks_root = key.root is None and _meaning(key).rooted
         if not wait.targets and lacks_root and (circle := circle_in(self._launch, awaits)):
             self.circular[key], wait.endless = circle, True
-        elif not wait.targets and any(twin.name is None for twin in twins):
+        elif not wait.targets and any(other_key.name is None for other_key in alike):
             wait.unread = f"the name of {UNNAMED}"
         elif not wait.targets and lacks_root:
             wait.unread = f"the root of {key.name}"
         return wait
 
     def _rivals(self, key: Started, on_its_group: list[Started]) -> frozenset[int]:
-        """The ranks that wait for another collective with the same number."""
+        """Return the ranks that wait for another collective with the same number."""
         same_number = (other for other in on_its_group if other.sequence == key.sequence)
         rivals = (other for other in same_number if key.sequence and not other.may_be(key))
         return frozenset(rank for other in rivals for w in self.waiters[other] for rank in w.ranks)
@@ -128,7 +135,10 @@ class StartedWaits:
 
     @cached_property
     def _posted(self) -> dict[str, list[tuple[Started, int]]]:
-        """A rank that is in any call keeps its collectives going."""
+        """Return the collectives that ranks have started and do not wait for, by their members.
+
+        A rank that is in any call keeps its collectives going.
+        """
         posted = defaultdict(list)
         for rank, state in self._launch.ranks.items():
             for operation in library_of(state).posted if state.status in IN_CALL else ():
@@ -152,7 +162,7 @@ def circle_in(launch: Launch, awaits: Mapping[int, Iterable[int]]) -> frozenset[
 
 
 def pending_collective(state: ProcessState) -> PendingCollective | None:
-    """The one that a rank's call waits for, if it waits for just that."""
+    """Return the nonblocking collective that a rank waits for, if it waits for nothing else."""
     operations = state.lead.operations
     return operations[0].collective if len(operations) == 1 else None
 
@@ -166,7 +176,7 @@ def _is_behind(count: int | None, key: Started) -> bool:
 
 
 def started_count(state: ProcessState, identity: Identity) -> int | None:
-    """How many a rank has started on a communicator."""
+    """Return how many nonblocking collectives a rank has started on a communicator."""
     for entry in library_of(state).collective_counts:
         group = state.communicator(entry.communicator)
         if (group.members, group.context) == identity and group.context is not None:

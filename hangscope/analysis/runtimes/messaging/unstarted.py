@@ -83,7 +83,10 @@ def _never_starts_any(state: ProcessState) -> bool:
 
 
 def _is_before_its_start(deadlock: Deadlock, owner: ProcessState) -> bool:
-    """Between two exchanges all of a rank's requests are idle, and that is no fault of theirs."""
+    """Say whether a rank has yet to come to its MPI_Start.
+
+    Between two exchanges all of a rank's requests are idle, and that is no fault of theirs.
+    """
     library = library_of(owner)
     if owner.lead.meaning.leaving:
         return False

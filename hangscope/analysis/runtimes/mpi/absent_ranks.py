@@ -16,10 +16,11 @@ _DEATH = re.compile(r"srun: error|slurmstepd.*error|oom[-_]kill|Traceback \(most
 
 
 def without_successors(launch: Launch) -> Launch:
-    """When a rank dies, its wrapper script's next command inherits its number.
+    """Return the launch without the processes that only took over a dead rank's number.
 
-    Nobody leaves MPI_Init before every rank has entered it. So once others are past it, a process
-    that has no MPI library cannot be a rank that is still to start one.
+    When a rank dies, its wrapper script's next command inherits its number. Nobody leaves MPI_Init
+    before every rank has entered it. So once others are past it, a process that has no MPI library
+    cannot be a rank that is still to start one.
     """
     if not any(map(_is_past_startup, launch.ranks.values())):
         return launch
@@ -34,10 +35,11 @@ def without_successors(launch: Launch) -> Launch:
 
 
 def with_departed_ranks(launch: Launch) -> Launch:
-    """Under `srun --mpi=pmix`, Open MPI's ranks can leave MPI_Finalize before others enter it.
+    """Return the launch with a stand-in for each rank that has left in good order.
 
-    srun would have reported a rank that ended in any other way. To ranks that wait for them, they
-    are as good as in MPI_Finalize still.
+    Under `srun --mpi=pmix`, Open MPI's ranks can leave MPI_Finalize before others enter it. srun
+    would have reported a rank that ended in any other way. To ranks that wait for them, they are as
+    good as in MPI_Finalize still.
     """
     if not launch.name.startswith("slurm.pmix") or not launch.gone or not launch.capture.logs:
         return launch

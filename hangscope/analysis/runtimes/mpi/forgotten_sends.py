@@ -12,7 +12,7 @@ from hangscope.model.capture import Operation
 
 
 def recover_sends(launch: Launch) -> None:
-    """Fills in a rank's unread sends, where exactly as many of its messages lie unreceived."""
+    """Fill in a rank's unread sends, where exactly as many of its messages lie unreceived."""
     senders = [
         state for state in launch.ranks.values() if any(map(_is_forgotten, state.lead.operations))
     ]
@@ -35,8 +35,11 @@ def recover_sends(launch: Launch) -> None:
 
 
 def _filled(state: ProcessState, send: Operation, messages: list[Arrival]) -> Operation:
-    """With what all the messages that it may be have in common. Those to one rank on one
-    communicator come in order, so the first is the send's, and is taken out of `messages`."""
+    """Return a send with what all the messages that it may be have in common.
+
+    Those to one rank on one communicator come in order, so the first is the send's, and is taken
+    out of `messages`.
+    """
     group = state.communicator(send.communicator)
     candidates = [m for m in messages if group.context is None or is_same_group(group, m.group)]
     if not candidates:

@@ -48,7 +48,10 @@ class MpiFrames(FrameRules):
         return range(innermost, outermost + 1)
 
     def call_of(self, site: Site, recorded: Call | None) -> Call | None:
-        """mpi4py builds its reductions of Python objects from sends and receives."""
+        """Return the reduction that a send or a receive of mpi4py belongs to.
+
+        mpi4py builds its reductions of Python objects from sends and receives.
+        """
         reduction = _PICKLED_REDUCTION.search(site.names)
         if not recorded or not reduction:
             return None

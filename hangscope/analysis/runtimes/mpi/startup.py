@@ -33,7 +33,10 @@ def startup_facts(launch: Launch) -> Iterator[Fact]:
 
 
 def known_endless_spins(launch: Launch) -> Iterator[Wait]:
-    """Intel MPI before 2021.5 loops for good where ftell gives the size of `cpulist` as 0."""
+    """Yield the waits of processes that are known to spin for ever.
+
+    Intel MPI before 2021.5 loops for good where ftell gives the size of `cpulist` as 0.
+    """
     if launch.ranks or not launch.capture.window:
         return
     for state in launch.launchers:

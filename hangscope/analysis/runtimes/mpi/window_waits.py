@@ -53,7 +53,7 @@ class WindowWaits:
         return True
 
     def awaited_text(self, states: list[ProcessState]) -> str | None:
-        """`rank 2 to call MPI_Win_post`, for ranks whose calls were taken."""
+        """Return words such as `rank 2 to call MPI_Win_post`, for ranks whose calls were taken."""
         found = [self._awaited[state] for state in states if state in self._awaited]
         ranks = frozenset().union(*(ranks for ranks, _ in found))
         return f"{name_ranks(ranks)} to {found[0][1]}" if ranks else None
@@ -77,7 +77,9 @@ class WindowWaits:
 
     @cached_property
     def _locks(self) -> list[tuple[ProcessState, set[int]]]:
-        """Each rank that holds some, without the one that it is waiting for."""
+        """Return each rank that holds locks, with their targets, but not the one that it is waiting
+        for.
+        """
         locks = []
         for state in self._launch.ranks.values():
             locked = {rank for window in library_of(state).windows for rank in window.locked or ()}
@@ -100,7 +102,10 @@ class WindowWaits:
 
 
 def accessed_by(state: ProcessState) -> frozenset[int]:
-    """The group of the access epoch that a rank's call belongs to. Empty for any other call."""
+    """Return the group of the access epoch that a rank's call belongs to.
+
+    Empty for any other call.
+    """
     lead = state.lead
     if lead.doing in _ACCESS_CALLS:
         return frozenset((lead.call and lead.call.targets) or ())
@@ -109,6 +114,6 @@ def accessed_by(state: ProcessState) -> frozenset[int]:
 
 
 def _windows_like(state: ProcessState | None, members: str | None) -> list[Window]:
-    """A window has no identity but its members."""
+    """Return a rank's windows that have these members. A window has no identity but its members."""
     windows = library_of(state).windows
     return [w for w in windows if state and state.communicator(w.communicator).members == members]

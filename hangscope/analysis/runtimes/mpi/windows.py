@@ -15,13 +15,15 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 
 
 def window_facts(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Iterator[Fact]:
-    """For a deadlock with a one-sided call in it."""
+    """Yield the fact of a deadlock that has a one-sided call in it."""
     if fact := _epochs(analysis, windows, core) or _held_lock(analysis, windows, core):
         yield fact
 
 
 def idle_target_facts(analysis: WaitAnalysis, windows: WindowWaits) -> Iterator[Fact]:
-    """One-sided calls wait for targets that are outside MPI, and no lock is known to be held."""
+    """Yield a fact if one-sided calls wait for targets that are outside MPI, and no lock is known
+    to be held.
+    """
     if not windows.idle_targets:
         return
     origins = [waiter.state for waiter in windows.idle_targets]
@@ -52,7 +54,7 @@ def _never_locked(state: ProcessState) -> bool:
 
 
 def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> Fact | None:
-    """A post and a start face each other if each names the other's rank."""
+    """Return a fact if a post and a start do not each name the other's rank."""
     pairs = [
         (waiter.state, other)
         for waiter, others in windows.not_facing.items()
@@ -89,7 +91,7 @@ def _epochs(analysis: WaitAnalysis, windows: WindowWaits, core: set[Vertex]) -> 
 def _are_held_before(
     analysis: WaitAnalysis, absent: list[ProcessState], in_epoch: frozenset[int]
 ) -> bool:
-    """Whether another fault more likely keeps these ranks from their epoch."""
+    """Say whether another fault more likely keeps these ranks from their epoch."""
     libraries = Libraries(analysis.launch)
 
     def is_held(state: ProcessState) -> bool:

@@ -75,7 +75,7 @@ def _mismatch_fact(
     detail = next(what for what in ("call", "size", "root") if what in found)
     by_text: dict[str, dict[int, IssuedCall]] = defaultdict(dict)
     for form, calls in attendance.issued.items():
-        if _tells(form, detail):
+        if _has_detail(form, detail):
             by_text[form_text(form, detail)].update(calls)
     sides = sorted(by_text.items(), key=lambda side: (len(side[1]), min(side[1])))
 
@@ -85,7 +85,9 @@ def _mismatch_fact(
         evidence.append(f"{name_ranks(calls)} issued {text}" + (f" at {line}" if line else ""))
     if attendance.absent:
         evidence.append(f"{ranks_have(attendance.absent)} not got as far")
-    evidence += _parting(analysis, waits.histories, group, sequence, frozenset(sides[0][1]))
+    evidence += _first_difference(
+        analysis, waits.histories, group, sequence, frozenset(sides[0][1])
+    )
     issuers = frozenset(rank for _, calls in sides for rank in calls)
     deadlock = Deadlock(analysis, set(issuers), routes)
     for text, calls in sides:
@@ -151,7 +153,7 @@ def _thread_of(state: ProcessState, call: IssuedCall) -> str:
     return next(own, None) or ""
 
 
-def _tells(form: Form, detail: str) -> bool:
+def _has_detail(form: Form, detail: str) -> bool:
     return {"call": form.name, "size": form.elements, "root": form.root}[detail] is not None
 
 
@@ -160,15 +162,18 @@ def _line_of(analysis: WaitAnalysis, calls: dict[int, IssuedCall]) -> str:
     return place(issuing_line(analysis.launch.ranks[rank], calls[rank]))
 
 
-def _parting(
+def _first_difference(
     analysis: WaitAnalysis,
     histories: Histories,
     group: Communicator,
     sequence: int,
     odd: frozenset[int],
 ) -> list[str]:
-    """Collectives that look alike are matched, so a rank can be out of step long before a hang."""
-    parting: list[str] = []
+    """Return a line of evidence on where the ranks' lines first differ.
+
+    Collectives that look alike are matched, so a rank can be out of step long before a hang.
+    """
+    lines_of_evidence: list[str] = []
     for earlier in range(sequence - 1, max(0, sequence - KEPT_CALLS), -1):
         calls = dict(histories.calls(group, earlier))
         ours = {rank: call for rank, call in calls.items() if rank in odd}
@@ -176,11 +181,11 @@ def _parting(
         lines = [_line_of(analysis, side) for side in (ours, theirs) if side]
         if len(set(lines)) < 2 or not all(lines):
             break
-        parting = [
+        lines_of_evidence = [
             f"their lines differ from collective {earlier} on: {lines[0]} on "
             f"{name_ranks(ours)}, and {lines[1]} on rank {min(theirs)}"
         ]
-    return parting
+    return lines_of_evidence
 
 
 def _shutdown_fact(
