@@ -8,6 +8,7 @@ from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import IN_CALL, ThreadState, ranks_of, where
 from hangscope.analysis.job.wording import at, doing_at, whereabouts
+from hangscope.analysis.runtimes.python.frames import WANTS_GIL
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 
@@ -33,6 +34,4 @@ def gil_facts(analysis: WaitAnalysis, routes: Routes, core: set[Vertex]) -> Iter
 
 
 def _waits_for_gil(thread: ThreadState) -> bool:
-    names = thread.site.names
-    is_taking_it = "take_gil" in names or "PyEval_RestoreThread" in names
-    return is_taking_it and thread.site.has_user_code
+    return bool(WANTS_GIL.search(thread.site.names)) and thread.site.has_user_code
