@@ -12,7 +12,7 @@ from hangscope.model.roles import Claim, adopt_claims
 from hangscope.model.verbose import log
 
 from ..arch.registry import HOST
-from ..runtimes.answers import Answers, Questions
+from ..runtimes.answers import Answers, Questions, has_call_ended
 from ..runtimes.registry import record_answers
 from .worker import Worker, WorkerError
 
@@ -26,6 +26,7 @@ class Questioning:
     def __init__(self, tables: Tables, worker: Worker, with_variables: bool) -> None:
         self._tables, self._worker, self._with_variables = tables, worker, with_variables
         self._answered: set[int] = set()
+        self._end_marks: dict[int, list[int]] = {}  # by pid; see TorchAnswer
 
     def ask(self, processes: Iterable[Process], end: float, is_last: bool) -> None:
         """After a sample. A process is asked again only if it has moved since."""
@@ -78,6 +79,7 @@ class Questioning:
             self._answered.add(process.pid)
         _forget_waits(process)
         record_answers(process, answers, self._tables)
+        self._end_marks[process.pid] = answers.torch.end_marks if answers.torch else []
         return answers
 
     def _is_known_to_move(self, process: Process) -> bool:
@@ -86,6 +88,9 @@ class Questioning:
 
     def _has_news(self, process: Process) -> bool:
         if process.pid not in self._answered:
+            return True
+        # A GPU can work through its queue while every thread stands still.
+        if has_call_ended(process.pid, self._end_marks.get(process.pid, [])):
             return True
         # A backend's own threads wake when a collective of the process gets on.
         is_served = any(t.wakeups for t in process.threads if t.name == "pt_gloo_runloop")

@@ -1,10 +1,14 @@
 """What a process's interpreter is asked, and what it answers. These cross from the worker."""
 
-from typing import NamedTuple
+from contextlib import closing
+from typing import Literal, NamedTuple
 
 from hangscope.model.capture import PythonWait, Stack
 from hangscope.model.flight_recorder import Dump, Group
 from hangscope.model.recording.variables import FrameValues
+from hangscope.model.verbose import Attempt
+
+from ..target.live import LiveProcess
 
 
 class Questions(NamedTuple):
@@ -35,6 +39,8 @@ class TorchWait(NamedTuple):
     from_anyone: bool = False
     tag: int | None = None
     size: int | None = None
+    kind: Literal["send", "recv"] | None = None  # of a message, where Python's frames tell it
+    is_gloo: bool = False
 
 
 class TorchAnswer(NamedTuple):
@@ -44,9 +50,20 @@ class TorchAnswer(NamedTuple):
     groups: dict[str, Group]
     waits: dict[int, TorchWait]  # by thread
     dumps: dict[str, Dump]  # of the Flight Recorders that were read, by backend
+    uses_graphs: bool
+    # The address of the byte that the watchdog is to set, for each unfinished call on a GPU.
+    end_marks: list[int]
 
 
 class Answers(NamedTuple):
     python: PythonAnswer | None = None
     torch: TorchAnswer | None = None
     failure: str | None = None  # what was not read, and why
+
+
+def has_call_ended(pid: int, end_marks: list[int]) -> bool:
+    """Return whether one of the calls that a TorchAnswer gave as unfinished has ended since."""
+    if end_marks:
+        with Attempt("look at the Flight Recorder", OSError), closing(LiveProcess(pid)) as live:
+            return any(any(live.read(address, 1)) for address in end_marks)
+    return False

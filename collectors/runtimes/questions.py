@@ -41,7 +41,7 @@ def _ask_once(space: AddressSpace, questions: Questions, is_running: bool) -> An
         # What needs no thread's frames comes first.
         if questions.torch and (torch := ask_torch(interpreter, threads)):
             answers, what = Answers(torch=torch), "Flight Recorder"
-            torch.dumps.update(ask_recorders(interpreter, torch))
+            ask_recorders(interpreter, torch)
             what = "arguments of its call"
             ask_calls(interpreter, threads, torch)
         what = "Python locks or variables"

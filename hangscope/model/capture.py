@@ -212,6 +212,9 @@ class IssuedCall(Value, frozen=True):
     dtype: Public | None = None
     peer: Rank | None = None  # of a message
     stack: Index | None = None  # into Node.stacks: the Python frames that issued it
+    number: int | None = None  # of a message among those to, or from, its peer in the group
+    batch: int | None = None  # the order of the first of the messages that start together with it
+    started: bool = False  # its GPU was seen to begin it, which PyTorch notes only on request
 
 
 class GroupHistory(Value, frozen=True):
@@ -221,6 +224,8 @@ class GroupHistory(Value, frozen=True):
     backend: Public | None = None
     issued: int | None = None  # the sequence number of its last collective; 0 before the first
     calls: tuple[IssuedCall, ...] = ()  # oldest first: the latest, and the first unfinished ones
+    is_whole: bool = False  # the recorder had overwritten nothing, so messages have their numbers
+    ends_unread: bool = False  # nothing noted which calls ended, so `finished` says nothing
 
 
 class TorchState(Value, frozen=True):
@@ -230,6 +235,7 @@ class TorchState(Value, frozen=True):
     world_size: Annotated[int, Meta(ge=0, le=MAX_RANKS)] | None = None
     groups: tuple[GroupHistory, ...] = ()
     advanced: bool = False  # the rank, or one of its calls, got on during the window
+    uses_graphs: bool = False  # CUDA graphs, whose collectives PyTorch neither records nor counts
 
 
 class PythonState(Value, frozen=True):

@@ -15,7 +15,11 @@ from support.training import SETTINGS, free_port
 FOLDER = PROGRAMS / "pretend_gpu"
 JOBS = FOLDER / "jobs.py"
 CUDA_VENV = HOME / "cuda-venv"  # scripts/set-up --wide makes it
-_LIBRARIES = {"cuda": "libcuda.so.1", "cudart": "libcudart.pretend.so", "nccl": "libnccl.pretend.so"}
+_LIBRARIES = {
+    "cuda": "libcuda.so.1",
+    "cudart": "libcudart.pretend.so",
+    "nccl": "libnccl.pretend.so",
+}
 # PyTorch's wheels bring driver_types.h, but not the header that defines these for it.
 _MACROS = ("__device_builtin__", "__host__", "__device__", "__builtin_align__(n)", "__align__(n)")
 

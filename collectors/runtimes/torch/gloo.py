@@ -1,4 +1,4 @@
-"""From the condition variable that a thread sleeps on to its group, and its message's peer.
+"""Finds the gloo group, and the peer of a message, for a thread that sleeps on a condition.
 
 Python has only an opaque Work for these, and the Flight Recorder leaves gloo's messages out. No
 offset of gloo's is assumed: objects are known by their C++ type information, and a message by an
@@ -40,7 +40,7 @@ class Gloo:
                     self._groups[transport] = group
 
     def wait_on(self, futex: int) -> TorchWait | None:
-        """None unless the futex lies in a Work or a message's buffer."""
+        """Return what a thread waits for, if its futex lies in a Work or a message's buffer."""
         inside = futex - futex % 8
         starts = range(inside, inside - 8 * WORDS_BEFORE_CONDITION, -8)
         owner = next(filter(self._type_of, starts), 0)
@@ -52,11 +52,11 @@ class Gloo:
             return None
         if is_message:
             return self._message_wait(owner, context)
-        return TorchWait(self._groups[context].name)
+        return TorchWait(self._groups[context].name, is_gloo=True)
 
     def _message_wait(self, buffer: int, transport: int) -> TorchWait:
         group = self._groups[transport]
-        wait = TorchWait(group.name, is_message=True)
+        wait = TorchWait(group.name, is_message=True, is_gloo=True)
         pairs = dict(zip(self._pairs_of(transport), group.members or (), strict=False))
         pairs.pop(0, None)
         # One pair must not be read so far that its neighbour's queues pass for its own.
@@ -76,7 +76,7 @@ class Gloo:
         return ()
 
     def _pairs_of(self, transport: int) -> tuple[int, ...]:
-        """The connection to each member of the group, or 0."""
+        """Return the address of the connection to each member of the group, or 0."""
         count = len(self._groups[transport].members or ())
         for begin, end in pairwise(self._memory.words(transport, OBJECT_WORDS)):
             if end - begin == 8 * count:
@@ -86,7 +86,7 @@ class Gloo:
         return ()
 
     def _find(self, buffer: int, owner: int, length: int) -> _Message | None:
-        """The entry for a buffer in any of an object's maps from tags to queues."""
+        """Search an object's maps from tags to queues for the entry of a buffer."""
         for node in self._map_nodes(self._memory.words(owner, length)):
             first, end = node[FIRST_ITEM], node[END_OF_ITEMS]
             if not first <= end <= node[END_OF_BLOCK]:
@@ -107,7 +107,7 @@ class Gloo:
                 address = node[NEXT]
 
     def _type_of(self, address: int) -> bytes:
-        """The mangled name of a polymorphic object's class. Empty for anything else."""
+        """Return the mangled class name of an object of gloo or c10d, or else nothing."""
         table = self._memory.word(address)
         offset_to_top, information = self._memory.words(table - 16, 2)
         if offset_to_top or not information:

@@ -12,10 +12,11 @@ if TYPE_CHECKING:
 C10D = "torch.distributed.distributed_c10d"
 C10D_FILE = "/torch/distributed/distributed_c10d.py"
 ROOTED = ("broadcast", "reduce", "gather", "scatter")
+MESSAGES = {"isend": ("send", "group_dst"), "irecv": ("recv", "group_src")}
 
 
 def distributed() -> "dict[str, Any] | None":
-    """None for a process that takes no part in torch.distributed, or not yet."""
+    """Return the process's rank and groups, or None if it has not joined torch.distributed."""
     world = getattr(sys.modules.get(C10D), "_world", None)
     if world is None:
         return None
@@ -29,7 +30,14 @@ def distributed() -> "dict[str, Any] | None":
         "rank": default.rank(),
         "world_size": default.size(),
         "groups": [_group(world, group) for group in world.pg_names],
+        "uses_graphs": _uses_graphs(),
     }
+
+
+def _uses_graphs() -> bool:
+    capture = getattr(sys.modules.get("torch.cuda.graphs"), "graph", None)
+    has_captured = getattr(capture, "default_capture_stream", None) is not None
+    return has_captured or "torch._inductor.cudagraph_trees" in sys.modules
 
 
 def _place_in_rendezvous(environment: "dict[str, str]") -> "dict[str, Any] | None":
@@ -55,7 +63,22 @@ def _group(world: "Any", group: "Any") -> "dict[str, Any]":
         "description": getattr(group, "group_desc", ""),
         "backend": backend,
         "gloo": _gloo_backend(group),
+        "issued": _issued_to_nccl(group) if "nccl" in backend else None,
     } | ({"spaced": spaced} if members == list(range(*spaced)) else {"members": members})
+
+
+def _issued_to_nccl(group: "Any") -> "int | None":
+    """Return the backend's own count of collectives, which needs no Flight Recorder."""
+    major, minor = str(sys.modules["torch"].__version__).split(".")[:2]
+    if (int(major), int(minor)) < (2, 6):  # which counted batches of messages too
+        return None
+    for device in group._device_types:
+        if device.type == "cuda":
+            try:
+                return int(group._get_backend(device)._get_sequence_number_for_group())
+            except (AttributeError, RuntimeError):  # a backend that keeps no count
+                return None
+    return None
 
 
 _kept: "list[object]" = []  # so that the addresses stay good
@@ -69,15 +92,14 @@ def _gloo_backend(group: "Any") -> "int | None":
     return None
 
 
-def calls() -> "dict[int, tuple[str, int | None]]":
-    """By thread ident."""
+def calls() -> "dict[int, dict[str, Any]]":
+    """Return the arguments of the torch.distributed function that each thread is in, by ident."""
     world = sys.modules[C10D]._world
     found = ((ident, _call_of(world, frames)) for ident, frames in stacks().items())
     return {ident: call for ident, call in found if call}
 
 
-def _call_of(world: "Any", frames: "list[FrameType]") -> "tuple[str, int | None] | None":
-    """The group of the function of torch.distributed that a thread is in, and the root in it."""
+def _call_of(world: "Any", frames: "list[FrameType]") -> "dict[str, Any] | None":
     frame = frames[0] if frames else None
     if not frame or not frame.f_code.co_filename.endswith(C10D_FILE):
         return None
@@ -85,8 +107,14 @@ def _call_of(world: "Any", frames: "list[FrameType]") -> "tuple[str, int | None]
         return None
     group = frame.f_locals.get("group")
     name = world.pg_names.get(world.default_pg if group is None else group)
-    options = frame.f_locals.get("opts") if frame.f_code.co_name in ROOTED else None
-    return None if name is None else (name, getattr(options, "rootRank", None))
+    if name is None:
+        return None
+    function = frame.f_code.co_name
+    if function in MESSAGES:
+        kind, peer = MESSAGES[function]
+        return {"group": name, "kind": kind, "peer": frame.f_locals.get(peer)}
+    options = frame.f_locals.get("opts") if function in ROOTED else None
+    return {"group": name, "root": getattr(options, "rootRank", None)}
 
 
 def _dump(function: str) -> bytes:

@@ -18,7 +18,7 @@ _BLOCKING = re.compile(
     r"|nccl(GroupEnd|Comm(InitRank\w*|Split|Destroy|Finalize|Abort)|All(Reduce|Gather)|Send|Recv)"
 )
 _RETURNS_AT_ONCE = re.compile(r"Query|Get[A-Z]|SetDevice|Peek")
-_NCCL_WORK = re.compile(r"c10d::ProcessGroupNCCL::WorkNCCL::(wait|synchronize\w*)")
+_NCCL_WORK = re.compile(r"c10d::(ProcessGroupNCCL|nccl2)::WorkNCCL::(wait|synchronize\w*)")
 _THREAD_START = re.compile(r"lib(c|pthread|stdc\+\+)[.-]")
 
 

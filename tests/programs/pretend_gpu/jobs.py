@@ -153,6 +153,9 @@ def pipeline():
     module.register_forward_hook(lambda *_: sleep_if(is_faulty[0] and rank == 2))
     example = ones(2, 8).requires_grad_()
     stage = PipelineStage(module, rank, size, x.device, input_args=example, output_args=example)
+    # The stages vote on whether their shapes are fixed, and no vote arrives on a pretend GPU.
+    vote = stage._warmup_backward_result
+    stage._warmup_backward_result = lambda **result: torch.ones(vote(**result).shape)
     schedule = Schedule1F1B(stage, size, loss_fn=lambda output, target: output.sum())
     for is_faulty[0] in steps():
         inputs = [ones(2 * size, 8)] if rank == 0 else []
