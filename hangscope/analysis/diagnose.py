@@ -137,6 +137,8 @@ def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:
     facts += nan_loop_facts(program)
     for fact in facts:
         explain(fact, program)
+        for runtime in runtimes:
+            runtime.annotate(analysis, fact)
         log.debug("fact %s of %d processes: %s", fact.kind, len(fact.subjects), fact.values)
     findings = find_causes(analysis, facts, signatures)
     return _Judged(analysed, program, findings, *verdict_of(analysis, findings))

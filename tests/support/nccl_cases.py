@@ -14,10 +14,12 @@ class Case(NamedTuple):
     evidence: str  # a part of it. `{line}` is the place of the line that has the program's mark
     environment: dict[str, str] = {}
     ranks: int = 3
+    under_torchrun: bool = False
 
     def job(self, gpu, *arguments):
         options = {"ranks": self.ranks, "environment": self.environment}
-        return gpu.job(JOBS, self.program, *arguments, **options)
+        start = gpu.torchrun if self.under_torchrun else gpu.job
+        return start(JOBS, self.program, *arguments, **options)
 
     def check(self, diagnosis):
         """Assert that a diagnosis, as JSON has it, is right."""
@@ -49,11 +51,11 @@ CASES = {
     "mismatch-blocking": Case("mismatch", *MISMATCH, "1", "dist.all_reduce at {line}", BLOCKING),
     "mismatch-no-recorder": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NO_RECORDER),
     "mismatch-nccl2": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NCCL2),
-    "shutdown": Case("shutdown", "stalled", "straggler", "1", "{line}"),
+    "shutdown": Case("shutdown", "stalled", "straggler", "1", "{line}", under_torchrun=True),
     "backward": Case("backward", *LATE, "1", "dist.all_reduce"),
-    "ring": Case("ring", "stalled", "wait-cycle", "0", "{line}"),
-    "ring-blocking": Case("ring", *UNANSWERED, "0", "{line}", BLOCKING),
-    "receive-first": Case("receive_first", "stalled", "recv-cycle", "0-2", "{line}"),
+    "ring": Case("ring", "stalled", "recv-cycle", "0", "{line}"),
+    "ring-blocking": Case("ring", "stalled", "recv-cycle", "0", "{line}", BLOCKING),
+    "receive-first": Case("receive_first", "hung", "recv-cycle", "0-2", "{line}"),
     "batch": Case("batch", *UNANSWERED, "1", "{line}"),
     "batch-overwritten": Case("batch", *UNANSWERED, "1", "{line}", OVERWRITTEN, ranks=5),
     "early-receive": Case("early_receive", *LATE, "2", "{line}", {"EAGER": "1"}),

@@ -15,6 +15,7 @@ from support.training import SETTINGS, free_port
 FOLDER = PROGRAMS / "pretend_gpu"
 JOBS = FOLDER / "jobs.py"
 CUDA_VENV = HOME / "cuda-venv"  # scripts/set-up --wide makes it
+PYTHON = CUDA_VENV / "bin/python"
 _LIBRARIES = {
     "cuda": "libcuda.so.1",
     "cudart": "libcudart.pretend.so",
@@ -50,8 +51,20 @@ class ForkedProcess(psutil.Process):
 
 
 class PretendGpu:
-    def __init__(self, launcher):
-        self._launcher = launcher
+    def __init__(self, launcher, environment):
+        self._launcher, self._environment = launcher, environment
+
+    def torchrun(self, *command, ranks=3, environment=None):
+        """Like `job`, but under torchrun, where each rank imports PyTorch for itself."""
+        options = [
+            f"--nproc-per-node={ranks}",
+            "--master-addr=127.0.0.1",
+            f"--master-port={free_port()}",
+        ]
+        settings = self._environment | {"PRETEND_GPU_FILE": "device"} | (environment or {})
+        return local_job(
+            [PYTHON, "-m", "torch.distributed.run", *options, *command], settings, ranks
+        )
 
     @contextlib.contextmanager
     def job(self, *command, ranks=3, environment=None):
@@ -83,6 +96,6 @@ class PretendGpu:
 def pretend_gpu():
     """Yield a PretendGpu, which starts jobs quickly."""
     with tempfile.TemporaryDirectory(prefix="pretend-gpu-") as name:
-        command = [CUDA_VENV / "bin/python", FOLDER / "launcher.py"]
-        with local_job(command, build_libraries(Path(name)), 1, stdin=subprocess.PIPE) as launcher:
-            yield PretendGpu(launcher)
+        command, environment = [PYTHON, FOLDER / "launcher.py"], build_libraries(Path(name))
+        with local_job(command, environment, 1, stdin=subprocess.PIPE) as launcher:
+            yield PretendGpu(launcher, environment)

@@ -84,7 +84,7 @@ def ask_calls(interpreter: Interpreter, threads: Threads, answer: TorchAnswer) -
         wait = wait._replace(root=_world_rank(group, call.root))
         if call.kind and not wait.is_gloo and "nccl" in (group.backend or ""):
             peer = _world_rank(group, call.peer)
-            wait = wait._replace(is_message=True, kind=call.kind, peer=peer, tag=0)
+            wait = wait._replace(is_message=True, kind=call.kind, peer=peer)
         answer.waits[tid] = wait
 
 

@@ -104,4 +104,6 @@ def _call(wait: TorchWait, communicator: int, names: str) -> Call:
     message = Operation(
         kind, "any" if wait.from_anyone else wait.peer, wait.tag, wait.size, communicator
     )
+    if not wait.is_gloo:
+        message = replace(message, tag="any")  # NCCL has no tags
     return Call("Work.wait", communicator, operations=(message,))

@@ -37,6 +37,9 @@ class Runtime:
         """What signatures may match, now that the graph is built."""
         return ()
 
+    def annotate(self, analysis: WaitAnalysis, fact: Fact) -> None:
+        """Add what the runtime knows to the evidence of any fact, also of another runtime's."""
+
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         """What a group of ranks waits for, where the runtime can say it better than the graph."""
         return None

@@ -18,7 +18,12 @@ from hangscope.model.ranksets import fold, without
 MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
 MAX_COLLECTIVES_APART = 8  # ranks at one place in more collectives than this share a row
 MAX_HELPERS = 12
-_NOT_SHOWN = ("collective", "anyone", "caller")  # arrows pass through these to what lies behind
+_NOT_SHOWN = (
+    "collective",
+    "queued",
+    "anyone",
+    "caller",
+)  # arrows pass through these to what lies behind
 
 End = tuple[int, bool, bool]  # a group, whether the wait is inferred, and whether it is a choice
 

@@ -25,7 +25,6 @@ from hangscope.analysis.runtimes.torch.wording import form_text, group_text, ran
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.model.capture import Communicator, IssuedCall
 from hangscope.model.flight_recorder import KEPT_CALLS
-from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.frames.user_code import is_standard_script
 
 
@@ -47,21 +46,6 @@ def collective_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator
         if not points.isdisjoint(core) and explained.isdisjoint(core) and ranks_in(core):
             facts.append(_cycle_fact(analysis, waits, routes, core))
     return filter(None, facts)
-
-
-def matched_facts(analysis: WaitAnalysis, waits: CollectiveWaits) -> Iterator[Fact]:
-    """For ranks that wait for their GPUs, whose calls alone would not show a collective."""
-    if analysis.working or analysis.graph.deadlocked:
-        return
-    for collective, waiters in waits.waiters.items():
-        wait = analysis.graph.wait_of(collective.point)
-        states = [state for waiter in waiters for state in waiter.states]
-        if not wait.targets and not wait.unread and is_device_call(states[0].lead.doing):
-            evidence = [
-                _describe(states, collective),
-                "every member has issued it, though a GPU may be stuck in a kernel before it",
-            ]
-            yield Fact("delay", states, frozenset(), evidence, {"reason": "none"}, confidence="low")
 
 
 def _mismatch_fact(

@@ -1,4 +1,4 @@
-"""The waits of ranks in collectives that the Flight Recorder has numbered."""
+"""The waits of ranks in collectives whose numbers are known."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,20 +7,21 @@ from typing import NamedTuple
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState, ranks_of
+from hangscope.analysis.runtimes.torch.frames import is_connecting
 from hangscope.analysis.runtimes.torch.histories import (
+    FROM_ROOT,
+    ROOTED,
     Form,
-    Histories,
     histories_of,
-    unfinished,
 )
+from hangscope.analysis.runtimes.torch.streams import Queued, Streams
+from hangscope.analysis.runtimes.torch.unrecorded import completed_histories
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.capture import Communicator
 
 _MAY_HAVE_ISSUED = Doubt("a member whose history was not read may have issued it", grave=True)
-_LONG_KERNEL = Doubt("the wait for the GPU may be for a long kernel, and not for the collective")
-_MAY_RUN_BESIDE = Doubt("a GPU can run collectives of two groups at once")
-_FROM_ROOT = ("dist.broadcast", "dist.scatter")
-_ROOTED = (*_FROM_ROOT, "dist.reduce", "dist.gather")
+LONG_KERNEL = Doubt("the wait for the GPU may be for a long kernel, and not for another rank")
+MAY_RUN_BESIDE = Doubt("a GPU can run the operations of two streams at once")
 
 
 class Collective(NamedTuple):
@@ -36,14 +37,18 @@ class Collective(NamedTuple):
 class CollectiveWaits:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self.histories = Histories(launch)
+        self.histories = completed_histories(launch)
+        self.streams = Streams(launch, self.histories)
         self.waiters: dict[Collective, list[Waiter]] = defaultdict(list)
         self._waits: list[Wait] = []
+        self._included: dict[Collective, None] = {}  # also those that only a GPU waits in
         leaving = launch.ranks_where(lambda s: s.lead.doing == "dist.destroy_process_group")
         self.leaving = ranks_of(state for state in leaving if state.status in IN_CALL)
 
     def awaited_by(self, state: ProcessState) -> list[Collective]:
-        """One of these must finish for the rank to go on. Empty where its call was not bound."""
+        """Return the collectives of which one must end for the rank to go on, oldest first."""
+        if on_device := self.streams.awaited_by(state):
+            return [self.collective_of(queued) for queued in on_device if queued.is_collective]
         call = state.lead.call
         if not call or not histories_of(state) or call.name.startswith("MPI_"):
             return []
@@ -64,12 +69,23 @@ class CollectiveWaits:
                 )
         return awaited
 
+    def collective_of(self, queued: Queued) -> Collective:
+        form = self.histories.form(queued.rank, queued.group, queued.first)
+        return Collective(queued.group, queued.first.sequence or 0, form)
+
+    def include(self, collective: Collective, waiter: Waiter | None) -> None:
+        """Put the collective into the graph, and note a waiter of it."""
+        self._included[collective] = None
+        if waiter:
+            self.waiters[collective].append(waiter)
+
     def add(self, waiter: Waiter) -> bool:
+        """Take the waiter if its thread is blocked in a collective whose number is known."""
         awaited = self.awaited_by(waiter.state) if waiter.thread is waiter.state.lead else []
         if not awaited:
             return False
         for collective in awaited:
-            self.waiters[collective].append(waiter)
+            self.include(collective, waiter)
         wait = Wait(waiter.vertices, [collective.point for collective in awaited], any_of=True)
         # Work.wait(timeout) gives up by itself. The group's own timeout only ends the job.
         syscall = waiter.thread.syscall
@@ -80,10 +96,10 @@ class CollectiveWaits:
 
     def waits(self) -> Iterator[Wait]:
         yield from self._waits
-        yield from map(self._wait_for_members, self.waiters)
+        yield from map(self._wait_for_members, self._included)
 
     def dissenters(self, collective: Collective) -> frozenset[int]:
-        """The members that have issued something else under its number, and so never will."""
+        """Return the members that have issued another call under the collective's number."""
         issued = self.histories.attendance(collective.group, collective.sequence).issued
         others = (ranks for form, ranks in issued.items() if form.difference(collective.form))
         return frozenset().union(*others)
@@ -95,9 +111,9 @@ class CollectiveWaits:
         never = self.dissenters(collective) | (absent & self.leaving)
         name, root = collective.form.name, collective.form.root
         wait = Wait([collective.point], absent | never)
-        if name in _FROM_ROOT and root in absent | never:
+        if name in FROM_ROOT and root in absent | never:
             wait.targets, wait.endless = frozenset([root]), root in never
-        elif name in _ROOTED:  # which needs only some of the members, and we do not know which
+        elif name in ROOTED:  # which needs only some of the members, and we do not know which
             wait.any_of, wait.endless = True, bool(never) and absent | unknown <= never
             wait.targets, wait.inferred = absent | never | unknown, unknown
         else:
@@ -117,12 +133,14 @@ class CollectiveWaits:
     def _add_device_doubts(self, collective: Collective, wait: Wait) -> None:
         """A rank only queues a collective on its GPU, where it may stand behind another."""
         if wait.targets:
-            wait.doubts += (_LONG_KERNEL,)
+            waiters = self.waiters.get(collective, ())
+            if not waiters or not all(is_connecting(waiter.thread.site) for waiter in waiters):
+                wait.doubts += (LONG_KERNEL,)
             return
-        queued = set()
-        for rank, call in self.histories.calls(collective.group, collective.sequence):
-            groups = (h for h in histories_of(self._launch.ranks[rank]) if h.backend != "gloo")
-            if any(other.order < call.order for h in groups for other in unfinished(h)[:1]):
-                queued.add(rank)
-        wait.targets = wait.inferred = queued
-        wait.doubts = (_MAY_RUN_BESIDE,) if queued else ()
+        streams, histories = self.streams, self.histories.of(collective.group)
+        calls = dict(self.histories.calls(collective.group, collective.sequence))
+        behind = [rank for rank, call in calls.items() if streams.is_behind_another(rank, call)]
+        wait.targets = wait.inferred = set(map(streams.vertex_of, behind))
+        wait.doubts = (MAY_RUN_BESIDE,) if behind else ()
+        if any(h.ends_unread and rank not in calls for rank, h in histories.items()):
+            wait.unread = f"which call each member issued as collective {collective.sequence}"

@@ -1,75 +1,188 @@
-"""Ranks that wait for a GPU which is at fault, or has no collective to wait for."""
+"""Ranks that wait for their GPUs although no other rank is known to hold them up."""
 
-import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, ranks_in
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import IN_CALL, ProcessState, ranks_of
-from hangscope.analysis.job.wording import MAX_LISTED, doing_at, whereabouts
-from hangscope.analysis.runtimes.torch.binding import waits_for_device
-from hangscope.analysis.runtimes.torch.histories import histories_of
+from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import MAX_LISTED, doing_at, name_ranks, whereabouts
+from hangscope.analysis.runtimes.torch.gpu_reports import gpu_evidence, gpus_of, is_lost
+from hangscope.analysis.runtimes.torch.histories import Histories, histories_of
+from hangscope.analysis.runtimes.torch.stream_waits import StreamWaits
+from hangscope.analysis.runtimes.torch.streams import Queued, device_call_of
+from hangscope.analysis.runtimes.torch.wording import group_text, line_of, queued_text, ranks_have
 from hangscope.analysis.wait_analysis import WaitAnalysis
-from hangscope.model.capture import Gpu
+from hangscope.model.capture import Communicator
 
-# The lines of a RAS report that name what is wrong, or where. Its ranks are a communicator's own.
-_RAS_FINDING = re.compile(
-    r"Communicator ranks have different|(has|have) (not )?launched|Process \d+ on node"
-    r"|Missing communicator data from \d+ job|considered dead|(Asynchronous|Initialization) error"
+_MAY_BE_KERNEL = Doubt("the wait for the GPU may be for a kernel, and for no rank", grave=True)
+_RERUN_WITH_TIMING = (
+    "Rerun with TORCH_NCCL_ENABLE_TIMING=1: PyTorch then notes which GPUs began the operation."
 )
 
 
-def device_facts(analysis: WaitAnalysis, waiting: list[ProcessState]) -> Iterator[Fact]:
-    """`waiting` are the processes in a call to a GPU that no recorded collective accounts for."""
+def unrecorded_waits(launch: Launch, waiting: list[ProcessState]) -> Iterator[Wait]:
+    """Yield a guess for ranks whose GPUs may be in an operation that nothing records.
+
+    They are taken to wait for the ranks that are neither on a GPU nor in a call.
+    """
+    outside = launch.ranks_that_are(Status.COMPUTING, Status.SLEEPING, Status.STOPPED)
+    for state in waiting if outside else ():
+        if state.rank is not None and (unread := _what_is_unread(state)):
+            doubts = (_MAY_BE_KERNEL,)
+            yield Wait([state.rank], outside, True, outside, unread=unread, doubts=doubts)
+
+
+def device_facts(
+    analysis: WaitAnalysis, waits: StreamWaits, waiting: list[ProcessState]
+) -> Iterator[Fact]:
+    """`waiting` are the processes in a call to a GPU that no known operation accounts for."""
     launch = analysis.launch
-    held = launch.states_of(launch.ranks_that_are(*IN_CALL))
-    on_device = [state for state in held if state.node.gpus and waits_for_device(state)]
-    faulty = [state for state in on_device if any(gpu.fault for gpu in _gpus_of(state))]
-    if faulty:
-        fact = _fact(launch, faulty, "fault")
-        is_named = all(s.process.pid in gpu.pids for s in faulty for gpu in _gpus_of(s))
-        fact.confidence = "high" if is_named else "medium"
-        yield fact
-    if alone := [state for state in waiting if not _may_be_in_collective(state)]:
+    yield from _faulty_gpus(analysis)
+    yield from _overtaken_ranks(launch, waits)
+    yield from _matched_operations(analysis, waits)
+    waiting = [state for state in waiting if not analysis.graph.targets(state.rank)]
+    # Code outside PyTorch can call NCCL too, so of several ranks only the awaited are blamed.
+    alone = [state for state in waiting if not _what_is_unread(state)]
+    if len(alone) > 1 and any(map(_uses_nccl, alone)):
+        alone = [state for state in alone if state.rank in analysis.awaited]
+    if alone:
         yield _fact(launch, alone, "alone")
     elif waiting:
-        fact = _fact(launch, waiting, "unread")
+        yield from _odd_count(analysis, waits.streams.histories, ranks_of(waiting))
+        unread = [f"not read: {what}" for what in set(map(_what_is_unread, waiting)) if what]
+        is_unrecorded = any(history.ends_unread for history in histories_of(waiting[0]))
+        fact = _fact(launch, waiting, "unread" if is_unrecorded else "unknown", *sorted(unread))
         fact.culprits, fact.confidence = frozenset(), "low"
         yield fact
 
 
-def ras_evidence(launch: Launch) -> list[str]:
-    report = next(filter(None, (node.nccl_report for node in launch.nodes)), "")
-    lines = (line.strip() for line in report.splitlines() if _RAS_FINDING.search(line))
-    return [f"NCCL's RAS report: {line}" for line in dict.fromkeys(lines)][:MAX_LISTED]
+def _faulty_gpus(analysis: WaitAnalysis) -> Iterator[Fact]:
+    launch, faulty = analysis.launch, []
+    for state in launch.states_of(launch.ranks_that_are(*IN_CALL)):
+        if state.node.gpus and device_call_of(state):
+            gpus = [gpu for gpu in gpus_of(launch, state) if gpu.fault]
+            # Old memory errors are no cause where the rank has another rank to wait for.
+            is_held_up = gpus and ranks_in(analysis.graph.beyond([state.rank]))
+            if any(map(is_lost, gpus)) or (gpus and not is_held_up):
+                faulty.append(state)
+    if faulty:
+        fact = _fact(launch, faulty, "fault")
+        fact.confidence = "medium"
+        yield fact
 
 
-def _fact(launch: Launch, states: list[ProcessState], resource: str) -> Fact:
+def _overtaken_ranks(launch: Launch, waits: StreamWaits) -> Iterator[Fact]:
+    for rank, (queued, peers) in sorted(waits.overtaken.items()):
+        state = launch.ranks[rank]
+        text = (
+            f"{name_ranks(peers)} completed {queued_text(state, queued)}, and rank {rank} did not"
+        )
+        fact = _fact(launch, [state], "overtaken", text)
+        fact.values |= _values_of(state, queued)
+        yield fact
+
+
+def _matched_operations(analysis: WaitAnalysis, waits: StreamWaits) -> Iterator[Fact]:
+    """Yield a fact for each operation that is the oldest on every rank that it needs."""
+    if analysis.working or analysis.graph.deadlocked:
+        return
+    launch = analysis.launch
+    by_point: dict[Vertex, list[Queued]] = defaultdict(list)
+    for rank in sorted(waits.oldest.keys() - waits.overtaken.keys()):
+        by_point[waits.point_of(waits.oldest[rank])].append(waits.oldest[rank])
+    for point, shares in by_point.items():
+        wait = analysis.graph.wait_of(point)
+        if wait.targets or wait.unread:
+            continue
+        states = launch.states_of(queued.rank for queued in shares)
+        what, values = queued_text(states[0], shares[0]), _values_of(states[0], shares[0])
+        started = {queued.rank for queued in shares if queued.first.started}
+        late = [state for state in states if state.rank not in started]
+        if started and late:
+            text = f"the GPUs of {name_ranks(started)} began {what}"
+            fact = _fact(launch, late, "unstarted", text)
+            fact.subjects, fact.values = states, fact.values | values
+            yield fact
+            continue
+        evidence = [f"the oldest unfinished operation of {name_ranks(ranks_of(states))} is {what}"]
+        fact = Fact("delay", states, evidence=evidence, values=values | {"reason": "none"})
+        if started:
+            evidence.append("every rank that it needs has issued it, and their GPUs have begun it")
+        else:
+            evidence.append("all have issued it, but a GPU may be stuck in a kernel before it")
+            fact.advice.append(_RERUN_WITH_TIMING)
+        evidence += gpu_evidence(launch, states)
+        fact.confidence = "low"
+        yield fact
+
+
+def _odd_count(
+    analysis: WaitAnalysis, histories: Histories, on_device: frozenset[int]
+) -> Iterator[Fact]:
+    """Yield a fact if one rank alone has issued another number of collectives than the rest."""
+    used: list[Communicator] = []
+    odd: dict[int, str] = {}
+    for group in histories.groups:
+        by_count = defaultdict(set)
+        for rank, history in histories.of(group).items():
+            by_count[history.issued].add(rank)
+        used += [group] if set(by_count) != {0} else []
+        if len(by_count) == 1:
+            continue
+        (count, few), (usual, most) = sorted(by_count.items(), key=lambda side: len(side[1]))[-2:]
+        if len(by_count) > 2 or len(few) > 1 or len(most) < 2 or count is None or usual is None:
+            return
+        odd[min(few)] = (
+            f"{ranks_have(few)} issued {count} collectives in {group_text(group)}, "
+            f"and {ranks_have(most)} issued {usual}"
+        )
+    if len(odd) != 1:
+        return
+    ((rank, text),) = odd.items()
+    # One that is ahead may only be waiting for the rest, which are stuck in a group of their own.
+    if on_device == {rank} or all(rank in histories.of(group) for group in used):
+        states = analysis.launch.states_of(analysis.held)
+        evidence = [text, *whereabouts(states), "the calls themselves were not recorded"]
+        fact = Fact("collectives", states, frozenset([rank]), evidence, {"differ_in": "number"})
+        fact.confidence = "medium"
+        yield fact
+
+
+def _fact(launch: Launch, states: list[ProcessState], resource: str, *seen: str) -> Fact:
     evidence = whereabouts(states) or [f"{states[0].name} is {doing_at(states[0].lead)}"]
-    for state in states[:MAX_LISTED]:
-        gpus = [g for g in _gpus_of(state) if g.fault or state.process.pid in g.pids]
-        evidence += [f"GPU {gpu.index} of {state.node.host} {_condition(gpu)}" for gpu in gpus]
-    values = {"on": "device", "resource": resource}
-    return Fact("resource", states, ranks_of(states), evidence + ras_evidence(launch), values)
+    evidence = [*seen, *evidence, *gpu_evidence(launch, states[:MAX_LISTED])]
+    return Fact(
+        "resource", states, ranks_of(states), evidence, {"on": "device", "resource": resource}
+    )
 
 
-def _gpus_of(state: ProcessState) -> list[Gpu]:
-    """A GPU that is lost lists no process, so it may be that of any that no other GPU lists."""
-    gpus = state.node.gpus
-    own = [gpu for gpu in gpus if state.process.pid in gpu.pids]
-    return own or [gpu for gpu in gpus if gpu.fault and not gpu.pids]
+def _values_of(state: ProcessState, queued: Queued) -> dict[str, str]:
+    return {"call": queued.name, "location": line_of(state, queued.first)}
 
 
-def _condition(gpu: Gpu) -> str:
-    if gpu.fault or gpu.busy_percent is None:
-        return gpu.fault or "reports no fault"
-    return f"is {gpu.busy_percent}% busy, and reports no fault"
+def _what_is_unread(state: ProcessState) -> str | None:
+    """Return which operations the process's GPU may be in that are not known, if any."""
+    torch, histories = state.model.torch, histories_of(state)
+    if not _uses_nccl(state):
+        return None
+    on_device = [history for history in histories if history.backend != "gloo"]
+    if not on_device or any(h.issued is None or h.ends_unread for h in on_device):
+        return "which calls to NCCL are unfinished"
+    # A collective that is captured into a graph is counted, but not recorded.
+    has_captured = any(
+        (history.issued or 0) > max((call.sequence or 0 for call in history.calls), default=0)
+        for history in on_device
+        if history.is_whole
+    )
+    return (
+        "the collectives in CUDA graphs" if has_captured or (torch and torch.uses_graphs) else None
+    )
 
 
-def _may_be_in_collective(state: ProcessState) -> bool:
-    """Whether it uses NCCL, and what it has issued there was not read."""
-    histories = histories_of(state)
-    if histories:
-        return any(h.issued is None and "ccl" in (h.backend or "ccl") for h in histories)
+def _uses_nccl(state: ProcessState) -> bool:
+    if histories := histories_of(state):
+        return any("ccl" in (history.backend or "ccl") for history in histories)
     library = state.model.library
     return bool(library and "nccl" in library.fabric) or "ccl" in state.lead.site.names

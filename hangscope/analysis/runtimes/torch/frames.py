@@ -18,6 +18,18 @@ _NATIVE_WAITS = {
     "Work.wait": r"c10d::\S*Work\w*::(wait|synchronize)",
     TORCH_RENDEZVOUS: r"c10d::TCPStore::(TCPStore|waitForWorkers)",
 }
+_CONNECTING = re.compile(r"ProcessGroupNCCL::(init|get)NCCLComm\b")
+
+
+def is_connecting(site: Site) -> bool:
+    """Return whether a thread makes a NCCL communicator, which blocks until its members come."""
+    return bool(_CONNECTING.search(site.names))
+
+
+def is_in_backward(site: Site) -> bool:
+    """Return whether a thread waits for another thread of autograd to run a backward pass."""
+    is_waiting = "ReadyQueue::pop" in site.names or "ivalue::Future::wait" in site.names
+    return is_waiting and "torch::autograd::Engine::execute" in site.names
 
 
 class TorchFrames(FrameRules):

@@ -1,14 +1,17 @@
-"""Comparing what the members of each process group have issued."""
+"""Compares what the members of each process group have issued."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState
 from hangscope.model.capture import Communicator, Frame, GroupHistory, IssuedCall
 from hangscope.model.ranksets import unfold
 
+UNNAMED = "collective"  # one that was counted, but not recorded
+FROM_ROOT = ("dist.broadcast", "dist.scatter")
+ROOTED = (*FROM_ROOT, "dist.reduce", "dist.gather")
 # Where the members' inputs must be alike. The others take lists that may differ between members.
 _SAME_INPUT = (
     "all_reduce",
@@ -30,6 +33,9 @@ class Form(NamedTuple):
     root: int | None = None
 
     def difference(self, other: "Form") -> str | None:
+        """Return `call`, `size` or `root` for the first thing in which two are known to differ."""
+        if UNNAMED in (self.name, other.name):
+            return None
         for what, ours, theirs in zip(("call", "size", "size", "root"), self, other, strict=True):
             if ours != theirs and None not in (ours, theirs):
                 return what
@@ -42,10 +48,19 @@ class Attendance(NamedTuple):
     issued: dict[Form, dict[int, IssuedCall]]  # by rank; the unfinished and the recent
     absent: frozenset[int]  # have not got as far
     unknown: frozenset[int]
+    past: frozenset[int]  # were seen to have finished it
+
+
+class Counterpart(NamedTuple):
+    """The receive that faces a send, or the send that faces a receive."""
+
+    status: Literal["unread", "absent", "unfinished", "finished"]
+    call: IssuedCall | None = None
+    is_exact: bool = False  # found by its number, and not as the first one that is unfinished
 
 
 def histories_of(state: ProcessState) -> tuple[GroupHistory, ...]:
-    """None of a rank that torch numbers otherwise than the job does."""
+    """Return the rank's histories, or none if torch numbers it otherwise than the job does."""
     torch = state.model.torch
     return torch.groups if torch and torch.rank == state.rank else ()
 
@@ -54,13 +69,19 @@ def unfinished(history: GroupHistory) -> list[IssuedCall]:
     return [call for call in history.calls if not call.finished]
 
 
+def launch_of(call: IssuedCall) -> int:
+    """Return a number that the calls of one batch share, and no other call of the rank has."""
+    return call.order if call.batch is None else call.batch
+
+
 def size_of(call: IssuedCall) -> int | None:
+    """Return the size of a call's input in bytes."""
     each = _BYTES.get(call.dtype or "")
     return call.elements * each if each and call.elements is not None else None
 
 
 def issuing_line(state: ProcessState, call: IssuedCall) -> Frame | None:
-    """The innermost frame of the program's own, or else of a framework on top of torch."""
+    """Return the innermost frame of the program's own, or else of a framework on top of torch."""
     stack = () if call.stack is None else state.node.stacks[call.stack]
     outside = [f for f in stack if "/torch/" not in (f.file or "") and f.line]
     own = (
@@ -70,17 +91,27 @@ def issuing_line(state: ProcessState, call: IssuedCall) -> Frame | None:
 
 
 class Histories:
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+    def __init__(self, launch: Launch, by_rank: Mapping[int, Sequence[GroupHistory]]) -> None:
+        self._launch, self.by_rank = launch, by_rank
         self._by_group: dict[Communicator, dict[int, GroupHistory]] = defaultdict(dict)
         self._attendance: dict[tuple[Communicator, int], Attendance] = {}
-        for rank, state in launch.ranks.items():
-            for history in histories_of(state):
-                self._by_group[state.communicator(history.communicator)][rank] = history
+        for rank, histories in by_rank.items():
+            for history in histories:
+                group = launch.ranks[rank].communicator(history.communicator)
+                self._by_group[group][rank] = history
+        self.groups = list(self._by_group)
+        self._issued_by_all = {
+            group: min((h.issued for h in members.values() if h.issued is not None), default=0)
+            for group, members in self._by_group.items()
+        }
 
     def of(self, group: Communicator) -> dict[int, GroupHistory]:
-        """By rank."""
+        """Return each member's history of the group, by rank."""
         return self._by_group.get(group, {})
+
+    def issued_by_all(self, group: Communicator) -> int:
+        """Return the number of the last collective that every member that was read has issued."""
+        return self._issued_by_all[group]
 
     def attendance(self, group: Communicator, sequence: int) -> Attendance:
         if (group, sequence) not in self._attendance:
@@ -91,11 +122,29 @@ class Histories:
                 issued[self.form(rank, group, call)][rank] = call
             absent = frozenset(rank for rank, last in read.items() if last < sequence)
             members = unfold(group.members) if group.members else frozenset(histories)
-            self._attendance[group, sequence] = Attendance(issued, absent, members - read.keys())
+            past = frozenset(rank for rank, h in histories.items() if _is_past(h, sequence))
+            unknown = members - read.keys()
+            self._attendance[group, sequence] = Attendance(issued, absent, unknown, past)
         return self._attendance[group, sequence]
 
+    def counterpart(self, rank: int, group: Communicator, message: IssuedCall) -> Counterpart:
+        """Find the peer's half of a message. NCCL has no tags, and pairs messages in order."""
+        theirs = None if message.peer is None else self.of(group).get(message.peer)
+        if not theirs or (theirs.ends_unread and not theirs.is_whole):
+            return Counterpart("unread")
+        facing = [c for c in theirs.calls if c.peer == rank and c.name != message.name]
+        if message.number is None or not theirs.is_whole:
+            found = next((call for call in facing if not call.finished), None)
+            return Counterpart("unfinished" if found else "absent", found)
+        if found := next((call for call in facing if call.number == message.number), None):
+            is_over = found.finished and not theirs.ends_unread
+            return Counterpart("finished" if is_over else "unfinished", found, is_exact=True)
+        if any((call.number or 0) > message.number for call in facing):
+            return Counterpart("unread")  # it was issued, but is not among the calls that were kept
+        return Counterpart("absent", is_exact=True)
+
     def calls(self, group: Communicator, sequence: int) -> Iterator[tuple[int, IssuedCall]]:
-        """Each member's collective of that number. A batch is known by its first."""
+        """Yield each member's collective of that number, with the member's rank."""
         for rank, history in self.of(group).items():
             call = next((c for c in history.calls if c.sequence == sequence), None)
             torch = self._launch.ranks[rank].model.torch
@@ -110,3 +159,11 @@ class Histories:
         if call.name.removeprefix("dist.") in _SAME_INPUT:
             return Form(call.name, call.elements, call.dtype, root)
         return Form(call.name, root=root)
+
+
+def _is_past(history: GroupHistory, sequence: int) -> bool:
+    """A group's collectives end in order, and the first unfinished one is always kept."""
+    later = next((call for call in history.calls if (call.sequence or 0) >= sequence), None)
+    return bool(
+        later and not history.ends_unread and (later.finished or later.sequence != sequence)
+    )

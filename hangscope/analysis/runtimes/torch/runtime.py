@@ -1,26 +1,34 @@
 """What PyTorch adds to plain messaging: numbered collectives, a rendezvous, loaders and GPUs."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from hangscope.analysis.facts.fact import Fact
-from hangscope.analysis.graph.waits import Wait, ranks_in
+from hangscope.analysis.graph.waits import Wait, Waitpoint, ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, UNREAD_GROUP, ProcessState, Status, ranks_of
-from hangscope.analysis.job.wording import name_ranks, whereabouts
+from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, plural, whereabouts
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.runtimes.torch.binding import bind_calls
-from hangscope.analysis.runtimes.torch.collective_facts import collective_facts, matched_facts
+from hangscope.analysis.runtimes.torch.collective_facts import collective_facts
 from hangscope.analysis.runtimes.torch.collective_waits import CollectiveWaits
-from hangscope.analysis.runtimes.torch.devices import device_facts, ras_evidence
+from hangscope.analysis.runtimes.torch.devices import device_facts, unrecorded_waits
 from hangscope.analysis.runtimes.torch.frames import LOADING, TorchFrames
+from hangscope.analysis.runtimes.torch.gpu_reports import ras_evidence
+from hangscope.analysis.runtimes.torch.habits import Habits
+from hangscope.analysis.runtimes.torch.histories import UNNAMED, histories_of
 from hangscope.analysis.runtimes.torch.loaders import (
     is_loading,
     loader_facts,
     loader_workers,
     review_loading,
 )
+from hangscope.analysis.runtimes.torch.message_facts import message_facts
+from hangscope.analysis.runtimes.torch.stream_waits import StreamWaits
+from hangscope.analysis.runtimes.torch.streams import Queued, device_call_of
+from hangscope.analysis.runtimes.torch.wording import line_of, queued_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
 from hangscope.model.calls import TORCH_RENDEZVOUS
@@ -30,6 +38,7 @@ from hangscope.model.ranksets import fold
 
 # The threads that a backend starts for each process group, and how many.
 _THREADS_A_GROUP = {"pt_gloo_runloop": 2, "pt_nccl_watchdg": 1}
+_GROUP_CALLS = (TORCH_RENDEZVOUS, "dist.new_group", "dist.destroy_process_group")
 
 
 class Torch(Runtime):
@@ -37,7 +46,7 @@ class Torch(Runtime):
 
     @staticmethod
     def reviewed(launch: Launch) -> Launch:
-        """Torch's own size counts, whatever the launcher started. Its calls get their groups."""
+        """Return the launch with torch's own world size, and with a group for each call."""
         users = launch.ranks_where(_uses_torch)
         for state in users:
             state.own_lead()
@@ -60,9 +69,13 @@ class Torch(Runtime):
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
         self._collectives = CollectiveWaits(launch)
+        self._streams = StreamWaits(launch, self._collectives)
         self._loaders = ResourceWaits(waiters)
         self._on_device: list[ProcessState] = []
-        self._is_exact = any(map(self._collectives.awaited_by, launch.ranks_where(_uses_torch)))
+        users = launch.ranks_where(_uses_torch)
+        self._is_exact = any(map(self._collectives.awaited_by, users)) or any(
+            map(self._streams.streams.awaited_by, users)
+        )
 
     def take(self, waiter: Waiter) -> bool:
         thread, state = waiter.thread, waiter.state
@@ -72,7 +85,7 @@ class Torch(Runtime):
             return True
         if thread.status not in IN_CALL:
             return False
-        if self._collectives.add(waiter):
+        if self._streams.add(waiter) or self._collectives.add(waiter):
             return True
         if _waits_for_device_alone(waiter):
             self._on_device += waiter.states
@@ -81,17 +94,50 @@ class Torch(Runtime):
         return self._is_exact and state.rank in self._collectives.leaving
 
     def waits(self) -> Iterator[Wait]:
+        yield from self._streams.waits()
         yield from self._collectives.waits()
+        yield from unrecorded_waits(self.launch, self._on_device)
         yield from self._loaders.waits()
 
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
-        waits = self._collectives
-        for fact in (*collective_facts(analysis, waits), *matched_facts(analysis, waits)):
-            fact.evidence += ras_evidence(self.launch)
-            yield fact
-        yield from device_facts(analysis, self._on_device)
+        habits = Habits(self.launch, self._collectives.histories)
+        deadlocks = list(message_facts(analysis, self._streams))
+        explained = {vertex for fact in deadlocks for vertex in fact.waiters}
+        for fact in collective_facts(analysis, self._collectives):
+            # A cycle through messages takes in the collectives that are queued behind them.
+            if not any(isinstance(v, Waitpoint) and v in explained for v in fact.waiters):
+                deadlocks.append(fact)
+        for fact in deadlocks:
+            habits.settle(fact)
+            self._name_queued_call(fact)
+        yield from deadlocks
+        yield from device_facts(analysis, self._streams, self._on_device)
         yield from loader_facts(self.launch, [r.waiter.state for r in self._loaders.records])
         yield from _rendezvous_facts(self.launch)
+
+    def annotate(self, analysis: WaitAnalysis, fact: Fact) -> None:
+        """Say which operations lie behind the waits for a GPU, and what NCCL itself reports."""
+        if fact.kind in ("waiting", "log", "setup"):
+            return
+        oldest = self._streams.oldest
+        # Those that wait for the culprits themselves come before those that wait for them in turn.
+        points = analysis.graph.direct_waiters(fact.culprits) if oldest else set()
+        nearest = [q for rank, q in sorted(oldest.items()) if self._streams.point_of(q) in points]
+        by_text = defaultdict(list)
+        for queued in nearest if fact.kind not in ("collectives", "messages") else ():
+            by_text[queued_text(self.launch.ranks[queued.rank], queued)].append(queued.rank)
+        lines = [
+            f"unfinished on the {plural('GPU', len(ranks))} of {name_ranks(ranks)}: {text}"
+            for text, ranks in list(by_text.items())[:MAX_LISTED]
+        ]
+        fact.evidence = [*fact.evidence, *lines, *ras_evidence(self.launch)]
+
+    def _name_queued_call(self, fact: Fact) -> None:
+        """A finding speaks of the culprit's operation, and not of its later wait for the GPU."""
+        queued = self._streams.oldest.get(min(fact.culprits, default=-1))
+        if queued and queued.name != UNNAMED and fact.values.get("differ_in") == "order":
+            line = line_of(self.launch.ranks[queued.rank], queued.first)
+            fact.values |= {"call": queued.name, "location": line}
 
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         state = states[0]
@@ -100,9 +146,11 @@ class Torch(Runtime):
             return "(its workers are at work)" if is_slow else "a batch from its workers"
         if state.status not in IN_CALL:
             return None
+        if state.rank in self._streams.oldest:
+            oldest = filter(None, (self._streams.oldest.get(s.rank or 0) for s in states))
+            return listed((self._needs_of(analysis, queued) for queued in oldest), "; ", most=2)
         if not (awaited := self._collectives.awaited_by(state)):
-            is_alone = is_device_call(state.lead.doing) and not analysis.graph.targets(state.rank)
-            return "its GPU" if is_alone else None
+            return "its GPU" if state in self._on_device else None
         wait = analysis.graph.wait_of(awaited[0].point)
         what = f"{awaited[0].form.name.removeprefix('dist.')} #{awaited[0].sequence}"
         if not wait.targets:
@@ -110,13 +158,35 @@ class Torch(Runtime):
         perhaps = "perhaps " if wait.inferred else ""
         return f"{perhaps}{name_ranks(ranks_in(wait.targets))} to issue {what}"
 
+    def _needs_of(self, analysis: WaitAnalysis, queued: Queued) -> str:
+        """Return a short phrase for what a rank's oldest operation on its GPU waits for."""
+        wait = analysis.graph.wait_of(self._streams.point_of(queued))
+        name = queued.name.removeprefix("dist.")
+        what = f"{name} #{queued.first.sequence}" if queued.is_collective else f"its {name}"
+        what += line_of(self.launch.ranks[queued.rank], queued.first, " at ")
+        if queued.rank in self._streams.overtaken:
+            return f"its GPU to finish {what}"
+        if not wait.targets:
+            return f"not known: {what}" if wait.unread else f"nobody: {what} is matched"
+        ranks = name_ranks(self._streams.ranks_among(wait.targets))
+        if wait.unread:
+            return f"perhaps {ranks} to issue {what}"
+        if not queued.is_collective:
+            return f"{ranks} to match {what}"
+        return f"{ranks} to {'reach' if wait.inferred else 'issue'} {what}"
+
 
 def _waits_for_device_alone(waiter: Waiter) -> bool:
-    """NCCL's own calls wait for other ranks, to connect or to part."""
-    call = waiter.thread.call
-    if not call or call.operations or not is_device_call(call.name):
+    """Return whether the thread waits for its GPU. NCCL's own calls wait for other ranks."""
+    thread, state = waiter.thread, waiter.state
+    if not thread.call or thread.call.operations:
         return False
-    return "nccl" not in call.name.lower()
+    name = thread.call.name
+    if thread is state.lead and any(h.issued is not None for h in histories_of(state)):
+        # The history shows that whatever call of torch it is in has nothing unfinished.
+        is_between_ranks = name in _GROUP_CALLS or name.startswith("MPI_")
+        name = name if is_between_ranks else device_call_of(state) or name
+    return is_device_call(name) and "nccl" not in name.lower()
 
 
 def _world_size(users: list[ProcessState]) -> int | None:
