@@ -70,9 +70,9 @@ class ExcerptRecorder:
                 for held in (*thread.variables, *thread.earlier_variables):
                     yield process, node.scopes[held.scope].frame
             for history in process.torch.groups if process.torch else ():
-                oldest = next((call for call in history.calls if not call.finished), None)
-                if oldest and oldest.stack is not None:
-                    own = list(filter(is_users_source, node.stacks[oldest.stack]))
+                unfinished = {call.stack for call in history.calls if not call.finished}
+                for stack in (node.stacks[index] for index in unfinished if index is not None):
+                    own = list(filter(is_users_source, stack))
                     yield from ((process, frame) for frame in own[:1])
 
     def _time_of_code(self, process: Process, frame: Frame) -> float:

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from support.pretend_gpu import JOBS
-from support.tools import marked_line
+from support.tools import TESTS, marked_line
+
+RECORDED = TESTS / "data/nccl-hangs"  # by scripts/record-nccl-captures
 
 
 class Case(NamedTuple):
@@ -51,7 +53,7 @@ CASES = {
     "mismatch-blocking": Case("mismatch", *MISMATCH, "1", "dist.all_reduce at {line}", BLOCKING),
     "mismatch-no-recorder": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NO_RECORDER),
     "mismatch-nccl2": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NCCL2),
-    "shutdown": Case("shutdown", "stalled", "straggler", "1", "{line}", under_torchrun=True),
+    "shutdown": Case("shutdown", "stalled", "straggler", "", "{line}", under_torchrun=True),
     "backward": Case("backward", *LATE, "1", "dist.all_reduce"),
     "ring": Case("ring", "stalled", "recv-cycle", "0", "{line}"),
     "ring-blocking": Case("ring", "stalled", "recv-cycle", "0", "{line}", BLOCKING),
@@ -62,7 +64,7 @@ CASES = {
     "kernel": Case("kernel", "stalled", "stuck-in-library", "", "{line}"),
     "kernel-timing": Case("kernel", "stalled", "device-stuck", "1", "{line}", TIMING),
     "lone-kernel": Case("lone_kernel", "stalled", "device-stuck", "1", "{line}"),
-    "fsdp": Case("fsdp", *MISMATCH, "1", "mesh_shard", ranks=4),
+    "fsdp": Case("fsdp", *MISMATCH, "1", "(ranks 0-1)", ranks=4),
     "pipeline": Case("pipeline", *LATE, "2", "{line}", ranks=4),
     "graph": Case("graph", *LATE, "", "CUDA graph"),
     "two-backends": Case("two_backends", "stalled", "collective-cycle", "1", "{line}", BOTH),

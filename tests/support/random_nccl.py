@@ -71,7 +71,7 @@ os.write(1, b"done\\n")
 """
 PLAIN = "dist.send(tensor, group=pp, group_dst=peer)", "dist.recv(tensor, group=pp, group_src=peer)"
 BATCHED = tuple(
-    f"dist.batch_isend_irecv([dist.P2POp(dist.{name}, tensor, group=pp, group_peer=peer)])[0].wait()"
+    f"dist.batch_isend_irecv([dist.P2POp(dist.{name}, tensor, None, pp, 0, peer)])[0].wait()"
     for name in ("isend", "irecv")
 )
 

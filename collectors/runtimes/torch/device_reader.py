@@ -1,4 +1,4 @@
-"""Finding a wait for a GPU in a stack, so that progress is judged by the code that called it."""
+"""Finds a wait for a GPU in a stack, so that progress is judged by the code that called it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,13 @@ class DeviceReader:
         self, space: AddressSpace, frames: list[RawFrame], named: list[Stack]
     ) -> CallBoundary | None:
         found = device_call([names[-1] for names in named])
-        return CallBoundary(found[0], found[1] + 1, found[1] + 1) if found else None
+        if not found:
+            return None
+        caller = user = found[1] + 1
+        # A sleeping thread's stack can lack one of the binding's frames, which is no movement.
+        while user < len(named) - 1 and (named[user][-1].function or "").startswith("pybind11::"):
+            user += 1
+        return CallBoundary(found[0], caller, user)
 
     def read_calls(
         self, space: AddressSpace, threads: dict[int, ThreadInCall], ranks: Sequence[int]

@@ -14,6 +14,7 @@ from hangscope.model.capture import (
     Call,
     Communicator,
     File,
+    Frame,
     Node,
     Operation,
     Process,
@@ -50,6 +51,7 @@ class ThreadState(Struct, eq=False, gc=False):
     group: Communicator  # that the call is on, as far as it is known
     syscall: Syscall | None
     status: Status
+    queued_at: Frame | None = None  # where it issued what it now waits for on a GPU
 
     @property
     def doing(self) -> str:

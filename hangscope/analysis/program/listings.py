@@ -25,6 +25,11 @@ def listings(program: Program, culprits: frozenset[int]) -> list[Listing]:
     quotes = _Quotes()
     for path in kept:
         _quote_path(program, path, quotes)
+    for state in program.launch.ranks_where(lambda state: state.lead.queued_at):
+        frame = state.lead.queued_at
+        if frame and (excerpt := program.source.excerpt(frame)):
+            quotes.add(excerpt, [excerpt.line], "caller")
+            quotes.ranks[frame.file or "", excerpt.line].add(state.rank or 0)
     return quotes.listings(culprits)
 
 

@@ -119,6 +119,11 @@ class Grouping:
         for at, point in enumerate(self._graph.points):
             if point.kind == "collective":
                 found |= dict.fromkeys(self._graph.direct_waiters([point]), at)
+        for at, point in enumerate(self._graph.points):
+            # A rank's messages on its GPU are its own, and it stands at the first of its targets.
+            for waiter in self._graph.direct_waiters([point]) if point.kind == "queued" else ():
+                if next(iter(self._graph.targets(waiter))) == point:
+                    found[waiter] = at
         return found
 
     def _row_of(self, states: list[ProcessState], waiting_for: str) -> Group:

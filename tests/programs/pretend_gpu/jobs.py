@@ -178,7 +178,7 @@ def two_backends():
         if not (faulty and rank == 1):
             dist.all_reduce(x)  # at: two_backends
         x.sum().item()
-        dist.broadcast(torch.ones(4), 0)
+        dist.all_reduce(torch.ones(4))
 
 
 torch.cuda.set_device(0)

@@ -1,12 +1,14 @@
 """Simulated ranks that wait for their GPUs, with dumps in the form of NCCL's Flight Recorder."""
 
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
 from hangscope.analysis.diagnose import diagnose_capture
 from hangscope.analysis.rules.signatures import BUILT_IN, load_folders
-from hangscope.model.capture import Call, Frame, TorchState
+from hangscope.analysis.runtimes.torch.gpu_reports import ras_evidence
+from hangscope.model.capture import Call, Frame, Node, TorchState
 from hangscope.model.flight_recorder import group_histories, groups_of, parse_dump
 from hangscope.model.frames.device_calls import device_call
 from support.simulation import job_in_calls
@@ -80,7 +82,7 @@ def test_the_parts_of_a_finished_batch_are_finished():
         [("0", "send 0->2", 0), ("0", "coalesced", 0, "completed"), ("0", "recv 0<-1", 0)]
     )
     calls = group_histories(dump, groups_of(dump), lambda _: 0, None)["0"].calls
-    assert [(call.peer, call.finished) for call in calls] == [(2, True), (None, True), (1, False)]
+    assert [(call.peer, call.finished) for call in calls] == [(2, True), (1, False)]
 
 
 def test_a_pickle_that_names_code_is_refused():
@@ -106,3 +108,30 @@ def test_frames_of_a_wait_for_a_gpu(frames, name):
         [Frame(function.strip("?") or None, module=file) for function, file in parts]
     )
     assert (found and found[0]) == name
+
+
+def test_a_rank_that_never_finished_what_its_peers_did_has_failed():
+    done = (*REDUCE, "completed")
+    later = [done, ("1", "broadcast", 1)]
+    assert outcome_of(later, [REDUCE], later) == ("stalled", "device-stuck", "1")
+
+
+def test_the_root_of_a_broadcast_can_finish_before_the_others():
+    root = [(*BROADCAST, "completed"), ("0", "all_reduce", 3)]
+    assert outcome_of(root, [BROADCAST], [BROADCAST])[1:] == ("stuck-in-library", "")
+
+
+def test_a_receive_can_stay_unfinished_while_later_collectives_finish():
+    dump = dump_of([("0", "recv 0<-1", 0), ("0", "all_reduce", 1, "completed")])
+    calls = group_histories(dump, groups_of(dump), lambda _: 0, None)["0"].calls
+    assert [call.finished for call in calls] == [False, True]
+
+
+def test_the_lines_of_ras_that_name_processes_are_kept():
+    counts = [f"  {9 - n} ranks have launched up to operation {n}" for n in range(6)]
+    named = [f"  Rank {n} -- GPU {n} managed by process 7{n} on node 127.0.0.1" for n in (1, 2)]
+    report = "\n".join(
+        ["  Communicator ranks have different AllReduce operation counts", *counts, *named]
+    )
+    evidence = ras_evidence(SimpleNamespace(nodes=[Node("a", nccl_report=report)]))
+    assert evidence[-2:] == [f"NCCL's RAS report: {line.strip()}" for line in named]

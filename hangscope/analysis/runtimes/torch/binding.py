@@ -8,7 +8,12 @@ from hangscope.analysis.job.states import IN_CALL, ProcessState, Status
 from hangscope.analysis.job.traffic import BULK_BYTES
 from hangscope.analysis.job.ways_out import OTHER_THREAD
 from hangscope.analysis.runtimes.torch.frames import is_connecting
-from hangscope.analysis.runtimes.torch.histories import histories_of, size_of, unfinished
+from hangscope.analysis.runtimes.torch.histories import (
+    histories_of,
+    issuing_line,
+    size_of,
+    unfinished,
+)
 from hangscope.analysis.runtimes.torch.streams import Queued, Streams, acting_thread, device_call_of
 from hangscope.analysis.runtimes.torch.unrecorded import completed_histories
 from hangscope.model.capture import Call, IssuedCall, Operation, PendingCollective
@@ -107,6 +112,7 @@ def _bind_to_queue(state: ProcessState, awaited: list[Queued], latest: Queued) -
         operations = (_operation(q.communicator, issued) for q in shown for issued in q.calls)
         call = replace(call, operations=tuple(operations))
     lead.call, lead.group = call, own.group
+    lead.queued_at = issuing_line(state, awaited[0].first)
 
 
 def _outstanding_in_gloo(state: ProcessState) -> Outstanding:

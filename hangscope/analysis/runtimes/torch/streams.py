@@ -15,6 +15,7 @@ from hangscope.analysis.job.states import IN_CALL, ProcessState, ThreadState
 from hangscope.analysis.runtimes.torch.frames import is_connecting, is_in_backward
 from hangscope.analysis.runtimes.torch.histories import ROOTED, Histories, launch_of, unfinished
 from hangscope.model.capture import Communicator, GroupHistory, IssuedCall
+from hangscope.model.flight_recorder import DEFAULT_GROUP
 from hangscope.model.frames.device_calls import device_call, is_device_call
 from hangscope.model.ranksets import unfold
 
@@ -122,6 +123,9 @@ class Streams:
             # Only these need every member. The others can end on one side before the other begins.
             needs_everyone = queued.is_collective and queued.name not in ROOTED
             if not queued.is_recorded or (place > 0 and not needs_everyone):
+                continue
+            # A log gives a subgroup only a number of the process's own, and no members.
+            if not queued.group.members and queued.group.name != DEFAULT_GROUP:
                 continue
             done = self._peers_past(queued)
             if done and (needs_everyone or done >= self._peers_of(queued)):

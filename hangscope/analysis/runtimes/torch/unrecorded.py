@@ -14,6 +14,7 @@ from hangscope.analysis.runtimes.torch.frames import is_connecting
 from hangscope.analysis.runtimes.torch.histories import UNNAMED, Histories, histories_of, launch_of
 from hangscope.model.capture import Communicator, GroupHistory, IssuedCall
 
+WATCHDOG, WATCHDOG_SECONDS = "pt_nccl_watchdg", 0.1  # its thread, and how often that wakes
 _IN_BACKEND = re.compile(r"(ProcessGroup|Work)NCCL::")
 
 
@@ -21,7 +22,7 @@ def completed_histories(launch: Launch) -> Histories:
     """Return the histories of all ranks, with what can be inferred of their unfinished calls."""
     states = launch.ranks_where(histories_of)
     read = {
-        state.rank or 0: [_with_first_call(state, history) for history in histories_of(state)]
+        state.rank or 0: [_corrected(state, history) for history in histories_of(state)]
         for state in states
     }
     as_read = Histories(launch, read)
@@ -34,13 +35,22 @@ def completed_histories(launch: Launch) -> Histories:
     return Histories(launch, inferred)
 
 
-def _with_first_call(state: ProcessState, history: GroupHistory) -> GroupHistory:
-    """A group's first collective is recorded only once all members have come to connect."""
+def _corrected(state: ProcessState, history: GroupHistory) -> GroupHistory:
+    if history.backend != "gloo" and _has_stuck_watchdog(state):
+        history = replace(history, ends_unread=True)
+    # A group's first collective is recorded only once all members have come to connect.
     if not is_connecting(state.lead.site) or not _is_issuing(state, history):
         return history
     if any(call.sequence is not None for call in history.calls):
         return history
     return replace(history, issued=1, calls=(*history.calls, _call_on_stack(state, 1)))
+
+
+def _has_stuck_watchdog(state: ProcessState) -> bool:
+    """A watchdog can wait for a lock that a blocked call holds, and then notes no more ends."""
+    watchdogs = (thread for thread in state.model.threads if thread.name == WATCHDOG)
+    is_long_enough = state.node.window > 3 * WATCHDOG_SECONDS
+    return is_long_enough and any(not thread.wakeups for thread in watchdogs)
 
 
 def _with_inferred_ends(
@@ -58,7 +68,8 @@ def _with_inferred_ends(
     if first_lacking <= history.issued and first_lacking not in sequences:
         calls.insert(0, IssuedCall(UNNAMED, -1, first_lacking))
 
-    stuck = {launch_of(call) for call in calls if _cannot_end(histories, rank, group, call)}
+    unknown = [call for call in calls if not call.finished]
+    stuck = {launch_of(call) for call in unknown if _cannot_end(histories, rank, group, call)}
     if calls and not stuck and _is_in_backend(state, history):
         stuck = {launch_of(calls[-1])}
     calls = [replace(call, finished=launch_of(call) not in stuck) for call in calls]
