@@ -212,6 +212,7 @@ class IssuedCall(Value, frozen=True):
     dtype: Public | None = None
     peer: Rank | None = None  # of a message
     stack: Index | None = None  # into Node.stacks: the Python frames that issued it
+    received: int | None = None  # the elements of all its outputs, for an all-to-all
     number: int | None = None  # of a message among those to, or from, its peer in the group
     batch: int | None = None  # the order of the first of the messages that start together with it
     started: bool = False  # its GPU was seen to begin it, which PyTorch notes only on request

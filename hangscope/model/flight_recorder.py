@@ -58,6 +58,7 @@ class Entry(Struct):
     p2p_seq_id: int | None = None
     is_p2p: bool = False
     input_sizes: list[list[int]] = []
+    output_sizes: list[list[int]] = []
     input_dtypes: list[str] = []
     state: str = ""
     retired: bool = False
@@ -296,14 +297,19 @@ def _call(entry: Entry, group: Group, stack_index: Callable[[Stack], int]) -> Is
     place = int(named[3]) if named and named[3] else None
     members = group.members or ()
     stack = tuple(Frame(f.name, f.filename, f.line) for f in entry.frames[:MAX_FRAMES])
-    elements = sum(math.prod(shape[:64]) for shape in entry.input_sizes)
     return IssuedCall(
         f"dist.{_FUNCTIONS.get(operation, operation)}",
         entry.record_id,
         sequence=None if entry.is_p2p else entry.collective_seq_id,
-        elements=elements if entry.input_sizes and 0 <= elements < 1 << 56 else None,
+        elements=_elements(entry.input_sizes),
+        received=_elements(entry.output_sizes) if operation.startswith("all_to_all") else None,
         dtype=next(iter(entry.input_dtypes), None),
         peer=members[place] if place is not None and place < len(members) else None,
         stack=stack_index(stack) if stack else None,
         number=entry.number,
     )
+
+
+def _elements(shapes: list[list[int]]) -> int | None:
+    count = sum(math.prod(shape[:64]) for shape in shapes)
+    return count if shapes and 0 <= count < 1 << 56 else None

@@ -53,6 +53,7 @@ CASES = {
     "mismatch-blocking": Case("mismatch", *MISMATCH, "1", "dist.all_reduce at {line}", BLOCKING),
     "mismatch-no-recorder": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NO_RECORDER),
     "mismatch-nccl2": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NCCL2),
+    "splits": Case("splits", "stalled", "count-mismatch", "1", "{line}"),
     "shutdown": Case("shutdown", "stalled", "straggler", "", "{line}", under_torchrun=True),
     "backward": Case("backward", *LATE, "1", "dist.all_reduce"),
     "ring": Case("ring", "stalled", "recv-cycle", "0", "{line}"),

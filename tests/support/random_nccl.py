@@ -168,17 +168,15 @@ def _faulty(choice, fault, statements):
     first, usual = statements[0], statements[0].text()
     others = [template for template in COLLECTIVES if not first.template.startswith(template)]
     other = Statement(choice.choice(others), first.group).text()
+    if fault == "resizes":
+        return ["data = wide if faulty() else x", first.text("data")]
+    if fault == "skips":
+        return ["if not faulty():", f"    {usual}"]
+    if fault == "changes":
+        return ["if faulty():", f"    {other}", "else:", f"    {usual}"]
     if fault == "swaps":
-        second = statements[1].text()
-        wrong, right = [second, usual], [usual, second]
-    else:
-        right = [usual]
-        wrong = {
-            "skips": ["pass"],
-            "adds": [other, usual],
-            "changes": [other],
-            "resizes": [first.text("wide")],
-            "sleeps": ["time.sleep(3600)"],
-            "has a stuck kernel": ["ctypes.CDLL(None).pretend_stuck_kernel(None)", usual],
-        }[fault]
-    return ["if faulty():", *(f"    {t}" for t in wrong), "else:", *(f"    {t}" for t in right)]
+        both = [f"    {usual}", f"    {statements[1].text()}"]
+        return ["if faulty():", *reversed(both), "else:", *both]
+    stuck_kernel = "ctypes.CDLL(None).pretend_stuck_kernel(None)"
+    before = {"adds": other, "sleeps": "time.sleep(3600)"}.get(fault, stuck_kernel)
+    return ["if faulty():", f"    {before}", usual]

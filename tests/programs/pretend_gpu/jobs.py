@@ -181,6 +181,14 @@ def two_backends():
         dist.all_reduce(torch.ones(4))
 
 
+def splits():
+    """In an all-to-all, rank 1 sends rank 0 one element more than rank 0 expects."""
+    for faulty in steps():
+        sent = [2 + (faulty and rank == 1), *[2] * (size - 1)]
+        dist.all_to_all_single(ones(2 * size), ones(sum(sent)), [2] * size, sent)  # at: splits
+
+
+# Recorded captures hold the numbers of the lines above, so a new case goes here.
 torch.cuda.set_device(0)
 dist.init_process_group(
     os.getenv("BACKEND", "nccl"),

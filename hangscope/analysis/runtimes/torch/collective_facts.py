@@ -218,4 +218,6 @@ def _cycle_fact(
 
 def _describe(states: list[ProcessState], collective: Collective) -> str:
     where = f"collective {collective.sequence} of {group_text(collective.group)}"
-    return f"{ranks_are(ranks_of(states))} in {collective.form.name}{at(states[0].lead)}, {where}"
+    lead = states[0].lead
+    line = f" at {place(lead.queued_at)}" if lead.queued_at else at(lead)
+    return f"{ranks_are(ranks_of(states))} in {collective.form.name}{line}, {where}"

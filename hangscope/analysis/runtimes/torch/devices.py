@@ -9,6 +9,7 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, doing_at, name_ranks, whereabouts
 from hangscope.analysis.runtimes.torch.gpu_reports import gpu_evidence, gpus_of, is_lost
+from hangscope.analysis.runtimes.torch.habits import Habits
 from hangscope.analysis.runtimes.torch.histories import Histories, histories_of
 from hangscope.analysis.runtimes.torch.stream_waits import StreamWaits
 from hangscope.analysis.runtimes.torch.streams import Queued, device_call_of
@@ -35,13 +36,13 @@ def unrecorded_waits(launch: Launch, waiting: list[ProcessState]) -> Iterator[Wa
 
 
 def device_facts(
-    analysis: WaitAnalysis, waits: StreamWaits, waiting: list[ProcessState]
+    analysis: WaitAnalysis, waits: StreamWaits, habits: Habits, waiting: list[ProcessState]
 ) -> Iterator[Fact]:
     """`waiting` are the processes in a call to a GPU that no known operation accounts for."""
     launch = analysis.launch
     yield from _faulty_gpus(analysis)
     yield from _overtaken_ranks(launch, waits)
-    yield from _matched_operations(analysis, waits)
+    yield from _matched_operations(analysis, waits, habits)
     waiting = [state for state in waiting if not analysis.graph.targets(state.rank)]
     # Code outside PyTorch can call NCCL too, so of several ranks only the awaited are blamed.
     alone = [state for state in waiting if not _what_is_unread(state)]
@@ -74,17 +75,29 @@ def _faulty_gpus(analysis: WaitAnalysis) -> Iterator[Fact]:
 
 
 def _overtaken_ranks(launch: Launch, waits: StreamWaits) -> Iterator[Fact]:
-    for rank, (queued, peers) in sorted(waits.overtaken.items()):
-        state = launch.ranks[rank]
-        text = (
-            f"{name_ranks(peers)} completed {queued_text(state, queued)}, and rank {rank} did not"
-        )
-        fact = _fact(launch, [state], "overtaken", text)
-        fact.values |= _values_of(state, queued)
+    """Yield a fact for each operation that some ranks completed and others did not."""
+    by_point: dict[Vertex, list[int]] = defaultdict(list)
+    for rank, (queued, _) in sorted(waits.overtaken.items()):
+        by_point[waits.point_of(queued)].append(rank)
+    for ranks in by_point.values():
+        (queued, peers), states = waits.overtaken[ranks[0]], launch.states_of(ranks)
+        what = queued_text(states[0], queued)
+        text = f"{name_ranks(peers)} completed {what}, and {name_ranks(ranks)} did not"
+        fact = _fact(launch, states, "overtaken", text)
+        fact.values |= _values_of(states[0], queued)
+        # A member that fails halfway through a collective leaves some of the others in it.
+        if len(ranks) > 1:
+            fact.tied, fact.confidence = [frozenset([rank]) for rank in ranks], "medium"
+        sequence, histories = queued.first.sequence, waits.streams.histories
+        if sequence and (unknown := histories.attendance(queued.group, sequence).unknown):
+            fact.evidence.append(f"not read, and may have failed during it: {name_ranks(unknown)}")
+            fact.confidence = "low"
         yield fact
 
 
-def _matched_operations(analysis: WaitAnalysis, waits: StreamWaits) -> Iterator[Fact]:
+def _matched_operations(
+    analysis: WaitAnalysis, waits: StreamWaits, habits: Habits
+) -> Iterator[Fact]:
     """Yield a fact for each operation that is the oldest on every rank that it needs."""
     if analysis.working or analysis.graph.deadlocked:
         return
@@ -98,6 +111,9 @@ def _matched_operations(analysis: WaitAnalysis, waits: StreamWaits) -> Iterator[
             continue
         states = launch.states_of(queued.rank for queued in shares)
         what, values = queued_text(states[0], shares[0]), _values_of(states[0], shares[0])
+        if unfit := _unfit_splits(launch, waits.streams.histories, habits, shares[0]):
+            yield unfit
+            continue
         started = {queued.rank for queued in shares if queued.first.started}
         late = [state for state in states if state.rank not in started]
         if started and late:
@@ -116,6 +132,32 @@ def _matched_operations(analysis: WaitAnalysis, waits: StreamWaits) -> Iterator[
         evidence += gpu_evidence(launch, states)
         fact.confidence = "low"
         yield fact
+
+
+def _unfit_splits(
+    launch: Launch, histories: Histories, habits: Habits, queued: Queued
+) -> Fact | None:
+    """Return a fact for an all-to-all whose sizes do not add up, or break one rank's pattern."""
+    totals = histories.totals(queued.group, queued.first)
+    if not totals:
+        return None
+    calls = sorted(histories.calls(queued.group, queued.first.sequence or 0))
+    if len({size for _, call in calls for size in (call.elements, call.received)}) == 1:
+        return None
+    state = launch.ranks[queued.rank]
+    evidence = [f"all have issued {queued_text(state, queued)}"]
+    evidence += [
+        f"rank {rank} sends {call.elements} elements, and expects {call.received}"
+        for rank, call in calls[: 2 * MAX_LISTED]
+    ]
+    values = _values_of(state, queued) | {"differ_in": "splits"}
+    states = launch.states_of(rank for rank, _ in calls)
+    fact = Fact("collectives", states, evidence=evidence, values=values, confidence="medium")
+    habits.blame(fact)
+    sent, expected = totals
+    if sent != expected:
+        values["amounts"] = f"its members send {sent} elements in all, and expect {expected}"
+    return fact if fact.culprits or sent != expected else None
 
 
 def _odd_count(

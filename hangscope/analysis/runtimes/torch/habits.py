@@ -9,20 +9,21 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from hangscope.analysis.facts.deadlocks import TIE
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ranks_of
-from hangscope.analysis.runtimes.torch.histories import Histories
+from hangscope.analysis.runtimes.torch.histories import ALL_TO_ALL, Histories
 from hangscope.analysis.runtimes.torch.wording import group_name, line_of, message_text
 from hangscope.model.capture import Communicator, IssuedCall
 from hangscope.model.flight_recorder import KEPT_RECENT, KEPT_UNFINISHED
 
 MAX_RANKS = 4096
 CONVINCING_RUN = 3  # of calls that repeat earlier ones, where other ranks have departures too
-_ANY_SIZE = ("dist.all_to_all", "dist.all_to_all_single")
+
+# Whose sizes are compared, in turn. In many jobs they vary, and most of all in an all-to-all.
+Sizes = Literal["none", "most", "all"]
 
 
 class Step(NamedTuple):
@@ -34,9 +35,9 @@ class Step(NamedTuple):
     def place(self) -> tuple[str, str]:
         return self.call.name, self.line
 
-    def identity(self, with_size: bool) -> Hashable:
-        has_size = with_size and self.call.name not in _ANY_SIZE
-        size = (self.call.elements, self.call.dtype) if has_size else None
+    def identity(self, sizes: Sizes) -> Hashable:
+        has_size = sizes == "all" or (sizes == "most" and self.call.name not in ALL_TO_ALL)
+        size = (self.call.elements, self.call.received, self.call.dtype) if has_size else None
         return self.place, self.group, self.call.peer, size
 
 
@@ -55,12 +56,15 @@ class Habits:
     def settle(self, fact: Fact) -> None:
         """Blame the rank that departed, in a deadlock where no majority shows who is wrong."""
         is_cycle = fact.kind == "messages" or fact.values.get("differ_in") == "order"
-        if not fact.culprits or (len(fact.culprits) == 1 and not is_cycle):
-            return
+        if (fact.tied or is_cycle) and not fact.values.get("guard"):
+            self.blame(fact)
+
+    def blame(self, fact: Fact) -> None:
+        """Make the rank that departed the only culprit, if it is one of the fact's ranks."""
         found = self._departure
         if found and found.rank in fact.culprits | ranks_of(fact.subjects):
-            fact.culprits = frozenset([found.rank])
-            fact.evidence = [*(line for line in fact.evidence if line != TIE), _text(found)]
+            fact.culprits, fact.tied = frozenset([found.rank]), []
+            fact.evidence = [*fact.evidence, _text(found)]
             if fact.values.get("differ_in") == "order":
                 fact.values["alone"] = "side"
 
@@ -69,9 +73,8 @@ class Habits:
         if len(self._histories.by_rank) > MAX_RANKS:
             return None
         steps = {rank: self._steps(rank) for rank in self._histories.by_rank}
-        # Sizes come second, since in many jobs they vary from round to round.
-        for with_size in (False, True):
-            own = [found for rank in steps for found in _departures(rank, steps[rank], with_size)]
+        for sizes in get_args(Sizes):
+            own = [found for rank in steps for found in _departures(rank, steps[rank], sizes)]
             if outstanding := _outstanding(own):
                 return outstanding
         return _unlike_the_others(steps)
@@ -94,10 +97,10 @@ class Habits:
         return steps[max(0, edge - KEPT_RECENT) : edge + KEPT_UNFINISHED]
 
 
-def _departures(rank: int, steps: list[Step], with_size: bool) -> Iterator[Departure]:
+def _departures(rank: int, steps: list[Step], sizes: Sizes) -> Iterator[Departure]:
     """Yield each call that never before followed the longest run of calls that led up to it."""
     letters: dict[Hashable, str] = {}  # as a string, the calls can be searched quickly
-    text = "".join(letters.setdefault(s.identity(with_size), chr(len(letters))) for s in steps)
+    text = "".join(letters.setdefault(s.identity(sizes), chr(len(letters))) for s in steps)
     run = 0
     for at in range(len(text)):
         if run and text[at - run : at + 1] not in text[:at]:

@@ -12,6 +12,7 @@ from hangscope.model.ranksets import unfold
 UNNAMED = "collective"  # one that was counted, but not recorded
 FROM_ROOT = ("dist.broadcast", "dist.scatter")
 ROOTED = (*FROM_ROOT, "dist.reduce", "dist.gather")
+ALL_TO_ALL = ("dist.all_to_all", "dist.all_to_all_single")
 # Where the members' inputs must be alike. The others take lists that may differ between members.
 _SAME_INPUT = (
     "all_reduce",
@@ -151,6 +152,16 @@ class Histories:
             # A recorder that is being written to may have been copied torn.
             if call and torch and not torch.advanced:
                 yield rank, call
+
+    def totals(self, group: Communicator, call: IssuedCall) -> tuple[int, int] | None:
+        """Return the elements that all members of an all-to-all send, and that they expect."""
+        if call.name not in ALL_TO_ALL or call.sequence is None or not group.members:
+            return None
+        calls = [theirs for _, theirs in self.calls(group, call.sequence)]
+        sent = [theirs.elements for theirs in calls if theirs.elements is not None]
+        expected = [theirs.received for theirs in calls if theirs.received is not None]
+        is_read = len(sent) == len(expected) == len(unfold(group.members))
+        return (sum(sent), sum(expected)) if is_read else None
 
     def form(self, rank: int, group: Communicator, call: IssuedCall) -> Form:
         lead = self._launch.ranks[rank].lead

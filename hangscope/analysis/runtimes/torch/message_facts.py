@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from hangscope.analysis.facts.deadlocks import TIE
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, ranks_in
 from hangscope.analysis.job.wording import MAX_LISTED, listed, name_ranks, size_text, whereabouts
@@ -63,7 +62,7 @@ def _endless_fact(analysis: WaitAnalysis, waits: StreamWaits, queued: Queued) ->
     values = {"pattern": "size", "waiters": name_ranks(both)}
     values["location"] = line_of(launch.ranks[queued.rank], unlike.call)
     states = launch.states_of(both)
-    return Fact("messages", states, both, [*evidence, TIE], values, waiters=[queued.rank])
+    return Fact("messages", states, both, evidence, values, waiters=both, tied=_each_of(both))
 
 
 def _cycle_fact(
@@ -122,8 +121,13 @@ def _unanswered_fact(
         "location": line_of(launch.ranks[shown.rank], shown.first),
         "other_call": listed(_other_call(analysis, waits, peer, shown) for peer in sorted(peers)),
     }
-    evidence += [TIE] if len(culprits) > 1 else []
-    return Fact("messages", launch.states_of(involved), culprits, evidence, values, waiters=waiters)
+    states, tied = launch.states_of(involved), _each_of(culprits)
+    return Fact("messages", states, culprits, evidence, values, waiters=waiters, tied=tied)
+
+
+def _each_of(culprits: frozenset[int]) -> list[frozenset[int]]:
+    """Return the sides of a tie between single ranks. One rank alone is in no tie."""
+    return [frozenset([rank]) for rank in sorted(culprits)] if len(culprits) > 1 else []
 
 
 def _other_call(analysis: WaitAnalysis, waits: StreamWaits, peer: int, unanswered: Queued) -> str:

@@ -111,7 +111,7 @@ class Torch(Runtime):
             habits.settle(fact)
             self._name_queued_call(fact)
         yield from deadlocks
-        yield from device_facts(analysis, self._streams, self._on_device)
+        yield from device_facts(analysis, self._streams, habits, self._on_device)
         yield from loader_facts(self.launch, [r.waiter.state for r in self._loaders.records])
         yield from _rendezvous_facts(self.launch)
 
@@ -135,9 +135,11 @@ class Torch(Runtime):
     def _name_queued_call(self, fact: Fact) -> None:
         """A finding speaks of the culprit's operation, and not of its later wait for the GPU."""
         queued = self._streams.oldest.get(min(fact.culprits, default=-1))
-        if queued and queued.name != UNNAMED and fact.values.get("differ_in") == "order":
+        is_about_it = fact.kind == "collectives" and not fact.values.get("guard")
+        if queued and queued.name != UNNAMED and is_about_it:
             line = line_of(self.launch.ranks[queued.rank], queued.first)
-            fact.values |= {"call": queued.name, "location": line}
+            fact.values["call"] = queued.name
+            fact.values["location"] = fact.values.get("location") or line
 
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         state = states[0]

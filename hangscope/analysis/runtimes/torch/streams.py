@@ -13,7 +13,13 @@ from hangscope.analysis.graph.waits import Vertex, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState, ThreadState
 from hangscope.analysis.runtimes.torch.frames import is_connecting, is_in_backward
-from hangscope.analysis.runtimes.torch.histories import ROOTED, Histories, launch_of, unfinished
+from hangscope.analysis.runtimes.torch.histories import (
+    ALL_TO_ALL,
+    ROOTED,
+    Histories,
+    launch_of,
+    unfinished,
+)
 from hangscope.model.capture import Communicator, GroupHistory, IssuedCall
 from hangscope.model.flight_recorder import DEFAULT_GROUP
 from hangscope.model.frames.device_calls import device_call, is_device_call
@@ -119,18 +125,23 @@ class Streams:
         torch = self._launch.ranks[rank].model.torch
         if not torch or torch.advanced:
             return None
-        for place, queued in enumerate(self.fronts(rank)):
-            # Only these need every member. The others can end on one side before the other begins.
-            needs_everyone = queued.is_collective and queued.name not in ROOTED
-            if not queued.is_recorded or (place > 0 and not needs_everyone):
-                continue
+        for queued in self.fronts(rank):
             # A log gives a subgroup only a number of the process's own, and no members.
-            if not queued.group.members and queued.group.name != DEFAULT_GROUP:
-                continue
-            done = self._peers_past(queued)
-            if done and (needs_everyone or done >= self._peers_of(queued)):
+            is_identified = queued.group.members or queued.group.name == DEFAULT_GROUP
+            done = self._peers_past(queued) if is_identified and queued.is_recorded else None
+            if done and self._should_have_ended(queued, done):
                 return queued, done
         return None
+
+    def _should_have_ended(self, queued: Queued, done: frozenset[int]) -> bool:
+        """Return whether the end of an operation on these peers leaves it nothing to wait for."""
+        if queued.is_collective and queued.name not in (*ROOTED, *ALL_TO_ALL):
+            return True
+        # The others can end on one side before the other side has begun.
+        if self.is_behind_another(queued.rank, queued.first):
+            return False
+        totals = self.histories.totals(queued.group, queued.first)
+        return done >= self._peers_of(queued) and (not totals or totals[0] == totals[1])
 
     def _peers_past(self, queued: Queued) -> frozenset[int]:
         rank, group, first = queued.rank, queued.group, queued.first
