@@ -31,6 +31,11 @@ class ThreadSample(NamedTuple):
     fingerprint: Fingerprint | None = None
     return_slot: ReturnSlot | None = None
     without_registers: str | None = None  # why only the outer frames of a running thread are known
+    new_share: float | None = None  # of a burst of samples, those in which a register was new
+    own_state: Fingerprint | None = None  # of the program's frames, while it runs in a library
+    sleeps_in_callback: bool = False  # a library has called it through a pointer
+    only_reports: bool = False
+    polled_path: str | None = None
     failure: str | None = None
     without_lines: frozenset[str] = frozenset()  # files whose debug info is too large
 

@@ -45,6 +45,11 @@ class Exit(NamedTuple):
     state: State
 
 
+class Callees(NamedTuple):
+    calls: list[int]  # their return addresses
+    jumps: set[int]  # the starts of the functions that are jumped into
+
+
 class CodeMemory(Protocol):
     """The part of target.address_space.AddressSpace that decoding needs."""
 
@@ -92,6 +97,9 @@ class Decoder(Protocol):
     def calls_in_loops(self, pc: int, max_bytes: int) -> list[list[int]]:
         """Return the return addresses of the calls in each small loop around `pc`, smallest
         first."""
+
+    def ways_out_of(self, function: int) -> Callees | None:
+        """Returns None for a function that has a jump whose target the code does not name."""
 
     def previous_calls(self, return_address: int) -> set[int]:
         """Return the return addresses of the calls of the same function that can come right before

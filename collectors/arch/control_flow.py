@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
-from .analysis import CodeMemory
+from .analysis import Callees, CodeMemory
 
 WINDOW_BYTES = 256
 
@@ -78,6 +78,15 @@ class Listing(Generic[Instruction]):
                 loops.append(range(target + 1, jump.end + 1))
         returns = [found.end for found in near if found.is_call]
         return [[at for at in returns if at in loop] for loop in sorted(loops, key=len)]
+
+    def ways_out_of(self, function: int) -> Callees | None:
+        instructions = self.sweep(function)
+        jumps = [found.destination for found in instructions if found.is_jump or found.destination]
+        functions = [self.space.function_at(target) for target in jumps if target]
+        if not instructions or not all(jumps) or not all(functions):
+            return None
+        calls = [found.end for found in instructions if found.is_call]
+        return Callees(calls, set(filter(None, functions)) - {function})
 
     def previous_calls(self, return_address: int) -> set[int]:
         function = self.space.function_at(return_address - 1)

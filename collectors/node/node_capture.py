@@ -17,6 +17,8 @@ from hangscope.model.verbose import log
 from hangscope.model.wire import Request
 
 from ..deadline import each_within, within
+from ..progress.partners import Partners
+from ..progress.polled_files import describe_polled_files
 from ..progress.return_watchpoints import has_watchpoints
 from ..progress.shared_memory import SharedMemory
 from ..progress.ways_out import add_ways_out
@@ -116,16 +118,21 @@ class NodeCapture:
         traffic = fabric.traffic_between(self._counters, counters)
         self.node.fabric_packets, self.node.fabric_watched = traffic
         now = find_job(self.request.uid, self.node.host, self.request.selector).processes
-        self.node.newcomers = sum(found.pid not in self._environments for found in now)
+        # A script's `sleep` can be no rank, and can serve no wait.
+        names = (found.stat.name for found in now if found.pid not in self._environments)
+        self.node.newcomers = sum(name != "sleep" for name in names)
         self._compare_files()
         self._add_waits()
         for process in self.node.processes:
             self._work[process.pid].record(process)
             add_ways_out(process)
+            process.limits = self._tables.index(self.node.limits, processes.limits(process.pid))
+            process.exit_status = processes.exit_status(process.pid)
         self._read_logs()
-        self.node.checks_ways_out = True
+        self._once("partners of waits", Partners(self.node.processes, sockets.unix_peers).record)
         self.node.window = round(time.monotonic() - self._start, 2)
         self._sampler.ask_interpreters(self.request.seconds / 4, is_last=True)
+        self._once("polled files", lambda: describe_polled_files(self.node.processes))
         read_node(self._tables)
 
     def close(self) -> None:

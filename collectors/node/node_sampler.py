@@ -18,6 +18,7 @@ from ..deadline import within
 from ..progress.return_watchpoints import ReturnWatchpoints
 from ..progress.tracks import Track
 from ..progress.wait_loops import WaitLoops
+from ..progress.work_signs import conclude_work, is_busy
 from ..runtimes.interface import InterpreterReader
 from ..runtimes.registry import read_source
 from ..worker_results import ThreadSample
@@ -31,7 +32,8 @@ CATCH_SECONDS = 0.4  # for the whole node
 SPIN_SHARE = 0.03  # of its CPU time in the kernel
 FEW_PROCESSES = 12  # with more, any one syscall will do for each
 MAX_INTERPRETERS_AT_ONCE = 4
-POLL_SAMPLES = 12
+POLL_SAMPLES, STATE_SAMPLES = 12, 6
+POLL_CATCH_SECONDS = SOURCE_SECONDS = 3  # for the whole node
 ORDER = ("rank", "launcher", "child", "wrapper", "other")
 MORE_TIME = "Attach again with a longer --deadline."
 INFLATE = "Build without -gz, or give the offsets in the bundle to `addr2line`."
@@ -89,6 +91,7 @@ class NodeSampler:
         tracks = self._all_tracks()
         for track in tracks:
             track.start_window()
+        self._window_start = time.monotonic()
         self._watchpoints = ReturnWatchpoints(tracks)
         if self._watchpoints.refusal:
             what = f"no proof that calls never ended: {self._watchpoints.refusal}"
@@ -108,6 +111,7 @@ class NodeSampler:
         self._sample_all(seconds, first=False, last=True)
         for track in self._catch_waiting():
             track.conclude_waiting()
+        self._conclude_work()
         if self._sources:
             self._sources.quote()
 
@@ -146,6 +150,7 @@ class NodeSampler:
                         within(1, partial(read_source, process, self._tables.node))
         if last:
             self._tell_polling_from_work(has_window=not first)
+            self._read_polled_requests(end)
 
     def _all_tracks(self) -> list[Track]:
         return [track for tracks in self._tracks.values() for track in tracks.values()]
@@ -157,6 +162,24 @@ class NodeSampler:
         ]
         resample(tracks, _needs_no_sign, self._sample_once_more)
         return tracks
+
+    def _conclude_work(self) -> None:
+        seconds, tracks = time.monotonic() - self._window_start, self._all_tracks()
+        busy = [t for t in tracks if is_busy(t, seconds) and not t.thread.call]
+        resample(busy, _has_shown_its_state, self._sample_once_more)
+        within(SOURCE_SECONDS, lambda: conclude_work(tracks, self._tables.node, seconds))
+
+    def _read_polled_requests(self, end: float) -> None:
+        """A loop that sleeps between its polls is hardly ever caught in one by chance."""
+        end = min(end, time.monotonic() + POLL_CATCH_SECONDS)
+        for process in self._processes:
+            call = process.threads[0].call if process.threads else None
+            is_unread = call and meaning_of(call.name).polls and call.operations is None
+            if call and is_unread and time.monotonic() < end:
+                with Attempt(f"catch {label_of(process)} in its poll", WorkerError, OSError):
+                    samples = self._worker.sample(3, process, [process.pid], call.name)
+                    if any(sample.call_name for sample in samples.values()):
+                        self._read_calls(process, end)
 
     def _sample_once_more(self, track: Track) -> None:
         process = next(process for process in self._processes if process.pid == track.pid)
@@ -316,6 +339,10 @@ def _needs_no_sign(track: Track) -> bool:
     call = track.thread.call
     is_judged_otherwise = not call or meaning_of(call.name).polls or track.thread.changes > 0
     return track.shows_waiting or is_judged_otherwise
+
+
+def _has_shown_its_state(track: Track) -> bool:
+    return track.activity.shows_native_work or track.activity.samples >= STATE_SAMPLES
 
 
 def _has_enough_samples(track: Track) -> bool:

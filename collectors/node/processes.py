@@ -51,6 +51,12 @@ def _thread(pid: int, tid: int) -> Thread:
     return thread
 
 
+def exit_status(pid: int) -> int | None:
+    """Returns how a process ended that its parent has not yet reaped."""
+    stat = parse_stat(procfs.read(f"/proc/{pid}/stat"))
+    return stat.exit_status if stat else None
+
+
 def limits(pid: int) -> dict[str, int]:
     """The soft limits that are not unlimited."""
     found = {}

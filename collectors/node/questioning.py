@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from hangscope.model.capture import Process, Stack, Thread
-from hangscope.model.frames.python_names import standard_name
+from hangscope.model.frames.python_names import plain_name, standard_name
 from hangscope.model.recording.tables import Tables, label_of
 from hangscope.model.roles import Claim, adopt_claims
 from hangscope.model.verbose import log
 
 from ..arch.registry import HOST
+from ..deadline import within
 from ..runtimes.answers import Answers, Questions, has_call_ended
 from ..runtimes.registry import record_answers
+from ..source.waiting_loops import WaitingLoop, waiting_loop
 from .worker import Worker, WorkerError
 
 PROCESS_SECONDS, GRACE_SECONDS = 12, 1.5
@@ -64,7 +66,12 @@ class Questioning:
         as_thread = next(still, tids[0])
         is_running = any(thread.state == "R" and not thread.call for thread in threads)
         wanted = self._with_variables, self._may_be_rank(process)
-        questions = Questions(tids, sleepers, as_thread, is_running, *wanted)
+        questions = Questions(tids, sleepers, as_thread, is_running, *wanted)._replace(
+            polled_paths=self._polled_paths(threads[0]),
+            has_event_loop=any(
+                plain_name(frame) == "_run_once" for frame in self._stack(threads[0])[:3]
+            ),
+        )
         try:
             left = end - time.monotonic()
             if left <= 0:
@@ -81,6 +88,12 @@ class Questioning:
         record_answers(process, answers, self._tables)
         self._end_marks[process.pid] = answers.torch.end_marks if answers.torch else []
         return answers
+
+    def _polled_paths(self, thread: Thread) -> tuple[tuple[int, str, str], ...]:
+        loop = None if thread.call else within(1, lambda: waiting_loop(self._stack(thread)))
+        if isinstance(loop, WaitingLoop) and loop.path:
+            return ((thread.tid, loop.frame.file or "", loop.path),)
+        return ()
 
     def _is_known_to_move(self, process: Process) -> bool:
         """It has told its rank, and has no wait that a second answer could explain."""
@@ -102,7 +115,8 @@ class Questioning:
         in_call = bool(process.threads[0].call)
         if self._is_worker(process):
             return is_asleep and not self._is_idle_worker(process)
-        return self._may_be_rank(process) or (is_asleep and not in_call)
+        has_helpers = in_call and len(self._threads(process)) > 1
+        return self._may_be_rank(process) or (is_asleep and not in_call) or has_helpers
 
     def _may_be_rank(self, process: Process) -> bool:
         """In torch.distributed, which an MPI rank may use as well."""

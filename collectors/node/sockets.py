@@ -1,4 +1,4 @@
-"""TCP sockets, and the bytes that each has carried."""
+"""TCP sockets, the bytes that each has carried, and the peers of Unix sockets."""
 
 import os
 import socket
@@ -14,6 +14,7 @@ from ..target import procfs
 
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST = 4, 20, 0x301
 INET_DIAG_INFO, ESTABLISHED = 2, 1 << 1
+UNIX_SHOW_PEER, UNIX_DIAG_PEER, UNIX_MESSAGE_SIZE = 4, 2, 16
 HEADER, INODE_OFFSET, MESSAGE_SIZE, BYTES_ACKED_OFFSET = 16, 68, 72, 120
 
 
@@ -74,7 +75,26 @@ def _bytes_carried(tcp_info: bytes) -> int:
 
 def _dump(family: int) -> Iterator[tuple[str, int]]:
     wanted = 1 << (INET_DIAG_INFO - 1)
-    request = struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, wanted, ESTABLISHED)
+    for message in _diagnose(
+        struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, wanted, ESTABLISHED)
+    ):
+        (inode,) = struct.unpack_from("I", message, INODE_OFFSET)
+        if info := dict(_records(message[MESSAGE_SIZE:], "HH")).get(INET_DIAG_INFO):
+            yield f"socket:[{inode}]", _bytes_carried(info)
+
+
+def unix_peers() -> dict[str, str]:
+    """Returns the far end of each connected Unix socket in our namespace. Raises OSError."""
+    peers = {}
+    for message in _diagnose(struct.pack("B3xI4xI8x", socket.AF_UNIX, ESTABLISHED, UNIX_SHOW_PEER)):
+        (inode,) = struct.unpack_from("4xI", message)
+        if peer := dict(_records(message[UNIX_MESSAGE_SIZE:], "HH")).get(UNIX_DIAG_PEER):
+            peers[f"socket:[{inode}]"] = f"socket:[{struct.unpack('I', peer)[0]}]"
+    return peers
+
+
+def _diagnose(request: bytes) -> Iterator[bytes]:
+    """Yields the kernel's answers to a sock_diag(7) request."""
     header = struct.pack("IHH8x", HEADER + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as netlink:
         netlink.settimeout(2)
@@ -83,9 +103,7 @@ def _dump(family: int) -> Iterator[tuple[str, int]]:
             for kind, message in _records(netlink.recv(1 << 20), "IH10x"):
                 if kind != SOCK_DIAG_BY_FAMILY:
                     return
-                (inode,) = struct.unpack_from("I", message, INODE_OFFSET)
-                if info := dict(_records(message[MESSAGE_SIZE:], "HH")).get(INET_DIAG_INFO):
-                    yield f"socket:[{inode}]", _bytes_carried(info)
+                yield message
 
 
 def _records(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:

@@ -11,9 +11,10 @@ from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
 from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
+from ..progress.outside_calls import OutsideCalls, sleeps_in_callback
 from ..runtimes.answers import Answers, Questions
 from ..runtimes.threads import ThreadReader
-from ..stacks.snapshots import NoStackError, Unwound, sample_thread
+from ..stacks.snapshots import NoStackError, Unwound, sample_on_entry, sample_thread
 from ..stacks.symbols import binary_of
 from ..stacks.unwind import RawFrame, Unwinder
 from ..target.address_space import AddressSpace
@@ -32,13 +33,19 @@ class StackReader:
     def __init__(self) -> None:
         self._unwinder = Unwinder()
         self._threads = ThreadReader()
+        self._outside_calls = OutsideCalls()
         self._unwound: dict[int, Unwound] = {}
         self._process: LiveProcess | None = None
         self._space: AddressSpace
         self._main_frames: list[RawFrame] = []
 
-    def sample(self, pid: int, tids: list[int]) -> dict[int, ThreadSample]:
-        """Those of the threads that still exist. Raises OSError if the process is closed to us."""
+    def sample(
+        self, pid: int, tids: list[int], entry: str | None = None
+    ) -> dict[int, ThreadSample]:
+        """Samples those of the threads that still exist, if asked as they enter an MPI function.
+
+        Raises OSError if the process is closed to us.
+        """
         if self._process:
             self._process.close()
         self._process, self._main_frames = None, []
@@ -50,7 +57,7 @@ class StackReader:
         samples = {}
         for tid in tids:
             with Attempt(f"sample thread {tid}", *_THREAD_ENDED):
-                samples[tid] = self._sample_thread(process, tid, numbers)
+                samples[tid] = self._sample_thread(process, tid, numbers, entry)
         return samples
 
     def read_calls(self, ranks: list[int]) -> dict[int, CallReading]:
@@ -88,11 +95,12 @@ class StackReader:
         return list(dict.fromkeys(filter(None, decoded)))
 
     def _sample_thread(
-        self, process: LiveProcess, tid: int, numbers: dict[int, int]
+        self, process: LiveProcess, tid: int, numbers: dict[int, int], entry: str | None
     ) -> ThreadSample:
         space = self._space
         try:
-            unwound = sample_thread(self._unwinder, process, space, tid)
+            on_entry = entry and sample_on_entry(self._unwinder, process, space, tid, entry)
+            unwound = on_entry or sample_thread(self._unwinder, process, space, tid)
         except NoStackError as reason:
             return ThreadSample(without_registers=str(reason))
         except _THREAD_ENDED:
@@ -109,7 +117,7 @@ class StackReader:
         else:
             fingerprint, return_slot = fingerprint_of_place(space, frames), None
         binaries = (binary_of(space, frame.image) for frame in frames if frame.image)
-        return ThreadSample(
+        sample = ThreadSample(
             stack,
             _syscall_of(process, unwound, numbers),
             call.name,
@@ -118,6 +126,9 @@ class StackReader:
             unwound.without_registers,
             without_lines=frozenset(binary.path for binary in binaries if binary.is_too_large),
         )
+        if call.name:
+            return sample._replace(sleeps_in_callback=sleeps_in_callback(space, sample, frames))
+        return self._outside_calls.described(process, space, tid, unwound, sample)
 
 
 def _syscall_of(process: LiveProcess, unwound: Unwound, numbers: dict[int, int]) -> Syscall | None:

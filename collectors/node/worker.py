@@ -45,9 +45,11 @@ class Worker:
         self._connection: Connection
         self._subject = ""
 
-    def sample(self, seconds: float, process: Process, tids: list[int]) -> dict[int, ThreadSample]:
+    def sample(
+        self, seconds: float, process: Process, tids: list[int], entry: str | None = None
+    ) -> dict[int, ThreadSample]:
         self._subject = label_of(process)
-        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", process.pid, tids)
+        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", process.pid, tids, entry)
         return samples
 
     def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:

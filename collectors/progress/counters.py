@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from hangscope.model.proctext import parse_stat
+from hangscope.model.proctext import parse_fields, parse_stat
 
 from ..target import procfs
 
@@ -22,6 +22,13 @@ class Counters(NamedTuple):
 
 def wait_channel(pid: int, tid: int) -> str | None:
     return procfs.read(f"/proc/{pid}/task/{tid}/wchan").lstrip("0") or None
+
+
+def io_totals(pid: int, tid: int) -> tuple[int, int]:
+    """Returns the bytes that a thread has read and written, and its number of such calls."""
+    fields = parse_fields(procfs.read(f"/proc/{pid}/task/{tid}/io"))
+    totals = [int(fields.get(name, 0)) for name in ("rchar", "wchar", "syscr", "syscw")]
+    return totals[0] + totals[1], totals[2] + totals[3]
 
 
 def counters(pid: int, tid: int) -> Counters | None:

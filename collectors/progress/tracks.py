@@ -7,13 +7,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from hangscope.model.capture import Call, Process, Syscall, Thread
+from hangscope.model.capture import Call, PolledFile, Process, Syscall, Thread
 from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.mpi_activity import shows_waiting
 from hangscope.model.recording.tables import Tables
 
 from ..worker_results import CallReading, Fingerprint, ReturnSlot, ThreadSample
-from .counters import Counters, counters, wait_channel
+from .busy_threads import Activity
+from .counters import Counters, counters, io_totals, wait_channel
 from .wait_loops import Callers, WaitLoops, callers_if_nameless
 
 MAX_OTHER_STACKS = 6
@@ -33,6 +34,8 @@ class Track:
         self.latest: Counters | None = None
         self.fingerprint: Fingerprint | None = None
         self.return_slot: ReturnSlot | None = None
+        self.activity = Activity()
+        self._io_before_window = 0, 0
         self.stack_samples = self.samples_in_call = self.samples_at_work = 0
         self.samples_yielding = 0
         self._has_sign_of_waiting = False  # in the latest sample
@@ -103,6 +106,14 @@ class Track:
         self._had_sign_before_window = self._has_sign_of_waiting
         self._places_before_window = list(self._places)
         self.baseline = counters(self.pid, self.thread.tid)
+        self._io_before_window = io_totals(self.pid, self.thread.tid)
+
+    def io_in_window(self) -> tuple[int, int]:
+        """Returns the bytes that it has read and written, and the number of calls."""
+        if not self.thread.cpu_ms:
+            return 0, 0
+        moved, calls = io_totals(self.pid, self.thread.tid)
+        return moved - self._io_before_window[0], calls - self._io_before_window[1]
 
     def add_syscall(self, syscall: Syscall) -> None:
         """The one that it sleeps in comes first, then one that names a descriptor."""
@@ -129,6 +140,12 @@ class Track:
             thread.changes += sample.fingerprint.differs_from(self.fingerprint)
         self.fingerprint, self.return_slot = sample.fingerprint, sample.return_slot
         self._count(sample)
+        self.activity.add(sample)
+        thread.only_reports |= sample.only_reports
+        if sample.polled_path:
+            thread.polled_file = PolledFile(sample.polled_path)
+        elif sample.syscall and not sample.syscall.spinning and thread.python_stack is None:
+            thread.polled_file = None  # it now sleeps somewhere else
         seen = tables.index(tables.node.stacks, sample.stack)
         others = {*thread.other_stacks, seen}
         if thread.stack is not None:
@@ -148,7 +165,9 @@ class Track:
         self.samples_at_work += not (sample.call_name or sample.syscall or is_idling)
         # A thread that has called a GPU has nothing to do there but wait.
         on_device = is_device_call(sample.call_name)
-        self._has_sign_of_waiting = on_device or shows_waiting(sample.stack, sample.syscall)
+        self._has_sign_of_waiting = on_device or (
+            shows_waiting(sample.stack, sample.syscall) and not sample.sleeps_in_callback
+        )
         self._places.append(callers_if_nameless(sample.stack))
         if self._has_sign_of_waiting:
             self._wait_loops.learn(sample.stack)

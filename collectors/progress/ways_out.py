@@ -38,7 +38,7 @@ def add_ways_out(process: Process) -> None:
     for file in process.files:
         if file.tcp and file.fd in blocked_on:
             with Attempt(f"read the timeouts of fd {file.fd} of pid {process.pid}", OSError):
-                file.tcp = replace(file.tcp, has_timeout=_has_timeout(process.pid, file.fd))
+                file.tcp = replace(file.tcp, has_timeout=has_timeout(process.pid, file.fd))
         if file.tcp and file.tcp.unsent and file.tcp.retransmits:
             what = f"read what fd {file.fd} of pid {process.pid} has delivered"
             with Attempt(what, OSError, struct.error):
@@ -54,7 +54,7 @@ def _only_small_passed(pid: int, fd: int) -> bool:
     return bool(2 * acknowledged < full_size * segments)
 
 
-def _has_timeout(pid: int, fd: int) -> bool:
+def has_timeout(pid: int, fd: int) -> bool:
     options = (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO)
     with borrowed_socket(pid, fd) as borrowed:
         values = (socket_option(borrowed, socket.SOL_SOCKET, o, TIMEVAL_BYTES) for o in options)

@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Literal, NamedTuple
 
-from hangscope.model.capture import PythonWait, Stack
+from hangscope.model.capture import PythonWait, Stack, StuckTask
 from hangscope.model.flight_recorder import Dump, Group
 from hangscope.model.recording.variables import FrameValues
 from hangscope.model.verbose import Attempt
@@ -18,6 +18,8 @@ class Questions(NamedTuple):
     is_running: bool  # in Python, so that its memory changes while it is copied
     variables: bool
     torch: bool
+    polled_paths: tuple[tuple[int, str, str], ...] = ()  # a thread, a source file, an expression
+    has_event_loop: bool = False
 
 
 class PythonAnswer(NamedTuple):
@@ -27,6 +29,9 @@ class PythonAnswer(NamedTuple):
     error_stack: Stack
     handles_signals: bool
     replaced_workers: int
+    reporting_threads: frozenset[int] = frozenset()
+    polled_paths: tuple[tuple[int, str], ...] = ()
+    stuck_tasks: tuple[StuckTask, ...] = ()
 
 
 class TorchWait(NamedTuple):

@@ -7,7 +7,7 @@ from hangscope.model.verbose import log
 from ..target.address_space import AddressSpace
 from ..target.emulator import EmulationError
 from .answers import Answers, Questions
-from .python.answer import QUESTION, Threads, ask_python
+from .python.answer import QUESTION, Threads, ask_about_code, ask_python
 from .python.interpreter import Interpreter
 from .torch.answer import ask_calls, ask_recorders, ask_torch, device_queries
 
@@ -45,7 +45,9 @@ def _ask_once(space: AddressSpace, questions: Questions, is_running: bool) -> An
             what = "arguments of its call"
             ask_calls(interpreter, threads, torch)
         what = "Python locks or variables"
-        answers = answers._replace(python=ask_python(interpreter, threads, questions.variables))
+        python = ask_python(interpreter, threads, questions.variables)
+        answers, what = answers._replace(python=python), "word of what its threads can do"
+        answers = answers._replace(python=ask_about_code(interpreter, threads, questions, python))
     except EmulationError as error:
         return answers._replace(failure=f"no {what}: {error}")
     return answers

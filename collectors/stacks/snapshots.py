@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from hangscope.model.verbose import log
+from hangscope.model.mpi_names import is_core_library
+from hangscope.model.verbose import Attempt, log
 
 from ..target.address_space import AddressSpace
 from ..target.interface import Snapshot
@@ -10,16 +11,19 @@ from ..target.live import LiveProcess
 from ..target.live_thread import StaysInKernelError
 from ..target.perf_events import RefusedError
 from ..target.stack_changes import watch_stack
+from .symbols import binary_of
 from .unwind import RawFrame, Unwinder, is_complete
 from .unwind_search import find_live_frames, find_outer_frames
 
 ATTEMPTS = 3
+ENTRY_SECONDS = 1.1
 
 
 class Unwound(NamedTuple):
     snapshot: Snapshot
     frames: list[RawFrame]
     without_registers: str | None = None  # why a running thread's registers were not read
+    most_values: int = 0  # that a word of its stack then had
 
 
 class NoStackError(Exception):
@@ -39,8 +43,10 @@ def sample_thread(
         try:
             snapshot = process.snapshot(tid)
         except (RefusedError, StaysInKernelError) as reason:
-            if found := _without_registers(unwinder, process, space, tid):
-                return Unwound(*found, without_registers=str(reason))
+            mapping = process.stack_mapping(tid)
+            changes = watch_stack(process.thread(tid), mapping) if mapping else None
+            if changes and (found := find_live_frames(unwinder, space, changes)):
+                return Unwound(*found, str(reason), changes.most_values)
             why_not = str(reason)
             continue
         frames = unwinder.unwind(space, snapshot)
@@ -55,9 +61,15 @@ def sample_thread(
     return max(attempts, key=lambda attempt: len(attempt.frames))
 
 
-def _without_registers(
-    unwinder: Unwinder, process: LiveProcess, space: AddressSpace, tid: int
-) -> tuple[Snapshot, list[RawFrame]] | None:
-    mapping = process.stack_mapping(tid)
-    changes = watch_stack(process.thread(tid), mapping) if mapping else None
-    return find_live_frames(unwinder, space, changes) if changes else None
+def sample_on_entry(
+    unwinder: Unwinder, process: LiveProcess, space: AddressSpace, tid: int, function: str
+) -> Unwound | None:
+    """Catches a thread that naps between its polls as it next calls a function of MPI's."""
+    libraries = (image for image in space.images if is_core_library(image.path))
+    symbols = (s for i in libraries for s in binary_of(space, i).symbols_named(f"P{function}"))
+    with Attempt(f"wait for thread {tid} to call {function}", RefusedError):
+        if symbol := next(symbols, None):
+            address = space.real(symbol.address)
+            if snapshot := process.thread(tid).snapshot_on_entry(address, ENTRY_SECONDS):
+                return Unwound(snapshot, unwinder.unwind(space, snapshot))
+    return None

@@ -16,6 +16,8 @@ from .perf_events import Sample, sampling
 
 SLEEPER_ATTEMPTS = 30
 WAIT_SECONDS, CHECK_SECONDS = 3, 0.002  # for a thread to get a CPU
+TURN_SECONDS = 0.05
+BURST_SAMPLES, BURST_SECONDS = 150, 0.25
 KERNEL_SECONDS = 0.05  # of CPU time with no sample, after which it is taken to stay in the kernel
 
 _last_stack_pointers: dict[int, int] = {}  # by thread
@@ -52,6 +54,13 @@ class LiveThread:
         stat = parse_stat(procfs.read(f"{self.folder}/stat"))
         return (stat.user_ticks + stat.system_ticks) / os.sysconf("SC_CLK_TCK") if stat else 0
 
+    def let_run(self) -> None:
+        """Waits briefly, until the thread has had a CPU or has gone to sleep."""
+        used, end = self.cpu_seconds(), time.monotonic() + TURN_SECONDS
+        time.sleep(0.0002)
+        while self.cpu_seconds() == used and self.state() == "R" and time.monotonic() < end:
+            time.sleep(0.001)
+
     def snapshot(self) -> Snapshot:
         """Raises OSError, and for a running thread also RefusedError or StaysInKernelError."""
         end = time.monotonic() + WAIT_SECONDS
@@ -80,9 +89,20 @@ class LiveThread:
         if not (sample := self._sample(self._room_above(expected) if expected else 0, end)):
             return None
         pointer = _last_stack_pointers[self.tid] = sample.registers[HOST.sp]
-        mapping = self.memory.mapping_at(pointer)
-        if not expected or mapping != self.memory.mapping_at(expected):
+        if not expected or self.memory.mapping_at(pointer) != self.memory.mapping_at(expected):
             return None
+        return self._snapshot_of(sample)
+
+    def snapshot_on_entry(self, function: int, seconds: float) -> Snapshot | None:
+        """Waits for a thread that naps to call a function. Raises RefusedError or OSError."""
+        asleep = self.asleep_in()
+        pointer = asleep.sp if asleep else _last_stack_pointers.get(self.tid, 0)
+        with sampling(self.tid, stack_bytes=self._room_above(pointer), at=function) as samples:
+            return next(map(self._snapshot_of, samples.wait(seconds)), None)
+
+    def _snapshot_of(self, sample: Sample) -> Snapshot:
+        pointer = sample.registers[HOST.sp]
+        mapping = self.memory.mapping_at(pointer)
         stack = sample.stack[: mapping.end - pointer] if mapping else b""
         stack = stack or self.memory.read_around(pointer, 0, STACK_BYTES)[1]
         syscall = HOST.syscall_in(sample.registers, self.memory.read)
@@ -108,6 +128,24 @@ class LiveThread:
                 if self.cpu_seconds() - used > KERNEL_SECONDS:
                     raise StaysInKernelError("it stays in the kernel")
         return taken[0]
+
+    def share_of_new_states(self) -> float | None:
+        """Returns the share of a burst's later samples in which a register has a new value.
+
+        Returns None if the thread did not run for long enough. Raises RefusedError or OSError.
+        """
+        with sampling(self.tid, BURST_SAMPLES) as samples:
+            taken = samples.wait(BURST_SECONDS)
+        if len(taken) < BURST_SAMPLES // 2:
+            return None
+        states = [{v for name, v in s.registers.items() if name != HOST.pc} for s in taken]
+        later = len(states) * 2 // 3
+        known = set().union(*states[:later])
+        with_news = 0
+        for state in states[later:]:
+            with_news += not state <= known
+            known |= state
+        return with_news / len(states[later:])
 
     def syscalls_in_passing(self, count: int, seconds: float) -> list[RawSyscall]:
         """Returns the syscalls at which a number of samples find a running thread.

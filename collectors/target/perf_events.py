@@ -22,7 +22,8 @@ from ..arch.registry import HOST
 PERIOD_NANOSECONDS = 50_000  # of the thread's own CPU time
 RING_BYTES = 64 << 10
 
-_TYPE_SOFTWARE, _TYPE_BREAKPOINT, _TASK_CLOCK, _ON_WRITE = 1, 5, 1, 2
+_TYPE_SOFTWARE, _TYPE_BREAKPOINT, _TASK_CLOCK = 1, 5, 1
+_ON_WRITE, _ON_EXECUTION = 2, 4
 _SAMPLE_REGISTERS, _SAMPLE_STACK, _RECORD_SAMPLE = 1 << 12, 1 << 13, 9
 _DISABLED, _NOT_IN_KERNEL, _NOT_IN_HYPERVISOR = 1, 1 << 5, 1 << 6
 _CLOSE_ON_EXEC, _REFRESH, _ANY_CPU, _NO_GROUP = 8, 0x2402, -1, -1
@@ -84,8 +85,13 @@ class Sampling:
 
 
 @contextlib.contextmanager
-def sampling(tid: int, count: int = 1, stack_bytes: int = 0) -> Iterator[Sampling]:
-    """Raises RefusedError, or ProcessLookupError for a thread that has ended."""
+def sampling(
+    tid: int, count: int = 1, stack_bytes: int = 0, at: int | None = None
+) -> Iterator[Sampling]:
+    """Takes samples by the thread's CPU time, or whenever it comes to the instruction `at`.
+
+    Raises RefusedError, or ProcessLookupError for a thread that has ended.
+    """
     attributes = _Attributes(
         type=_TYPE_SOFTWARE,
         config=_TASK_CLOCK,
@@ -96,6 +102,10 @@ def sampling(tid: int, count: int = 1, stack_bytes: int = 0) -> Iterator[Samplin
         sample_regs_user=sum(1 << bit for bit in HOST.sampled_registers),
         sample_stack_user=stack_bytes - stack_bytes % 8,
     )
+    if at is not None:
+        attributes.type, attributes.config, attributes.sample_period = _TYPE_BREAKPOINT, 0, 1
+        attributes.bp_type, attributes.bp_addr = _ON_EXECUTION, at
+        attributes.bp_len = HOST.breakpoint_bytes
     try:
         event = _open(tid, attributes)
     except RefusedError:

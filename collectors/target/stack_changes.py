@@ -22,6 +22,7 @@ class StackChanges(NamedTuple):
     start: int
     stack: bytes  # one copy, from the deepest page that changed
     changed: frozenset[int]  # the addresses of the words that were seen with several values
+    most_values: int  # that any one word had
 
 
 def watch_stack(thread: LiveThread, mapping: Mapping) -> StackChanges | None:
@@ -38,12 +39,9 @@ def watch_stack(thread: LiveThread, mapping: Mapping) -> StackChanges | None:
         if thread.cpu_seconds() - began > allowed or not _is_running(thread):
             break
     whole = [memoryview(state).cast("Q") for state in states if len(state) == size]
-    changed = frozenset(
-        start + WORD_BYTES * at
-        for at, values in enumerate(zip(*whole, strict=True))
-        if values.count(values[0]) < len(values)
-    )
-    return StackChanges(start, whole[-1].tobytes(), changed) if changed else None
+    counts = [len(set(values)) for values in zip(*whole, strict=True)]
+    changed = frozenset(start + WORD_BYTES * at for at, count in enumerate(counts) if count > 1)
+    return StackChanges(start, whole[-1].tobytes(), changed, max(counts)) if changed else None
 
 
 def _deepest_changing_page(thread: LiveThread, mapping: Mapping) -> int | None:

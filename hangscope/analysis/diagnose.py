@@ -122,6 +122,7 @@ def _add_variables_and_source(diagnosis: Diagnosis, program: Program) -> None:
     # Among ranks at work, values and places differ for no reason.
     if causes or odd:
         diagnosis.variables = variable_summaries(program, odd)
+    if causes or odd or diagnosis.verdict == "stalled":
         diagnosis.source = listings(program, odd)
     if causes:
         diagnosis.gaps += missing_source_gaps(program)

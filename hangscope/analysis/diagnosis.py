@@ -99,6 +99,7 @@ class Group(Struct):
     culprit: bool
     victim: bool = False
     via: str | None = None
+    who: str | None = None  # for a row of child processes or threads, in place of ranks
 
 
 class Edge(Struct, frozen=True):

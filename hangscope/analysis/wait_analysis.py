@@ -8,10 +8,11 @@ from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import HELD, WORKING, ProcessState, Status, ranks_of
 from hangscope.analysis.job.ways_out import thread_doubts
-from hangscope.analysis.waiters import Waiters
+from hangscope.analysis.waiters import Waiters, vertex_for
 
 MAX_CORES = 256
 _JUST_ENDED = Doubt("it ended only now, and the launcher may yet end the job")
+_CHILD_ALARM = Doubt("a child that is stuck by itself may be ended by an alarm or by its parent")
 _SHUTDOWN = Doubt("a rank may leave a slow shutdown before the others do")
 
 
@@ -26,6 +27,7 @@ class WaitAnalysis:
         for wait in waits:
             self._add_ways_out(wait)
         self.graph = WaitGraph([*waiters.waits, *waits, *self._waits_of_absent_ranks()])
+        self._doubt_lone_children()
 
     @cached_property
     def cores(self) -> list[set[Vertex]]:
@@ -72,10 +74,21 @@ class WaitAnalysis:
         if state.rank is None and state.model.role == "launcher" and len(state.model.threads) > 1:
             wait.may_end = True
 
+    def _doubt_lone_children(self) -> None:
+        """A child is stuck for good only in a cycle with the program that started it."""
+        for vertex, waiter in self.waiters.known.items():
+            parent = self.launch.program_above(waiter.state) if waiter.state.rank is None else None
+            wait = self.graph.wait_of(vertex)
+            is_lone = parent and vertex_for(parent, parent.lead) not in self.graph.beyond([vertex])
+            if is_lone and wait.targets:
+                wait.doubts += (_CHILD_ALARM,)
+
     def _waits_of_absent_ranks(self) -> list[Wait]:
         launch = self.launch
         is_shutdown = all(s.lead.meaning.leaving for s in launch.ranks.values() if s.status in HELD)
-        waits = [Wait(launch.gone, endless=True, doubts=(_SHUTDOWN,) if is_shutdown else ())]
+        waits = [
+            Wait(launch.gone, endless=True, closed=True, doubts=(_SHUTDOWN,) if is_shutdown else ())
+        ]
         # They may go on, as with no wait at all, but with one the graph holds them as one vertex.
         waits.append(Wait(frozenset() if launch.gone else launch.unseen))
         if not is_shutdown:

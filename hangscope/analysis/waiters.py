@@ -71,7 +71,7 @@ class Waiters:
             vertices.append(Waitpoint("caller", (state.rank, tid), f"thread {tid} of {state.name}"))
             is_idle = thread is not state.lead and thread.meaning.kind in ("recv", "requests")
             self._add(Waiter(vertices[-1:], (state,), thread, is_idle))
-        self.waits.append(Wait((state.rank,), vertices, any_of=True))
+        self.waits.append(Wait((state.rank,), vertices, any_of=True, closed=True))
 
     def _add(self, waiter: Waiter) -> None:
         self.known[waiter.vertex] = waiter

@@ -28,6 +28,10 @@ Timeout = Annotated[
 Kill = Annotated[
     bool, Option("--kill", help="Then end a hung job, or at --timeout any job, and exit with 124.")
 ]
+KillStalled = Annotated[
+    str,
+    Option(metavar="DURATION", help="End a job that stays stalled or hung this long; 0 for never."),
+]
 OnHang = Annotated[
     str | None, Option(metavar="CMD", help="A shell command that gets the report on stdin.")
 ]
@@ -38,6 +42,7 @@ def run(
     stall: Stall = DEFAULT_STALL,
     timeout: Timeout = "0",
     kill: Kill = False,
+    kill_stalled: KillStalled = "0",
     on_hang: OnHang = None,
     window: options.Window = f"{DEFAULT_WINDOW:g}s",
     transport: options.Transport = TransportChoice.AUTO,
@@ -49,7 +54,16 @@ def run(
     from hangscope.guard.launch import run_guarded
 
     settings = _settings(
-        stall, timeout, kill, on_hang, window, transport, output, signatures, no_source
+        stall,
+        timeout,
+        kill,
+        kill_stalled,
+        on_hang,
+        window,
+        transport,
+        output,
+        signatures,
+        no_source,
     )
     run_guarded(command, settings)
 
@@ -59,6 +73,7 @@ def watch(
     stall: Stall = DEFAULT_STALL,
     timeout: Timeout = "0",
     kill: Kill = False,
+    kill_stalled: KillStalled = "0",
     on_hang: OnHang = None,
     window: options.Window = f"{DEFAULT_WINDOW:g}s",
     transport: options.Transport = TransportChoice.AUTO,
@@ -70,7 +85,16 @@ def watch(
     from hangscope.guard.watch import watch_job
 
     settings = _settings(
-        stall, timeout, kill, on_hang, window, transport, output, signatures, no_source
+        stall,
+        timeout,
+        kill,
+        kill_stalled,
+        on_hang,
+        window,
+        transport,
+        output,
+        signatures,
+        no_source,
     )
     if watch_job(job, settings):
         raise typer.Exit(ENDED_STATUS)
@@ -87,6 +111,7 @@ def _settings(
     stall: str,
     timeout: str,
     kill: bool,
+    kill_stalled: str,
     on_hang: str | None,
     window: str,
     transport: TransportChoice,
@@ -102,10 +127,12 @@ def _settings(
         load_signatures(folders)
     if output:
         check_writable(bundle_path("job", output))
+    periods = parse_duration(stall), parse_duration(kill_stalled)
     return Settings(
-        parse_duration(stall),
+        min(filter(None, periods), default=0),
         parse_duration(timeout),
         kill,
+        periods[1],
         on_hang,
         seconds,
         transport,

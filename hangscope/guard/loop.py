@@ -7,7 +7,7 @@ from typing import Protocol
 
 from hangscope.analysis.diagnosis import Diagnosis
 from hangscope.errors import HangscopeError
-from hangscope.guard.confirmation import Observation, objection, seconds_apart
+from hangscope.guard.confirmation import Observation, is_same_stall, objection, seconds_apart
 from hangscope.guard.notices import say
 from hangscope.guard.reporter import Reporter
 from hangscope.guard.settings import Settings
@@ -69,7 +69,9 @@ class Guard:
         now, settings = time.monotonic(), self._settings
         is_pending = self.allocation and self.allocation.phase == "pending"
         self._timeout = now + settings.timeout if settings.timeout and not is_pending else math.inf
-        self._stalls = Stalls(settings.stall if settings.stall else math.inf, now)
+        self._stalls = Stalls(settings.stall or math.inf, now)
+        self._stalled_since: Observation | None = None
+        self._stall_ends = math.inf
 
     def _limit(self) -> float:
         due = self.allocation and capture_time(self.allocation, self._captured_for)
@@ -77,7 +79,7 @@ class Guard:
 
     def _next_step(self) -> float:
         check = self._second_proof_due if self._first_proof else self._stalls.next_probe
-        return min(self._next_poll, self._timeout, self._limit(), check)
+        return min(self._next_poll, self._timeout, self._limit(), self._stall_ends, check)
 
     def _step(self) -> None:
         now = time.monotonic()
@@ -92,6 +94,8 @@ class Guard:
         elif self.allocation and self._limit() <= time.monotonic():
             self._captured_for = self.allocation.end_time
             self._at_limit(self.allocation)
+        elif now >= self._stall_ends:
+            self._end_if_still_stalled()
         elif self._first_proof:
             if now >= self._second_proof_due:
                 self._end_if_confirmed(self._first_proof)
@@ -148,6 +152,7 @@ class Guard:
         stalls.begin_look(time.monotonic())
         look = self._look(target, deadline)
         log.debug("no traffic for a while, and the job is %s", look[1].verdict)
+        self._follow_stall(target, look)
         if stalls.add_look(look[1], time.monotonic()) and not self.over.is_set():
             with self.busy:
                 self._report(f"no progress for --stall ({self._settings.stall:g} s).", look, True)
@@ -192,6 +197,28 @@ class Guard:
                 self._warn_once(f"the job is left to run: {why_not}.")
             else:
                 self._end("a second look confirms that it is hung", target, second.capture)
+
+    def _follow_stall(self, target: Target, look: Look) -> None:
+        """Keeps the time of --kill-stalled, which starts anew with any sign of work."""
+        if not self._settings.kill_stalled or look[1].verdict not in ("hung", "stalled"):
+            self._stalled_since, self._stall_ends = None, math.inf
+            return
+        now = self._observation(target, look)
+        if not self._stalled_since or not is_same_stall(self._stalled_since, now):
+            self._stalled_since = now
+        self._stall_ends = self._stalled_since.time + self._settings.kill_stalled
+
+    def _end_if_still_stalled(self) -> None:
+        self._stall_ends = math.inf  # a look that fails is not due again at once
+        if not (target := self._subject.target(self.allocation)):
+            return
+        since, look = self._stalled_since, self._look(target, self._deadline(target))
+        self._follow_stall(target, look)
+        if since and self._stalled_since is since:
+            why = f"it has been stalled for --kill-stalled ({self._settings.kill_stalled:g} s)"
+            with self.busy:
+                self._report(f"{why}.", look, quietly=True)
+                self._end(why, target, look[0])
 
     def _observation(self, target: Target, look: Look) -> Observation:
         traffic = probe(target, self._settings.transport, self._deadline(target))

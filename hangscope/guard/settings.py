@@ -14,6 +14,7 @@ class Settings:
     stall: float  # 0 for no probes
     timeout: float  # 0 for none
     kill: bool
+    kill_stalled: float  # 0 for never
     on_hang: str | None
     window: float
     transport: TransportChoice

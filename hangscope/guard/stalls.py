@@ -22,7 +22,7 @@ class Picture(NamedTuple):
 
 
 def picture_of(diagnosis: Diagnosis) -> Picture | None:
-    if diagnosis.verdict not in ("hung", "stalled"):
+    if diagnosis.verdict not in ("hung", "stalled", "unknown"):
         return None
     ranks = diagnosis.ranks
     cause = next(((f.signature, f.culprits) for f in diagnosis.findings if not f.note), None)
@@ -55,7 +55,7 @@ class Stalls:
         self._suspect = None
         if traffic == Traffic.ALL:
             self._quiet_since = now
-            if self._reported and self._reported.verdict == "stalled":
+            if self._reported and self._reported.verdict != "hung":
                 self._reported = None
 
     def wants_look(self, now: float) -> bool:

@@ -239,6 +239,13 @@ class TorchState(Value, frozen=True):
     uses_graphs: bool = False  # CUDA graphs, whose collectives PyTorch neither records nor counts
 
 
+class StuckTask(Value, frozen=True):
+    """A task of asyncio that waits for what only another task can give."""
+
+    wait: Public  # such as Lock.acquire
+    frame: Frame
+
+
 class PythonState(Value, frozen=True):
     """What an interpreter said of itself."""
 
@@ -246,6 +253,7 @@ class PythonState(Value, frozen=True):
     error_stack: Index | None = None  # into Node.stacks
     handles_signals: bool = False  # the program has a signal handler of its own
     replaced_workers: int = 0  # of the pool that it waits for, other than by maxtasksperchild
+    stuck_tasks: tuple[StuckTask, ...] = ()  # only where every task of the event loop waits so
 
 
 class PythonWait(Value, frozen=True):
@@ -274,6 +282,15 @@ class Syscall(Value, frozen=True):
     spinning: bool = False  # caught in passing, not asleep in it
 
 
+class PolledFile(Value, frozen=True):
+    """A file that a waiting loop keeps looking at."""
+
+    path: DataPath
+    exists: bool | None = None
+    age_seconds: int | None = None
+    holders: tuple[int, ...] = ()  # the other processes of the node that have it open
+
+
 class Thread(Record):
     tid: int
     name: Name = ""
@@ -298,6 +315,12 @@ class Thread(Record):
     stayed_in_call: bool = False  # proved: its MPI call did not end during the window
     # Whether its library was caught waiting, and not working, both before and after the window.
     seen_waiting: bool | None = None
+    # Whether it moved data, or was busy and changed its state. False for one that only spun.
+    worked: bool | None = None
+    # The other processes that could end its wait in the kernel. None unless all were found.
+    partners: tuple[int, ...] | None = None
+    only_reports: bool = False  # its code can do nothing but sleep and print
+    polled_file: PolledFile | None = None
     cpu_ms: int = 0  # during the window, as is the next
     wakeups: int = 0
     total_cpu_ms: int = 0  # since it started
@@ -375,6 +398,10 @@ class Process(Record):
     file_count: int = 0
     io_bytes: int = 0  # read and written during the window
     total_io_bytes: int = 0  # since it started
+    children_cpu_ms: int = 0  # of the children that it reaped during the window
+    total_children_cpu_ms: int = 0
+    exit_status: int | None = None  # of a zombie, as wait(2) gives it
+    is_spawned: bool = False  # by MPI_Comm_spawn
     memory_growth: int = 0  # bytes that became resident during the window
     caught_signals: Annotated[int, Meta(ge=0)] | None = None  # bit N-1 stands for signal N
     timers: int | None = None  # POSIX timers, armed or not
@@ -484,9 +511,6 @@ class Node(Record):
     host: Host
     window: float = 0.0  # seconds watched; 0 for a single sample
     complete: bool = True  # whether every process of the job on this node is listed
-    # Whether its collector looks for timers, caught signals and signs of waiting. Where it does,
-    # their absence is a doubt. Older collectors did not, and are judged without them.
-    checks_ways_out: bool = False
     newcomers: int = 0  # processes of the job that started during the window
     machine: Machine | None = None
     processes: list[Process] = []

@@ -39,6 +39,8 @@ class Stat(NamedTuple):
     user_ticks: int
     system_ticks: int
     start_ticks: int
+    children_ticks: int = 0  # of the children that it has reaped
+    exit_status: int | None = None  # of a zombie
 
 
 class RawSyscall(NamedTuple):
@@ -53,7 +55,12 @@ def parse_stat(text: str) -> Stat | None:
     if not match:
         return None
     numbers = [int(word) for word in match[3].split()]
-    return Stat(match[1], match[2], numbers[0], numbers[10], numbers[11], numbers[18])
+    stat = Stat(match[1], match[2], numbers[0], numbers[10], numbers[11], numbers[18])
+    status = "".join(text[match.end() :].split()[29:30])  # the 52nd field
+    has_status = stat.state == "Z" and status.isdecimal() and len(status) < 10
+    return stat._replace(
+        children_ticks=numbers[12] + numbers[13], exit_status=int(status) if has_status else None
+    )
 
 
 def parse_fields(text: str) -> dict[str, str]:

@@ -180,6 +180,7 @@ def _claim_rank(
     sizes = (_number(environment.get(name), MAX_RANKS) for name in LOCAL_SIZE_VARIABLES)
     process.local_size = next(filter(None, sizes), None)
     process.world = _world(variable, environment, launcher)
+    process.is_spawned = "OMPI_PARENT_PORT" in environment or environment.get("PMI_SPAWNED") == "1"
 
 
 def _world(variable: str, environment: Environment, launcher: Process | None) -> str:
@@ -187,7 +188,10 @@ def _world(variable: str, environment: Environment, launcher: Process | None) ->
         return f"torch {environment.get('MASTER_PORT', '')}"
     command = " ".join(launcher.command) if launcher else ""
     if port := re.search(r"--control-port \S*:(\d+)", command):
-        return f"hydra {port[1]}"
+        # A new MPICH's proxy also serves what its ranks spawn, which only its size tells apart.
+        group = re.search(r"--pgid (\d+)", command)
+        spawn = f" {group and group[1]} {environment.get('PMI_SIZE')}"
+        return f"hydra {port[1]}{spawn if environment.get('PMI_SPAWNED') == '1' else ''}"
     for name in WORLD_VARIABLES:
         if name in environment:
             return environment[name]

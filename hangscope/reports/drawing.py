@@ -99,5 +99,5 @@ def _nearest_to_the_cause(groups: list[Group], edges: list[Edge]) -> set[int]:
 def _lines(group: Group) -> list[str]:
     part = " (culprit)" if group.culprit else " (victim)" if group.victim else ""
     title = ranks_label(group.ranks, group.count) + part
-    lines = (title if group.ranks else "", doing_label(group), where_label(group))
+    lines = (title if group.ranks else group.who or "", doing_label(group), where_label(group))
     return [one_line(line, MAX_LABEL) for line in lines if line] or ["?"]

@@ -30,7 +30,7 @@ def markdown_report(capture: Capture, diagnosis: Diagnosis, public: bool = False
     parts = [f"## {_prose(diagnosis.summary, 200)}", _prose(headline(diagnosis).plain)]
     findings = (line for finding in diagnosis.findings for line in _finding(finding))
     parts.append("\n".join(_within(findings, FINDINGS)))
-    if any(group.ranks for group in diagnosis.groups):
+    if any(group.ranks or group.who for group in diagnosis.groups):
         parts += ["### Where the ranks are", _block(_groups(diagnosis), GROUPS)]
     if source := list(_source(diagnosis)):
         parts += ["### Source", _block(source, SOURCE)]
@@ -81,10 +81,10 @@ def _finding(finding: Finding) -> Iterator[str]:
 def _groups(diagnosis: Diagnosis) -> Iterator[str]:
     communicators = communicators_by_group(diagnosis)
     for at, group in enumerate(diagnosis.groups):
-        if group.ranks:
+        if group.ranks or group.who:
             waits = group.waiting_for and f"waiting for {group.waiting_for}"
             waits += f", on {communicators[at]}" if waits and communicators.get(at) else ""
-            ranks = ranks_label(group.ranks, group.count)
+            ranks = group.who or ranks_label(group.ranks, group.count)
             yield f"{ranks:16} {doing_label(group):16} {group.where:20} {waits}".rstrip()
 
 

@@ -150,7 +150,7 @@ def _parts(
     yield Text(one_line(diagnosis.summary), "bold")
     if first:
         yield Text(" · ".join([first.signature, *verdict_facts(first)]), "dim")
-    if any(group.ranks for group in diagnosis.groups):
+    if any(group.ranks or group.who for group in diagnosis.groups):
         yield _indented(_groups_table(diagnosis, most(MAX_ROWS)))
     if listings := listings_within(diagnosis, None if complete else quoted_lines):
         yield _indented(_Listings(listings))
@@ -222,6 +222,10 @@ def _groups_table(diagnosis: Diagnosis, limit: int) -> Table:
         table.add_row(
             "...", f"{count} more ranks", f"in {len(rest)} groups", "see --stacks", style="dim"
         )
+    for group in diagnosis.groups:
+        if group.who:
+            cells = (group.who, group.doing, where_label(group), group.waiting_for)
+            table.add_row(*(Text(one_line(cell, 60)) for cell in cells))
     return table
 
 

@@ -7,6 +7,7 @@
 #include <mpi.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -261,6 +262,70 @@ static void writing(void) {
     fclose(file);
 }
 
+/* Runs a function in an orphan, which is then no part of the job that an attach finds. */
+static void outside(void (*begin)(void), void (*end)(void)) {
+    pid_t job = getpid(), middle = fork();
+    if (middle) return (void)waitpid(middle, NULL, 0);
+    if (begin) begin();
+    if (fork()) _exit(0);
+    for (int left = seconds; left && !kill(job, 0); left--) sleep(1);
+    if (end) end();
+    _exit(0);
+}
+
+static char semaphore_name[32];
+static void post_by_name(void) { sem_post(sem_open(semaphore_name, 0)), sem_unlink(semaphore_name); }
+static void *send_when_posted(void *semaphore) { return sem_wait(semaphore), send_to_self(), NULL; }
+
+static void named_semaphore(void) {
+    pthread_t thread;
+    snprintf(semaphore_name, sizeof semaphore_name, "/staged-%d", getpid());
+    if (rank == actor) {
+        outside(NULL, post_by_name);
+        pthread_create(&thread, NULL, send_when_posted, sem_open(semaphore_name, O_CREAT, 0600, 0));
+    }
+    if (ready()) receive_from_anyone();
+}
+
+static void lock_own_record(void) {
+    struct flock range = {.l_type = F_WRLCK, .l_start = 100 * rank, .l_len = 100};
+    fcntl(open("records.dat", O_CREAT | O_RDWR, 0600), F_OFD_SETLKW, &range);
+}
+
+static void record_locked_outside(void) {
+    if (rank == actor) outside(lock_own_record, NULL);
+    else lock_own_record();
+    if (ready()) lock_own_record();
+}
+
+static int on_query(void *unused, MPI_Status *status) { return MPI_SUCCESS; }
+static int on_free(void *unused) { return MPI_SUCCESS; }
+static int on_cancel(void *unused, int is_complete) { return MPI_SUCCESS; }
+static void *complete_later(void *request) {
+    return sleep(seconds), MPI_Grequest_complete(*(MPI_Request *)request), NULL;
+}
+
+static void unread_request(void) {
+    static MPI_Request request, copy;
+    pthread_t thread;
+    if (!ready()) return;
+    MPI_Grequest_start(on_query, on_free, on_cancel, NULL, &request);
+    copy = request;
+    pthread_create(&thread, NULL, complete_later, &copy);
+    MPI_Wait(&request, IGNORE);
+}
+
+/* With -O2 it jumps to sleep, and so leaves no frame of its own. */
+static void end_in_sleep(void *in, void *out, int *count, MPI_Datatype *type) { sleep(seconds); }
+
+static void operator_ends_in_sleep(void) {
+    MPI_Op operator;
+    MPI_Op_create(end_in_sleep, 1, &operator);
+    int result;
+    ready();
+    MPI_Reduce(&value, &result, 1, MPI_INT, operator, actor, WORLD);
+}
+
 static void meet(const char *how) {
     MPI_Request request;
     if (!strcmp(how, "barrier")) MPI_Barrier(WORLD);
@@ -286,7 +351,8 @@ static const struct {
     WAY(timed_thread, 1), WAY(thread_with_child, 1), WAY(computing_operator, 0),
     WAY(sleeping_operator, 0), WAY(operator_in_wait, 0), WAY(slow_attribute_callback, 0),
     WAY(long_copies, 0), WAY(sleeping_child, 0), WAY(polling, 0), WAY(all_poll_between_chunks, 0),
-    WAY(writing, 0), WAY(reply_from_child, 0),
+    WAY(writing, 0), WAY(reply_from_child, 0), WAY(named_semaphore, 1),
+    WAY(record_locked_outside, 0), WAY(unread_request, 1), WAY(operator_ends_in_sleep, 0),
 };
 
 int main(int argc, char **argv) {

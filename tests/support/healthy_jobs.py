@@ -1,4 +1,4 @@
-"""Seeded healthy jobs that look hung: timers, callbacks, threads, children, long calls, polling."""
+"""Seeded healthy jobs that look hung: timers, callbacks, threads, children and outside parties."""
 
 import random
 import re
@@ -15,6 +15,10 @@ _IN_PYTHON = (
 )
 WAYS = [("looks_hung.c", way) for way in _IN_C]
 WAYS += [("looks_hung.py", way) for way in _IN_PYTHON.split()]
+RECOVERIES = re.findall(
+    r"^def (?!ready)(\w+)\(\)", (PROGRAMS / "recovers.py").read_text(), re.MULTILINE
+)
+WAYS += [("recovers.py", way) for way in RECOVERIES]
 MEETINGS = ("barrier", "allreduce", "bcast", "recv", "wait", "finalize")
 BUILDS = (("-g",), ("-g", "-O2"), ("-O2", "-s"))
 
@@ -35,6 +39,9 @@ class HealthyJob:
 
     def start(self, seconds, prefix=()):
         """It ends by itself after about that long."""
+        if self.program == "recovers.py":
+            command = [*prefix, *self.mpi.command(self.program), self.way, seconds]
+            return local_job(command, ready=1)
         program = self.mpi.command(self.program, *self.flags, "-lm", "-w")
         arguments = [self.way, self.meeting, self.actor, seconds]
         command = [*prefix, self.mpi.mpiexec, "-n", self.ranks, *program, *arguments]
@@ -45,7 +52,7 @@ def healthy_job(seed):
     """Successive seeds go through all the ways, on one library after another."""
     rng = random.Random(seed)
     program, way = WAYS[seed % len(WAYS)]
-    ranks = rng.choice((2, 2, 3))
+    ranks = 1 if program == "recovers.py" else rng.choice((2, 2, 3))
     mpi = ALL[seed % len(ALL)]
     if mpi.vendor == "Intel MPI" and way.endswith("_sends") and program.endswith(".py"):
         mpi = ALL[0]  # on Intel MPI 2021.3, a thread's send to its own probing rank never arrives

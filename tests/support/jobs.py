@@ -37,9 +37,12 @@ class LocalJob:
         done = run([*prefix, HANGSCOPE, *arguments], cwd=self.folder)
         return kept(diagnosis_of(done), self.folder)
 
+    def root(self):
+        return psutil.Process(self.pid)
+
     def family(self):
         with contextlib.suppress(psutil.Error):
-            return psutil.Process(self.pid).children(recursive=True)
+            return self.root().children(recursive=True)
         return []
 
 

@@ -31,7 +31,8 @@ RANKS_A_NODE = 128
 LIBMPI = "/usr/lib/x86_64-linux-gnu/libmpi.so.40"
 LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
 LINES = {"MPI_Gather": 41, "MPI_Finalize": 58, "MPI_Recv": 30, "MPI_Init": 7}
-IN_READ, IN_MAIN = len(LINES), len(LINES) + 1  # the invented stacks that are in no call
+# The invented stacks that are in no call.
+IN_READ, IN_MAIN, IN_EVENT_LOOP = range(len(LINES), len(LINES) + 3)
 
 
 def simulate(model, size, rank_of, hosts=None):
@@ -131,11 +132,11 @@ def _invented_model(user, log):
     program, source = f"{home}/fusion-run/solver", f"{home}/fusion-run/solver.c"
     output = f"{home}/slurm-4711.out"
     process = Process(1, 1, "solver", "rank", 0, "job", command=(program, "-v"))
-    process.executable, process.environment = program, 0
+    process.executable, process.environment, process.caught_signals = program, 0, 0
     process.library = Library("Open MPI", "4.1.4", LIBMPI, ("pml_ucx",))
     process.threads = [
-        Thread(1, "solver", "R", samples=9, samples_running=9, cpu_ms=1970),
-        Thread(2, "async", "S", "ep_poll", Syscall("epoll_wait", (3,))),
+        Thread(1, "solver", "R", samples=9, samples_running=9, cpu_ms=1970, seen_waiting=True),
+        Thread(2, "async", "S", "ep_poll", Syscall("epoll_wait", (3,)), stack=IN_EVENT_LOOP),
     ]
     process.files = [
         File(0, "device", "/dev/null"),
@@ -154,5 +155,6 @@ def _invented_model(user, log):
     ]
     node.stacks.append((Frame("read", module=LIBC), Frame("load", source, 12, program, 12)))
     node.stacks.append((Frame("main", source, 20, program, 20),))
+    node.stacks.append((Frame("epoll_wait", module=LIBC), Frame("progress_engine", module=LIBMPI)))
     job = Job("4711", "solver", "Slurm", user, "chem0042", "RUNNING", outputs=[output])
     return Capture(job, "2026-01-05T11:30:00+00:00", 2.0, [node], logs=[Log(output, len(log), log)])

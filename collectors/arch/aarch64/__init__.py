@@ -33,6 +33,7 @@ AARCH64 = Architecture(
     is_in_stub=convention.is_in_stub,
     call_target=convention.call_target,
     thread_pointer_near=convention.thread_pointer_near,
+    breakpoint_bytes=convention.INSTRUCTION_BYTES,
     mutex_bytes=48,
     self_pointer_offset=convention.ROBUST_LIST_OFFSET,
     decoder=_decoder,

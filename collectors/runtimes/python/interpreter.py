@@ -99,6 +99,10 @@ class Interpreter:
         except (ValueError, SyntaxError, msgspec.ValidationError) as error:
             raise EmulationError(f"{function} gave an answer of another form: {error}") from None
 
+    def new_bytes(self, data: bytes) -> int:
+        """Returns the address of a new object, to pass to a question."""
+        return self._object("PyBytes_FromStringAndSize", self._bytes(data), len(data))
+
     def ask_for_bytes(self, function: str) -> bytes:
         return self._content(self._result(function, ()))
 

@@ -107,7 +107,9 @@ def _handles_signals() -> bool:
         if callable(handler) and handler is not signal.default_int_handler:
             # A DataLoader's only reports a worker's death.
             module = getattr(handler, "__module__", None)
-            if module != "torch.utils.data._utils.signal_handling":
+            # asyncio.run's stands in for the default one.
+            is_runners = getattr(getattr(handler, "func", None), "__name__", "") == "_on_sigint"
+            if module != "torch.utils.data._utils.signal_handling" and not is_runners:
                 return True
     return False
 

@@ -1,6 +1,6 @@
 """Putting what an interpreter answered into the capture."""
 
-from hangscope.model.capture import Process, PythonState
+from hangscope.model.capture import PolledFile, Process, PythonState
 from hangscope.model.frames.python_names import plain_name
 from hangscope.model.recording.tables import Tables
 from hangscope.model.recording.variables import FrameValues, record_variables
@@ -15,10 +15,18 @@ def record_python(process: Process, answers: Answers, tables: Tables) -> None:
     stacks = tables.node.stacks
     error_stack = tables.index(stacks, answer.error_stack) if answer.error_stack else None
     process.python = PythonState(
-        answer.error, error_stack, answer.handles_signals, answer.replaced_workers
+        answer.error,
+        error_stack,
+        answer.handles_signals,
+        answer.replaced_workers,
+        answer.stuck_tasks,
     )
+    polled_paths = dict(answer.polled_paths)
     for thread in process.threads:
         thread.python_wait = answer.waits.get(thread.tid)
+        thread.only_reports = thread.tid in answer.reporting_threads
+        if thread.tid in polled_paths:
+            thread.polled_file = PolledFile(polled_paths[thread.tid])
         stack = () if thread.python_stack is None else stacks[thread.python_stack]
         told = answer.variables.get(thread.tid, ())
         # A thread that runs has moved on since its stack was taken, perhaps to another function.

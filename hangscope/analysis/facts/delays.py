@@ -7,7 +7,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
 from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.states import HELD, IDLING, IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import (
     MAX_LISTED,
     by_place,
@@ -43,7 +43,7 @@ def delay_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
 
 def waiting_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     """For a site's own signatures: each group of ranks that stayed in one place."""
-    still = (*HELD, Status.SLEEPING)
+    still = (*HELD, *IDLING)
     ranks_at_rest = [state for state in analysis.launch.ranks.values() if state.status in still]
     for states in by_place(ranks_at_rest).values():
         ranks = ranks_of(states)
@@ -60,7 +60,7 @@ def moves_through_a_file(state: ProcessState) -> bool:
 
 def _late_ranks(analysis: WaitAnalysis) -> Iterator[Fact]:
     graph, launch = analysis.graph, analysis.launch
-    outside = launch.ranks_that_are(Status.COMPUTING, Status.SLEEPING, Status.BLOCKED)
+    outside = launch.ranks_that_are(Status.COMPUTING, *IDLING, Status.BLOCKED)
     late = frozenset(
         rank for rank in outside & analysis.awaited if _waits_for_no_rank(analysis, rank)
     )

@@ -65,6 +65,8 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
         "children",
         "child_state",
         "forked",
+        "cycle",
+        "file_state",
         "error",
     ),
     "process": ("state", "who", "pids", "interrupted", "error", "traced", "signal"),

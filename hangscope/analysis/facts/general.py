@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hangscope.analysis.facts.deadlocks import deadlock_facts
 from hangscope.analysis.facts.delays import delay_facts, waiting_facts
 from hangscope.analysis.facts.fact import Fact
+from hangscope.analysis.facts.helpers import failed_child_facts, polled_file_facts
 from hangscope.analysis.facts.launchers import launcher_facts
 from hangscope.analysis.facts.processes import process_facts
 from hangscope.analysis.facts.saved import saved_facts
@@ -21,6 +22,8 @@ def general_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     yield from launcher_facts(analysis)
     yield from process_facts(analysis)
     yield from thread_facts(analysis)
+    yield from polled_file_facts(analysis.launch)
+    yield from failed_child_facts(analysis.launch)
     yield from deadlock_facts(analysis)
     yield from delay_facts(analysis)
     yield from waiting_facts(analysis)

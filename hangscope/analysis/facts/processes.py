@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import HELD, ProcessState, Status, ranks_of
+from hangscope.analysis.job.states import HELD, IDLING, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, at, doing_at, listed, name_ranks, whereabouts
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
@@ -83,7 +83,7 @@ def _crashes(launch: Launch) -> Iterator[Fact]:
         values = {"state": "dumping-core", "interrupted": "an unknown place"}
         yield Fact("process", dumping, ranks_of(dumping), evidence, values)
     interrupted = launch.ranks_where(lambda state: state.lead.site.interrupted)
-    held = [s for s in interrupted if s.status in (*HELD, Status.SLEEPING)]
+    held = [s for s in interrupted if s.status in (*HELD, *IDLING)]
     if held:
         evidence = [
             f"{state.name} took a signal at {place(state.lead.site.interrupted)}; "

@@ -58,13 +58,13 @@ class WaitGraph:
         return [vertex for vertex, wait in self._waits.items() if wait.lock]
 
     def stuck(self) -> set[Vertex]:
-        """What can never go on, even if every doubtful wait ends."""
+        """What can never go on, even if every wait that is open or doubtful ends."""
         return self._stuck
 
     @cached_property
     def deadlocked(self) -> set[Vertex]:
-        """What can never go on, unless a doubtful wait ends."""
-        if not any(wait.doubts for wait in self._waits.values()):
+        """What can never go on, unless a wait that is open or doubtful ends."""
+        if all(w.is_certain or not (w.targets or w.endless) for w in self._waits.values()):
             return self._stuck
         return self._left_after_reduction(doubts_end_waits=False)
 
@@ -118,12 +118,11 @@ class WaitGraph:
         for (vertex, wait), targets in zip(
             self._waits.items(), self._successors.values(), strict=True
         ):
-            if wait.may_end or (wait.doubts and doubts_end_waits) or not (targets or wait.endless):
+            is_doubted = doubts_end_waits and not wait.is_certain
+            if wait.may_end or is_doubted or not (targets or wait.endless):
                 free.append(vertex)
             else:
-                needs[vertex] = (
-                    len(targets) + 1 if wait.endless else 1 if wait.any_of else len(targets)
-                )
+                needs[vertex] = wait.releases_needed(len(targets))
         for vertex in free:
             for waiter in self._predecessors.get(vertex, ()):
                 if waiter in needs:

@@ -32,6 +32,8 @@ class Wait(Struct, gc=False):
     waiters: Collection[Vertex]
     targets: Collection[Vertex] = ()
     any_of: bool = False
+    # The targets are known to be all who could end it. Only a closed wait can be part of a proof.
+    closed: bool = False
     inferred: Collection[Vertex] = ()  # those of the targets that were not read
     unread: str | None = None  # what was not read, where that leaves the cause open
     may_end: bool = False  # by itself and by design, so it is never part of a deadlock
@@ -40,6 +42,19 @@ class Wait(Struct, gc=False):
     idle: bool = False  # the waiter only stands by: it counts for the proof, but is no cause
     lock: str | None = None  # what it wants of its own process's threads, where only they can help
     label: str = ""  # what is awaited, in words
+
+    @property
+    def is_certain(self) -> bool:
+        """Tells whether nothing but its targets can end it."""
+        return self.closed and not self.doubts
+
+    def releases_needed(self, targets: int) -> int:
+        """Returns how many of that many targets must go on before the waiter can."""
+        if self.endless:
+            return targets + 1
+        if self.any_of:
+            return 1
+        return targets
 
 
 def ranks_in(vertices: Iterable[Vertex]) -> frozenset[int]:

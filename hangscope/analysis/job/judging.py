@@ -5,22 +5,27 @@ from functools import cached_property
 
 from hangscope.analysis.job.sites import Site, SiteReader
 from hangscope.analysis.job.states import (
+    IDLING,
     IN_CALL,
     UNREAD_GROUP,
     WORKING,
     ProcessState,
     Status,
     ThreadState,
+    was_served,
 )
-from hangscope.analysis.job.traffic import mark_shared_memory
+from hangscope.analysis.job.traffic import BULK_BYTES, mark_shared_memory
 from hangscope.analysis.job.ways_out import add_doubts
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Communicator, Process, Syscall, Thread
 from hangscope.model.folding import Cpu, Outline, Twins, cpu_level
 from hangscope.model.frames.openmp_names import is_openmp_library
-from hangscope.model.syscall_names import COPIES_BETWEEN_PROCESSES, EPOLLS, SLEEPS
+from hangscope.model.roles import WRAPPERS
+from hangscope.model.syscall_names import CHILD_WAITS, COPIES_BETWEEN_PROCESSES, SLEEPS
 
 FILLING_BYTES = 4 << 20  # of fresh memory in one window; a rank that waits touches none
+# A loop of short commands that only polls stays below these.
+CHILDREN_SHARE, SCRIPT_BYTES = 0.25, 8 << 20
 _SLEEP_FRAME = re.compile(r"^[^<]*sleep")
 # Where ptrace is denied, the kernel function in which a thread sleeps stands in for its syscall.
 _WAIT_CHANNELS = (
@@ -100,7 +105,8 @@ class NodeJudge:
         main, *rest = process.threads or [Thread(process.pid, state=process.state)]
         lead = self._thread(main)
         is_blocked = lead.status == Status.BLOCKED
-        others = [self._thread(t) for t in rest if is_blocked or not self._is_service(t)]
+        others = [self._thread(t) for t in rest if is_blocked or not self._site(t).is_service]
+        lead.status = self._status_by_totals(process, lead)
         if substitute := self._substitute_lead(lead, others):
             others = [lead, *(other for other in others if other is not substitute)]
             lead = substitute
@@ -108,6 +114,20 @@ class NodeJudge:
         if self._works_despite_its_call(state):
             state.status = Status.COMPUTING
         return state
+
+    def _status_by_totals(self, process: Process, main: ThreadState) -> Status:
+        """A main thread that keeps waking works only if its children or its sockets show it."""
+        if main.call or not main.thread.wakeups or main.thread.worked:
+            return main.status
+        has_busy_children = process.children_cpu_ms > CHILDREN_SHARE * 1000 * self._node.window
+        moved = sum(file.tcp.moved for file in process.files if file.tcp)
+        if main.status in (*IDLING, Status.BLOCKED) and (has_busy_children or moved > BULK_BYTES):
+            return Status.COMPUTING
+        is_reaping = main.syscall is not None and main.syscall.name in CHILD_WAITS
+        is_script = is_reaping or WRAPPERS.fullmatch(process.name)
+        if is_script and main.status == Status.COMPUTING and not has_busy_children:
+            return Status.COMPUTING if process.io_bytes > SCRIPT_BYTES else Status.SLEEPING
+        return main.status
 
     def _substitute_lead(self, main: ThreadState, others: list[ThreadState]) -> ThreadState | None:
         """A main thread that rests leaves the lead to one that communicates, or else works."""
@@ -122,7 +142,11 @@ class NodeJudge:
             return None
         communicating = [other for other in others if other.communicates and other.site.location]
         communicating.sort(key=_only_listens)
-        return next(iter(communicating or filter(_is_working_for_user, others)), None)
+        working = [other for other in others if _is_working_for_user(other)]
+        if _polls(main):
+            # Nothing shows that the loop waits for another thread of the program's own.
+            working = [other for other in working if not other.site.has_user_code]
+        return next(iter(communicating or [t for t in working if t.thread.worked or t.call]), None)
 
     def _works_despite_its_call(self, state: ProcessState) -> bool:
         lead, process = state.lead, state.model
@@ -145,13 +169,6 @@ class NodeJudge:
         polls = any(site.in_library for site in (other.site, *earlier)) and not other.call
         return bool(other.call) or (self._is_busy(other.thread) and not polls)
 
-    def _is_service(self, thread: Thread) -> bool:
-        """In an older capture, a stackless thread that idles in epoll passes for a library's."""
-        if thread.stack is not None or self._node.checks_ways_out:
-            return self._site(thread).is_service
-        syscall = thread.syscall
-        return bool(syscall and syscall.name in EPOLLS and not syscall.timed)
-
     def _site(self, thread: Thread) -> Site:
         key = thread.stack, thread.python_stack
         if key not in self._known_sites:
@@ -164,8 +181,7 @@ class NodeJudge:
         call = self._sites.call_of(site, thread.call)
         if thread.changes and call and meaning_of(call.name).kind == "local":
             call = None  # caught in passing, as in a call for the time
-        if call and thread.changes and meaning_of(call.name).kind == "team":
-            call = None  # passing from barrier to barrier is computing
+        passes_barriers = call and thread.changes and meaning_of(call.name).kind == "team"
         syscall = thread.syscall
         if not syscall and thread.state in "SD":
             syscall = next((s for name, s in _WAIT_CHANNELS if name in (thread.wchan or "")), None)
@@ -175,6 +191,8 @@ class NodeJudge:
             status = Status.STOPPED
         elif thread.lost_sight:
             status = Status.UNKNOWN
+        elif passes_barriers:
+            call, status = None, Status.COMPUTING
         elif call and not site.in_callback:
             status = self._status_in_call(thread, site, call, syscall)
         else:
@@ -208,21 +226,27 @@ class NodeJudge:
 
     def _status_outside_calls(self, thread: Thread, site: Site, syscall: Syscall | None) -> Status:
         moved = thread.changes > 0 or thread.earlier_python_stack is not None
-        if site.in_library and not site.in_callback and not moved:
+        if site.in_library and not (site.in_callback or site.via or moved):
             return Status.UNKNOWN  # in a call that has no name
         if site.is_blocked and not moved:
             return Status.BLOCKED
-        if thread.mostly_ran or self._is_busy(thread):
+        if thread.worked or was_served(thread, syscall):
+            return Status.COMPUTING
+        is_asleep = syscall is not None and _is_sleep(syscall, site)
+        if thread.worked is False:
+            return Status.SLEEPING if is_asleep and thread.wakeups else Status.SPINNING
+        # On a crowded node, a thread that naps is often found waiting for a CPU.
+        naps = thread.wakeups > thread.samples and syscall is not None and syscall.timed
+        if (thread.mostly_ran and not naps) or self._is_busy(thread):
             # With no stack, computing looks just like spinning in a library.
             return Status.UNKNOWN if thread.stack is None else Status.COMPUTING
-        if syscall and _is_sleep(syscall, site):
+        if is_asleep:
             return Status.SLEEPING
-        if moved:
-            return Status.COMPUTING
         if (thread.stack is None and thread.wakeups) or not (syscall or thread.state):
             return Status.UNKNOWN
         # Each wakeup from a wait with no timeout means that the wait ended.
-        has_been_served = thread.wakeups and syscall and not syscall.timed
+        is_timed = syscall is not None and syscall.timed
+        has_been_served = (moved or (thread.wakeups and syscall)) and not is_timed
         return Status.COMPUTING if has_been_served else Status.BLOCKED
 
     def _is_busy(self, thread: Thread) -> bool:
@@ -233,6 +257,12 @@ def _holds_up_its_team(thread: ThreadState) -> bool:
     is_member = any(is_openmp_library(frame.module) for frame in thread.site.native)
     is_waiting = thread.call is not None and not thread.communicates
     return is_member and thread.site.has_user_code and not is_waiting
+
+
+def _polls(thread: ThreadState) -> bool:
+    is_timed = thread.syscall is not None and thread.syscall.timed
+    is_for_event = thread.site.wait_name in ("Event.wait", "Condition.wait")
+    return thread.status in IDLING or (is_timed and is_for_event)
 
 
 def _only_listens(thread: ThreadState) -> bool:

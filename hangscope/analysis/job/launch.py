@@ -12,6 +12,7 @@ from hangscope.logs.lines import Line
 from hangscope.model.capture import Capture, Node, Socket
 from hangscope.model.folding import Twins, outlined_nodes
 from hangscope.model.ranksets import unfold, without
+from hangscope.model.roles import WRAPPERS
 
 _SLURM_STEPS = ("step ", "slurm.pmix")  # how the names of launches by srun begin
 
@@ -138,11 +139,34 @@ class Launch:
         return list(filter(None, map(self.ranks.get, sorted(ranks))))
 
     def process_with_pid(self, host: str, pid: int) -> ProcessState | None:
-        return next((state for state in self.by_host[host] if state.pid == pid), None)
+        if host not in self._by_pid:
+            self._by_pid[host] = {state.pid: state for state in reversed(self.by_host[host])}
+        return self._by_pid[host].get(pid)
+
+    @cached_property
+    def _by_pid(self) -> dict[str, dict[int, ProcessState]]:
+        return {}
 
     def children(self, parent: ProcessState) -> list[ProcessState]:
         beside = self.by_host[parent.node.host]
         return [state for state in beside if state.parent == parent.pid]
+
+    def ancestors(self, state: ProcessState) -> list[ProcessState]:
+        """Returns those that were captured, the parent first."""
+        line = [state]
+        while (
+            parent := self.process_with_pid(state.node.host, line[-1].parent)
+        ) and parent not in line:
+            line.append(parent)
+        return line[1:]
+
+    def rank_above(self, state: ProcessState) -> ProcessState | None:
+        return next((above for above in self.ancestors(state) if above.rank is not None), None)
+
+    def program_above(self, state: ProcessState) -> ProcessState | None:
+        """Returns the nearest ancestor that is neither a launcher nor a script."""
+        programs = (above for above in self.ancestors(state) if above.model.role != "launcher")
+        return next((p for p in programs if not WRAPPERS.fullmatch(p.model.name)), None)
 
     def peer_of(self, state: ProcessState, socket: Socket) -> ProcessState | None:
         """The process of the job at the other end of a connection."""

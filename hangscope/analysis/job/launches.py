@@ -42,5 +42,14 @@ def _lone_program(capture: Capture) -> Process | None:
     programs = {process.pid: process for process in processes if process.library}
     if not programs and not capture.job.scheduler:
         programs = {p.pid: p for p in processes if not WRAPPERS.fullmatch(p.name)}
-    topmost = [process for process in programs.values() if process.parent not in programs]
+    parents = {process.pid: process.parent for process in processes}
+    topmost = [p for p in programs.values() if programs.keys().isdisjoint(_ancestors(p, parents))]
     return topmost[0] if len(topmost) == 1 else None
+
+
+def _ancestors(process: Process, parents: dict[int, int]) -> set[int]:
+    pids, pid = set(), process.parent
+    while pid in parents and pid not in pids:
+        pids.add(pid)
+        pid = parents[pid]
+    return pids

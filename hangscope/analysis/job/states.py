@@ -22,6 +22,7 @@ from hangscope.model.capture import (
     Thread,
 )
 from hangscope.model.folding import Outline, Twins
+from hangscope.model.syscall_names import READS, WRITES
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -31,6 +32,7 @@ class Status(StrEnum):
     POLLING = "polling"
     BLOCKED = "blocked"  # in one syscall for the whole window
     SLEEPING = "sleeping"
+    SPINNING = "spinning"  # busy outside any call, with no change of its state
     COMPUTING = "computing"
     COMMUNICATING = "communicating"
     STOPPED = "stopped"
@@ -39,6 +41,7 @@ class Status(StrEnum):
 
 
 WORKING = (Status.COMPUTING, Status.COMMUNICATING)
+IDLING = (Status.SLEEPING, Status.SPINNING)
 IN_CALL = (Status.WAITING, Status.POLLING)
 HELD = (*IN_CALL, Status.BLOCKED)
 UNREAD_GROUP = Communicator()
@@ -75,6 +78,10 @@ class ThreadState(Struct, eq=False, gc=False):
     def communicates(self) -> bool:
         """Whether it is in a call that involves other processes."""
         return self.call is not None and self.meaning.kind != "team"
+
+    @property
+    def was_served(self) -> bool:
+        return was_served(self.thread, self.syscall)
 
     @property
     def is_uninterruptible(self) -> bool:
@@ -157,6 +164,11 @@ class ProcessState(Struct, eq=False, gc=False):
     def communicator(self, index: int | None) -> Communicator:
         """One of which nothing is known, where the index was not read."""
         return UNREAD_GROUP if index is None else self.node.communicators[index]
+
+
+def was_served(thread: Thread, syscall: Syscall | None) -> bool:
+    """Tells whether a thread woke from a read or a write, which then has ended."""
+    return bool(thread.wakeups and syscall and syscall.name in READS | WRITES)
 
 
 def ranks_of(processes: Iterable[ProcessState]) -> frozenset[int]:

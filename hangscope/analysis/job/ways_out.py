@@ -1,6 +1,7 @@
-"""Why a process's wait could end although what it waits for never comes.
+"""Who else could end a wait, beside those that it waits for: threads, signals and timers.
 
-These doubts know no runtime and no signature, so none of those can leave them out.
+These doubts know no runtime and no signature, so none of those can leave them out. Each is lifted
+only by evidence, so what a capture lacks leaves the wait open.
 """
 
 from collections import defaultdict
@@ -13,10 +14,11 @@ from hangscope.analysis.job.states import HELD, IN_CALL, ProcessState, Status, T
 # Linux's numbers, since the analysis may run on another system.
 _ALARMS = (14, 26)  # SIGALRM and SIGVTALRM
 _USER_SIGNALS = (10, 12)
-_SIGCHLD = 17
+_SIGHUP, _SIGINT, _SIGTERM, _SIGCHLD = 1, 2, 15, 17
 
 OTHER_THREAD = Doubt("another thread could act")
 POLLS = Doubt("a loop that polls can give up")
+HANDLER = Doubt("the program has a signal handler, which could end the wait")
 _TIMER = Doubt("a timer may be armed")
 _ALARM = Doubt("SIGALRM is caught, so an alarm may be set")
 _CHILD = Doubt("a live child could send a signal that is caught")
@@ -26,6 +28,7 @@ _SHARED_MEMORY_UNREAD = Doubt("neither shared memory nor the call's end could be
 _UNCOUNTED = Doubt("the bytes on its connections could not be counted")
 _UNDELIVERED = Doubt("data that was sent is still on its way")
 _MAY_BE_WORKING = Doubt("the library was not caught waiting, and may be at work", grave=True)
+_WAITING_UNCHECKED = Doubt("it was not checked whether the library waits or works")
 
 
 def add_doubts(processes: list[ProcessState]) -> None:
@@ -49,38 +52,62 @@ def _doubts(state: ProcessState, children: Iterable[ProcessState]) -> Iterator[D
 
 
 def thread_doubts(state: ProcessState, waiting: ThreadState) -> tuple[Doubt, ...]:
-    """Whether a thread beside the waiting one could end its wait, or do its work for it."""
-    if waiting.status in IN_CALL and not state.may_call_from_other_threads:
-        return ()
-    others = (thread for thread in state.threads if thread is not waiting)
+    """Returns a doubt if a thread beside the waiting one could end its wait, or do its work."""
+    others = [thread for thread in state.threads if thread is not waiting]
+    if waiting.status in IN_CALL:
+        can_call = state.may_call_from_other_threads
+        others = [thread for thread in others if can_call and not thread.thread.only_reports]
+    if waiting.thread.holds_gil:
+        others = [thread for thread in others if not thread.site.is_blocked]  # they need the GIL
     return (OTHER_THREAD,) if any(map(could_act, others)) else ()
 
 
 def could_act(thread: ThreadState) -> bool:
-    """By itself: one that waits in a call, or for a futex with no timeout, needs another's help."""
+    """Tells whether a thread could go on without the help of another thread of its process."""
     if thread.site.is_service or thread.status == Status.ENDED:
         return False
     if thread.status == Status.WAITING:
         return thread.thread.seen_waiting is False
-    syscall = thread.syscall
-    return not (syscall and syscall.name == "futex" and not syscall.timed and not syscall.spinning)
+    return not is_in_private_wait(thread)
+
+
+def is_in_private_wait(thread: ThreadState) -> bool:
+    """Tells whether a thread slept throughout on a futex that only its own process can reach."""
+    is_futex = thread.syscall is not None and thread.syscall.name == "futex"
+    return is_futex and thread.thread.partners == () and not thread.thread.wakeups
+
+
+def may_await_a_signal(state: ProcessState) -> bool:
+    """Tells whether the program handles one of the signals that people send to a job."""
+    process = state.model
+    if state.lead.site.python:
+        return process.python is None or process.python.handles_signals
+    # UCX, which many MPI libraries load, catches SIGHUP for its own log.
+    reloads = () if process.library else (_SIGHUP,)
+    return process.caught_signals is None or _catches(
+        state, _SIGINT, _SIGTERM, *_USER_SIGNALS, *reloads
+    )
+
+
+def timer_doubts(state: ProcessState) -> Iterator[Doubt]:
+    """An alarm shows only by its handler."""
+    if state.node.window and state.model.caught_signals is None:
+        yield _TIMERS_UNREAD
+    elif state.model.timers:
+        yield _TIMER
+    elif _catches(state, *_ALARMS):
+        yield _ALARM
+
+
+def _catches(state: ProcessState, *signals: int) -> bool:
+    return any((state.model.caught_signals or 0) & 1 << (number - 1) for number in signals)
 
 
 def _signal_doubts(state: ProcessState, children: Iterable[ProcessState]) -> Iterator[Doubt]:
-    process = state.model
-    if state.node.checks_ways_out and process.caught_signals is None:
-        yield _TIMERS_UNREAD
-
-    def catches(*signals: int) -> bool:
-        return any((process.caught_signals or 0) & 1 << (number - 1) for number in signals)
-
-    if process.timers:
-        yield _TIMER
-    elif catches(*_ALARMS):
-        yield _ALARM
+    yield from timer_doubts(state)
     # A child's end interrupts a syscall, but a communication call just carries on.
     from_children = _USER_SIGNALS if state.status in IN_CALL else (*_USER_SIGNALS, _SIGCHLD)
-    if catches(*from_children) and any(map(_runs_by_itself, children)):
+    if _catches(state, *from_children) and any(map(_runs_by_itself, children)):
         yield _CHILD
 
 
@@ -92,15 +119,16 @@ def _runs_by_itself(child: ProcessState) -> bool:
 
 def _call_doubts(state: ProcessState) -> Iterator[Doubt]:
     node, thread = state.node, state.lead.thread
-    is_unchecked = node.checks_ways_out and thread.seen_waiting is None
     if state.status == Status.POLLING:
         yield POLLS
-    elif thread.seen_waiting is False or (is_unchecked and state.lead.site.in_library):
+    elif thread.seen_waiting is False:
         yield _MAY_BE_WORKING
+    elif node.window and thread.seen_waiting is None and state.lead.site.in_library:
+        yield _WAITING_UNCHECKED
     if thread.was_awake and not thread.stayed_in_call:
         if state.near_traffic:
             yield _SHARED_MEMORY
-        elif node.checks_ways_out and node.shared_activity is None:
+        elif node.window and node.shared_activity is None:
             yield _SHARED_MEMORY_UNREAD
     if doubt := fabric_doubt(state):
         yield doubt

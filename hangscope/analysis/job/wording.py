@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
-from hangscope.analysis.job.states import ProcessState, Status, ThreadState, grouped
+from hangscope.analysis.job.states import IDLING, ProcessState, Status, ThreadState, grouped
 from hangscope.model.capture import File, Gap, Library, Operation, Syscall
 from hangscope.model.ranksets import fold, shortened
 
@@ -49,7 +49,7 @@ def doing_at(thread: ThreadState) -> str:
     """`in MPI_Recv at halo.c:41`, or `computing at halo.c:50`."""
     if thread.doing == thread.status:
         return thread.doing + at(thread)
-    if thread.call and thread.status in (Status.COMPUTING, Status.SLEEPING):
+    if thread.call and thread.status in (Status.COMPUTING, *IDLING):
         return f"{thread.status} inside {thread.doing}{at(thread)}"
     return f"in {thread.doing}{at(thread)}"
 
@@ -67,6 +67,22 @@ def whereabouts(states: Iterable[ProcessState]) -> list[str]:
         Whereabouts(f"{ranks_are([m.rank or 0 for m in group])} {doing_at(group[0].lead)}")
         for group in groups
     ]
+
+
+def polled_text(thread: ThreadState) -> str | None:
+    """Returns a phrase such as `the file lock to go`, for a loop that looks at a file."""
+    polled = thread.thread.polled_file
+    if not polled or thread.status not in IDLING:
+        return None
+    change = {True: " to go or change", False: " to appear", None: ""}[polled.exists]
+    return f"the file {os.path.basename(polled.path)}{change}"
+
+
+def duration_text(seconds: int) -> str:
+    for unit, scale in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * scale:
+            return f"{seconds // scale} {unit}"
+    return f"{seconds} s"
 
 
 def size_text(size: int) -> str:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.launches import launches_of
+from hangscope.analysis.job.progress import helpers_that_matter, was_seen_working
 from hangscope.analysis.job.sites import SiteReader
-from hangscope.analysis.job.states import IN_CALL, WORKING, Status
+from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
 from hangscope.analysis.program.parting import at_parting_frames
 from hangscope.analysis.runtimes.kernel.runtime import Kernel
 from hangscope.analysis.runtimes.messaging.runtime import Messaging
@@ -48,6 +49,10 @@ def _analyse(launch: Launch) -> AnalysedLaunch:
         for state in launch.others:
             if state.process.role == "other" and not WRAPPERS.fullmatch(state.process.name):
                 waiters.vertex_of(state)
+    # A child that waits for a known holder may be deadlocked, whatever its parent waits in.
+    if launch.ranks and not any(map(was_seen_working, launch.representatives)):
+        for state in filter(_waits_for_a_holder, helpers_that_matter(launch)):
+            waiters.vertex_of(state)
     runtimes = [runtime(launch, waiters) for runtime in RUNTIMES]
     for waiter in waiters.pending():
         for runtime in runtimes:
@@ -55,6 +60,12 @@ def _analyse(launch: Launch) -> AnalysedLaunch:
                 break
     waits = [wait for runtime in runtimes for wait in runtime.waits()]
     return AnalysedLaunch(WaitAnalysis(launch, waiters, waits), runtimes)
+
+
+def _waits_for_a_holder(state: ProcessState) -> bool:
+    told, syscall = state.lead.thread.python_wait, state.lead.syscall
+    has_owner = bool(told and told.threads) or bool(syscall and syscall.owner)
+    return has_owner and state.model.role in ("child", "other")
 
 
 def _mark_possible_senders(analysis: WaitAnalysis) -> bool:

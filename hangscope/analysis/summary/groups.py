@@ -9,10 +9,11 @@ from msgspec.structs import astuple, replace
 from hangscope.analysis.diagnosis import Edge, Group
 from hangscope.analysis.graph.waits import Vertex, Wait, Waitpoint, is_point
 from hangscope.analysis.job.sites import Site, place
-from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
-from hangscope.analysis.job.wording import by_place, file_work_text, listed, name_ranks
+from hangscope.analysis.job.states import IDLING, IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import by_place, file_work_text, listed, name_ranks, polled_text
 from hangscope.analysis.runtimes.registry import AnalysedLaunch
 from hangscope.analysis.summary.awaited import AwaitedRanks
+from hangscope.analysis.summary.process_rows import process_rows
 from hangscope.model.ranksets import fold, without
 
 MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
@@ -40,6 +41,8 @@ class Grouping:
         self._members: dict[int, list[Vertex]] = defaultdict(list)
         self._add_ranks()
         self._add_unseen()
+        for row, vertices in process_rows(self._analysis):
+            self._add(row, vertices)
         self._add_helpers()
 
     def of_each_rank(self) -> list[int]:
@@ -162,7 +165,7 @@ class Grouping:
         room = len(self.groups) + MAX_HELPERS
         by_label: dict[str, int] = {}
         for vertex in self._graph.points:
-            if vertex.kind in _NOT_SHOWN:
+            if vertex.kind in _NOT_SHOWN or vertex in self.index:
                 continue
             if vertex.label in by_label:
                 self.index[vertex] = by_label[vertex.label]
@@ -184,12 +187,14 @@ class Grouping:
             and (work := file_work_text(first))
         ):
             return f"({work})"
-        if first.lead.call and first.status in (Status.COMPUTING, Status.SLEEPING):
+        if first.lead.call and first.status in (Status.COMPUTING, *IDLING):
             return (
                 "(at work in a thread)"
                 if first.lead.status in IN_CALL
                 else f"({first.status} in it)"
             )
+        if text := polled_text(first.lead):
+            return text
         for runtime in self._runtimes:
             if text := runtime.waiting_for(self._analysis, states):
                 return text

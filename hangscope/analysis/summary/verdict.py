@@ -1,14 +1,23 @@
 """The verdict and the one-line summary."""
 
 import re
+from itertools import chain
 
 from hangscope.analysis.diagnosis import Finding, Verdict
 from hangscope.analysis.facts.delays import moves_through_a_file
 from hangscope.analysis.graph.proof import prove_hung
 from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
-from hangscope.analysis.job.wording import doing_at, file_work_text, name_ranks
+from hangscope.analysis.job.progress import helpers_that_matter, was_seen_working
+from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import (
+    by_place,
+    doing_at,
+    file_work_text,
+    listed,
+    name_ranks,
+    ranks_are,
+)
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 MAX_QUOTED = 200
@@ -41,21 +50,29 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
         return "hung", f"{stuck.capitalize()} can never go on; no known hang matches"
 
     states = list(launch.ranks.values()) or launch.others
-    statuses = {state.status for state in states}
-    has_newcomers = any(node.newcomers for node in launch.nodes)
-    if statuses == {Status.ENDED} and not has_newcomers:
+    if all(state.status == Status.ENDED for state in states):
         return _of_ended_job(launch, states)
-    if has_newcomers or any(map(_is_at_work, states)):
+    helpers = helpers_that_matter(launch)
+    if any(map(was_seen_working, chain(states, helpers))):
         return "progressing", _awaited_work(
             analysis
         ) or "The job is doing work; no rank is held up for good"
-    if not statuses.isdisjoint(IN_CALL) and Status.SLEEPING not in statuses:
+    statuses = {state.status for state in chain(states, helpers)}
+    if not statuses.isdisjoint(IN_CALL):
         return "stalled", "Ranks waited for the whole window, and no known hang matches"
     if ended := launch.ranks_that_are(Status.ENDED):
         return "unknown", f"{name_ranks(ended).capitalize()} ended during the capture"
-    if Status.UNKNOWN in statuses:
+    if not statuses.isdisjoint((Status.UNKNOWN, Status.COMPUTING)):
         return "unknown", "Too little could be seen to tell waiting from working"
-    return "unknown", "Nothing moved, but no rank is known to wait for another"
+    return "stalled", _stillness(launch)
+
+
+def _stillness(launch: Launch) -> str:
+    places = sorted(by_place(launch.ranks.values()).values(), key=len)
+    where = [f"{ranks_are(ranks_of(states))} {doing_at(states[0].lead)}" for states in places]
+    if not where:
+        return "No work was seen, and no rank was found"
+    return f"No work was seen: {listed(where, most=2)}"
 
 
 def _sameness(launch: Launch) -> str:
@@ -64,11 +81,6 @@ def _sameness(launch: Launch) -> str:
     if len(places) == 1 and (only := places.pop()):
         return f"Each process in these files is {only}"
     return "No process stands out in these files"
-
-
-def _is_at_work(state: ProcessState) -> bool:
-    is_ticking = state.status == Status.SLEEPING and state.lead.thread.wakeups > 0
-    return is_ticking or state.status in WORKING
 
 
 def _awaited_work(analysis: WaitAnalysis) -> str | None:
@@ -89,7 +101,7 @@ def _of_ended_job(launch: Launch, states: list[ProcessState]) -> tuple[Verdict, 
     if crash := _crash_line(launch):
         return "failed", f"{what}, and the log shows a failure: {crash}"
     threads = (state.lead for state in states)
-    if any(lead.thread.changes or (lead.thread.mostly_ran and not lead.call) for lead in threads):
+    if any(lead.thread.worked or lead.thread.changes for lead in threads):
         return "progressing", f"{what}, after some work. The job's output tells how"
     return "unknown", f"{what}. The job's output tells how"
 

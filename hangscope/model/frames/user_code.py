@@ -16,6 +16,7 @@ _INSTALLED_MODULE = re.compile(r"^/(usr/(local/)?)?(lib|lib64|s?bin)/|/(site|dis
 _INSTALLED_LIBRARY = re.compile(
     r"lib(hdf5|netcdf|pnetcdf|petsc|slepc|HYPRE|mkl|openblas|scalapack|fftw|boost)"
 )
+_INTERPRETER_MODULE, _INTERPRETER_FUNCTION = re.compile(r"(lib)?python3"), re.compile(r"_*Py[A-Z_]")
 _FORTRAN_SOURCE = re.compile(r"\.(f\d*|for|ftn)$", re.IGNORECASE)
 _STANDARD_SCRIPT = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 _INSTALLED_SCRIPT = re.compile(r"/(site|dist)-packages/")
@@ -46,6 +47,14 @@ def is_installed(frame: Frame) -> bool:
     return bool(
         _INSTALLED_MODULE.search(frame.module) or _INSTALLED_LIBRARY.match(module_name(frame))
     )
+
+
+def is_interpreter(frame: Frame) -> bool:
+    """Tells whether a native frame belongs to CPython, or to one of its standard extensions."""
+    is_core = _INTERPRETER_MODULE.match(module_name(frame)) or "/lib-dynload/" in (
+        frame.module or ""
+    )
+    return bool(is_core or (frame.module and _INTERPRETER_FUNCTION.match(frame.function or "")))
 
 
 def is_fortran(frame: Frame) -> bool:

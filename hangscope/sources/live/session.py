@@ -21,6 +21,7 @@ from hangscope.sources.live import programs
 from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
 from hangscope.sources.live.schedulers.base import Target
+from hangscope.sources.live.spawned import join_spawned_ranks
 from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 
 DEFAULT_WINDOW = 2.0
@@ -127,6 +128,8 @@ def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
         elif peer.silent and not peer.collector_failure:
             capture.silent_hosts.append(peer.host)
     capture.nodes = received_nodes(received)
+    if isinstance(capture.nodes, list):
+        join_spawned_ranks(capture.nodes)
     capture.logs = list(logs.values())
     capture.gaps = [Gap(fold_hosts(hosts), what, remedy) for (what, remedy), hosts in gaps.items()]
     if capture.job.interruption:

@@ -1,10 +1,12 @@
 """Real MPI jobs on this machine under `hangscope run`."""
 
 import contextlib
+import shlex
 
 import pytest
 
 from hangscope import load_bundle
+from support.endless_jobs import EndlessJob
 from support.jobs import local_job
 from support.mpis import MPICH4, OPENMPI4, without_syscall
 from support.tools import HANGSCOPE, diagnosis_of, hangscope, outcome, wait_until
@@ -19,6 +21,11 @@ def guarded(options, *case, mpi=OPENMPI4, prefix=(), **more):
     command = [*prefix, HANGSCOPE, "run", *options, "--", *launch]
     with local_job(command, mpi.environment, ready=2, **more) as job:
         yield job
+
+
+def guarded_script(script):
+    launch = shlex.join(map(str, [MPICH4.mpiexec, "-n", 2, *MPICH4.command("heartbeat.c")]))
+    return local_job([HANGSCOPE, "run", *EAGER, "--", "bash", "-c", script.format(launch)], ready=2)
 
 
 def bundles(job):
@@ -47,6 +54,36 @@ def test_a_hung_job_whose_thread_still_writes_a_file_is_not_ended():
     with guarded(EAGER, "hang_while_saving") as job:
         wait_until(lambda: "left to run: rank" in job.output(), job.output)
         assert "is HUNG" in job.output() and job.process.poll() is None
+
+
+@pytest.mark.parametrize(
+    ("script", "objection"),
+    [
+        ("timeout 600 {}; true", "which started it, may end it"),
+        ("{} & sleep 600; kill $!", "may end it once sleep"),
+    ],
+)
+def test_a_launch_that_its_script_could_end_is_left_to_it(script, objection):
+    with guarded_script(script) as job:
+        wait_until(lambda: "left to run" in job.output(), job.output)
+        assert objection in job.output() and job.process.poll() is None
+
+
+def test_a_loop_that_keeps_a_log_does_not_save_a_hung_job():
+    with guarded_script("while sleep 1; do date >>memory.log; done & {}") as job:
+        assert job.process.wait(120) == 124, job.output()
+
+
+def test_kill_stalled_ends_an_endless_wait_and_saves_a_bundle():
+    guard = [HANGSCOPE, "run", "--window=0.3", "--kill-stalled=2s", "--"]
+    with EndlessJob("endless.c", "file_to_come").start(guard) as job:
+        assert job.process.wait(90) == 124, job.output()
+        assert outcome_in(*bundles(job)) == ("stalled", "polling-file", "0")
+
+
+def test_kill_stalled_leaves_a_job_that_works():
+    with guarded(["--window=0.3", "--kill-stalled=1s"], "compute", 6) as job:
+        assert job.process.wait(90) == 0, job.output()
 
 
 @pytest.mark.parametrize(("case", "stall"), [("compute", "1s"), ("uneven", "2s")])

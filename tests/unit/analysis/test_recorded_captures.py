@@ -23,11 +23,12 @@ def capture_and_fields(case):
 
 
 @pytest.mark.parametrize("case", RECORDED, ids=lambda case: case.id)
-def test_a_capture_without_the_newer_evidence_keeps_its_answer(case):
+def test_a_capture_without_the_newer_evidence_keeps_its_cause(case):
+    """It has no word of timers and signal handlers, so nothing in it is proved to be hung."""
     diagnosis = diagnose_capture(capture_and_fields(case)[0], SIGNATURES)
     first = diagnosis.findings[0]
     assert (diagnosis.verdict, first.signature, first.culprits) == (
-        case.verdict,
+        "stalled",
         case.signature,
         case.culprits,
     )

@@ -113,5 +113,5 @@ def test_work_between_two_proofs_is_found(sign):
     for process in second.nodes[0].processes:
         process.threads[0].total_cpu_ms += 10_000  # they spin while they wait
     WORK[sign](second.nodes[0])
-    found = work_between(first, second, 10)
+    found = work_between(first, second, 10, is_hung=True)
     assert sign in found if sign else found is None

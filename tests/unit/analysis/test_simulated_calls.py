@@ -118,7 +118,7 @@ def test_ranks_that_left_a_reduce_prove_no_deadlock():
 
 def test_unread_arguments_give_inferred_edges():
     diagnosis = diagnose([Call("MPI_Recv"), Call("MPI_Recv")])
-    assert (diagnosis.verdict, diagnosis.findings[0].confidence) == ("hung", "medium")
+    assert (diagnosis.verdict, diagnosis.findings[0].confidence) == ("stalled", "medium")
     assert all(edge.inferred for edge in diagnosis.edges)
 
 
@@ -157,7 +157,7 @@ def test_rdma_traffic_may_be_the_awaited_message(packets, verdict):
 
 @pytest.mark.parametrize(("written", "verdict"), [(0, "hung"), (1 << 30, "stalled")])
 def test_slow_collective_io_is_no_deadlock(written, verdict):
-    calls = [Call("MPI_File_write_all"), Call("MPI_Barrier", 0)]
+    calls = [Call("MPI_File_write_all", 0), Call("MPI_Barrier", 0)]
     assert diagnose(calls, io_bytes=written).verdict == verdict
 
 

@@ -32,7 +32,7 @@ def build(waits, gone, quitters):
         alike[targets, any_of, is_gone, vertex in quitters and not is_gone].append(vertex)
     return WaitGraph(
         [
-            Wait(waiters, targets, any_of, endless=endless, may_end=may_end)
+            Wait(waiters, targets, any_of, closed=True, endless=endless, may_end=may_end)
             for (targets, any_of, endless, may_end), waiters in alike.items()
         ]
     )
@@ -71,7 +71,13 @@ def test_a_large_graph_has_the_cycles_that_networkx_finds(waits, within):
 
 def test_ranks_that_wait_alike_are_one_vertex():
     ranks = range(1, 10_000)
-    graph = WaitGraph([Wait([0], [1, "barrier"]), Wait(ranks, ["gather"]), Wait(["gather"], [0])])
+    waits = ([0], [1, "barrier"]), (ranks, ["gather"]), (["gather"], [0])
+    graph = WaitGraph([Wait(*wait, closed=True) for wait in waits])
     assert len(list(graph.vertices())) == 5
     assert graph.cores(graph.stuck()) == [{0, 1, "gather"}]
     assert graph.stuck() == {0, *ranks, "gather"}
+
+
+def test_a_wait_is_open_unless_it_is_said_to_be_closed():
+    graph = WaitGraph([Wait([0], [1], closed=True), Wait([1], [0])])
+    assert (graph.deadlocked, graph.stuck()) == ({0, 1}, set())

@@ -34,7 +34,7 @@ def test_the_manual_s_example_runs(tmp_path):
     manual = (REPOSITORY / "docs/python-api.md").read_text()
     example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
     done = run([sys.executable, "-c", example, REAL_BUNDLE], cwd=tmp_path)
-    assert "hung root-stuck-in-gather 0" in done.stdout, done.stderr
+    assert "stalled root-stuck-in-gather 0" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ _STARTS = ("MPI_Start", "MPI_Startall")
 
 # By an image's common address.
 _mpi_imports: dict[int, list[Import]] = {}
-_names: dict[int, dict[int, str]] = {}
 
 
 class Imports:
@@ -92,14 +91,6 @@ class Imports:
 
 def starts_collective(name: str | None) -> bool:
     return meaning_of(meaning_of(name).blocking_form).is_collective
-
-
-def import_names(space: AddressSpace, image: Image) -> dict[int, str]:
-    """Return the name of each function that a file imports, by the common address of its slot."""
-    if image.common not in _names:
-        imports = imports_of(space.read, image.common, image.start)
-        _names[image.common] = {found.slot: found.name for found in imports}
-    return _names[image.common]
 
 
 def _usable(names: set[str]) -> tuple[str, ...]:

@@ -9,11 +9,12 @@ from hangscope.model.mpi_names import mpi_function
 
 from ....arch.analysis import ENTRY_SP, Value
 from ....stacks.arguments import analyses_of
+from ....stacks.call_graph import import_names
 from ....stacks.symbols import binary_of
 from ....target.address_space import AddressSpace
 from ....words import to_signed
 from ...interface import ThreadInCall
-from .imports import Imports, import_names, starts_collective
+from .imports import Imports, starts_collective
 
 MAX_FRAMES = 8
 MAX_CALLS = 400  # in one function

@@ -1,11 +1,11 @@
-"""Ranks that wait for a child process which is not at work."""
+"""Ranks that wait for a child process which is not at work, or which waits for them in turn."""
 
 from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import is_point
-from hangscope.analysis.job.states import WORKING, ProcessState, Status, ranks_of
-from hangscope.analysis.job.wording import doing_at, listed, syscall_text
+from hangscope.analysis.job.states import IDLING, WORKING, ProcessState, Status, ranks_of
+from hangscope.analysis.job.wording import MAX_LISTED, doing_at, listed, syscall_text
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWait
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import vertex_for
@@ -20,21 +20,26 @@ def child_facts(
         children = _idle_children(analysis, wait) if state.rank is not None else []
         if not children:
             continue
-        all_sleep = all(child.status == Status.SLEEPING for child in children)
+        all_sleep = all(child.status in IDLING for child in children)
         if all_sleep and not (even_if_unawaited or wait.waiter.vertex in analysis.awaited):
             continue
-        children.sort(key=lambda child: child.status == Status.SLEEPING)
-        evidence = [f"{state.name} is {doing_at(wait.waiter.thread)}, waiting for a child"]
-        for child in children[:2]:
+        children.sort(key=lambda child: child.status in IDLING)
+        evidence = [
+            f"{state.name} is {doing_at(wait.waiter.thread)}, waiting for {wait.point.label}"
+        ]
+        for child in children[:MAX_LISTED]:
             syscall = syscall_text(analysis.launch, child, child.lead) or "no syscall seen"
-            evidence.append(f"{child.name} is {doing_at(child.lead)} ({syscall})")
+            detail = "" if syscall == child.lead.doing else f" ({syscall})"
+            evidence.append(f"{child.name} is {doing_at(child.lead)}{detail}")
         values = {
             "on": "child",
             "children": listed(child.process.name for child in children),
             "child_state": children[0].status.value,
             "forked": "yes" if any(_inherited_a_lock(state, c) for c in children) else "no",
+            "cycle": _cycle_through(analysis, wait, children),
         }
-        yield Fact("resource", [state], ranks_of([state]), evidence, values)
+        waiters = [wait.waiter.vertex] if values["cycle"] else []
+        yield Fact("resource", [state], ranks_of([state]), evidence, values, waiters=waiters)
 
 
 def _idle_children(analysis: WaitAnalysis, wait: ResourceWait) -> list[ProcessState]:
@@ -51,11 +56,18 @@ def _idle_children(analysis: WaitAnalysis, wait: ResourceWait) -> list[ProcessSt
     return [c for c in children if not graph.targets(vertex_for(c, c.lead))] or children
 
 
+def _cycle_through(analysis: WaitAnalysis, wait: ResourceWait, children: list[ProcessState]) -> str:
+    """Returns what the children wait in, if only they and their parent could end their waits."""
+    graph, parent = analysis.graph, wait.waiter.vertex
+    if parent not in graph.deadlocked or parent not in graph.beyond([parent]):
+        return ""
+    is_lock = all(child.lead.doing == "Lock.acquire" for child in children)
+    return "locks" if is_lock else "waits"
+
+
 def _inherited_a_lock(parent: ProcessState, child: ProcessState) -> bool:
     """A copy of its parent that waits for a futex, and has no other thread that could free it."""
     is_copy = child.process.command == parent.process.command
-    return (
-        is_copy
-        and child.lead.doing in ("futex", "Lock.acquire")
-        and len(child.process.threads) == 1
-    )
+    is_shared = bool(child.lead.thread.partners)
+    is_lock = child.lead.doing in ("futex", "Lock.acquire") and not is_shared
+    return is_copy and is_lock and len(child.process.threads) == 1

@@ -33,6 +33,7 @@ def resource_facts(analysis: WaitAnalysis, records: list[ResourceWait]) -> Itera
         fact.evidence[:0] = dict.fromkeys(_locked_paths(waits))
         if any(analysis.graph.wait_of(wait.point).inferred for wait in waits):
             fact.evidence.append("inferred: the holder was matched by the file's name")
+        fact.blame_is_certain = not any(analysis.graph.wait_of(w.point).unread for w in waits)
         yield fact
 
 

@@ -1,15 +1,15 @@
 """The waits of threads that are blocked in a syscall."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState, ThreadState
+from hangscope.analysis.job.states import ProcessState
 from hangscope.analysis.runtimes.kernel.children import child_facts
+from hangscope.analysis.runtimes.kernel.futex_waits import FutexWaits, KernelFrames
 from hangscope.analysis.runtimes.kernel.network import network_facts
 from hangscope.analysis.runtimes.kernel.resource_facts import resource_facts
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
@@ -19,15 +19,16 @@ from hangscope.analysis.waiters import Waiter, Waiters
 from hangscope.model.capture import File, Socket, Syscall
 from hangscope.model.syscall_names import CHILD_WAITS, EPOLLS, POLLS, READS, WRITES
 
-_IN_MUTEX = re.compile(r"pthread_mutex_\w*lock|__lll_lock_wait")
-_IN_JOIN = re.compile(r"pthread_\w*join|std::thread::join|^\? \(libc\.[^<]*< \? \(libc\.")
+_FOR_CHILDREN = ("child", "pipe-read", "semaphore")
 
 
 class Kernel(Runtime):
+    frames = KernelFrames()
+
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
         self._resources = ResourceWaits(waiters)
-        self._thread_waits: list[Wait] = []
+        self._futexes = FutexWaits(waiters)
 
     def take(self, waiter: Waiter) -> bool:
         syscall = waiter.thread.syscall or Syscall("")
@@ -40,21 +41,25 @@ class Kernel(Runtime):
         elif syscall.name in CHILD_WAITS:
             children = self.launch.children(waiter.state)
             awaited = [child for child in children if child.process.pid == syscall.child]
-            self._resources.add("child", waiter, "a child", awaited or children)
+            is_complete = bool(awaited) or not waiter.state.node.newcomers
+            self._resources.add("child", waiter, "a child", awaited or children, closed=is_complete)
+        elif syscall.name == "futex" and self._partners(waiter):
+            self._add_semaphore(waiter)
         elif syscall.name == "futex":
-            self._add_futex(waiter, syscall)
+            self._futexes.add(waiter, syscall)
         elif syscall.name in READS | WRITES | POLLS | EPOLLS:
             self._add_descriptors(waiter, syscall)
         return True
 
     def waits(self) -> Iterator[Wait]:
         yield from self._resources.waits()
-        yield from self._thread_waits
+        yield from self._futexes.waits
 
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
         records = self._resources.records
         yield from resource_facts(analysis, records)
-        yield from child_facts(analysis, [r for r in records if r.kind in ("child", "pipe-read")])
+        yield from child_facts(analysis, [r for r in records if r.kind in _FOR_CHILDREN])
+        yield from self._futexes.facts(analysis)
         yield from network_facts(analysis)
 
     def _add_lock(self, waiter: Waiter, file: File | None) -> None:
@@ -68,7 +73,7 @@ class Kernel(Runtime):
 
         if holder:
             sharers = self._sharers(holder, holds_it)
-            self._resources.add("lock", waiter, label, [holder], sharers=sharers)
+            self._resources.add("lock", waiter, label, [holder], sharers, closed=True)
         elif blocker and blocker.holder_name:
             label += f", held by {blocker.holder_name} (pid {blocker.holder}) outside the job"
             self._resources.add("lock", waiter, label)
@@ -82,33 +87,30 @@ class Kernel(Runtime):
             ]
             ranks = [other for other in holders if other.rank is not None]
             sharers = [other for other in holders if ranks and other.rank is None]
-            self._resources.add("lock", waiter, label, ranks or holders, True, sharers)
+            # Only flock always takes the whole file, so that any holder is in the way.
+            is_whole = waiter.thread.syscall is not None and waiter.thread.syscall.name == "flock"
+            wait = self._resources.add("lock", waiter, label, ranks or holders, sharers, is_whole)
+            wait.inferred = wait.targets
+            wait.unread = None if is_whole or not holders else "which ranges of the file are locked"
 
     def _sharers(self, holder: ProcessState, fits: Callable[[File], bool]) -> list[ProcessState]:
         """The processes beside a holder that are no ranks, and have the same thing open."""
         beside = (s for s in self.launch.by_host[holder.node.host] if s is not holder)
         return [s for s in beside if s.rank is None and any(map(fits, s.process.files))]
 
-    def _add_futex(self, waiter: Waiter, syscall: Syscall) -> None:
-        thread, threads = waiter.thread, waiter.state.threads
-        owners = [other for other in threads if other.thread.tid == syscall.owner]
-        if owners and _IN_MUTEX.search(thread.site.names):
-            wait = self._wait_for_threads(waiter, owners, "mutex", "a mutex")
-        elif owners and _IN_JOIN.search(thread.site.names):
-            wait = self._wait_for_threads(waiter, owners, "join", "the end of a thread")
-        else:
-            # A condition variable or a Python lock has no owner. Any other thread may signal it.
-            others = [t for t in threads if t is not thread and t.site.has_user_code]
-            wait = self._wait_for_threads(waiter, others, "signal", "another thread")
-            wait.inferred, wait.may_end = wait.targets, not thread.thread.holds_gil
-        wait.may_end |= syscall.timed
-        self._thread_waits.append(wait)
+    def _add_semaphore(self, waiter: Waiter) -> None:
+        """Any process that has it may post it. An event is also how processes stand by."""
+        state = waiter.state
+        partners = self._partners(waiter) or []
+        label = "a lock or semaphore that processes share"
+        is_closed = waiter.thread.site.wait_name != "Event.wait"
+        self._resources.add("semaphore", waiter, label, [*partners, state], closed=is_closed)
 
-    def _wait_for_threads(
-        self, waiter: Waiter, threads: list[ThreadState], lock: str, label: str
-    ) -> Wait:
-        targets = [self.waiters.vertex_of(waiter.state, thread) for thread in threads]
-        return Wait(waiter.vertices, targets, any_of=True, lock=lock, label=label)
+    def _partners(self, waiter: Waiter) -> list[ProcessState] | None:
+        """Returns the other processes that could end a wait, if all of them were found."""
+        pids = waiter.thread.thread.partners
+        found = [self.launch.process_with_pid(waiter.state.node.host, pid) for pid in pids or ()]
+        return list(filter(None, found)) if pids is not None and all(found) else None
 
     def _add_descriptors(self, waiter: Waiter, syscall: Syscall) -> None:
         state = waiter.state
@@ -120,26 +122,38 @@ class Kernel(Runtime):
         # A launcher's event loop waits for everything, and so for nothing in particular.
         elif writing or state.process.role != "launcher":
             for file in files:
-                self._add_file(waiter, file, is_polled=syscall.name in POLLS | EPOLLS)
+                self._add_file(waiter, file, writing, is_polled=syscall.name in POLLS | EPOLLS)
 
-    def _add_file(self, waiter: Waiter, file: File, is_polled: bool) -> None:
+    def _add_file(self, waiter: Waiter, file: File, is_writing: bool, is_polled: bool) -> None:
         state = waiter.state
         if file.kind == "pipe":
             kind, what = ("pipe-write", "room in") if file.writable else ("pipe-read", "data from")
             label = f"{what} the pipe on fd {file.fd}"
-            self._resources.add(kind, waiter, label, self._other_ends(state, file))
+            self._add_far_end(kind, waiter, label, self._other_ends(state, file), is_polled)
+        elif file.kind == "socket" and (partners := self._partners(waiter)):
+            kind, what = ("pipe-write", "room in") if is_writing else ("pipe-read", "data from")
+            self._add_far_end(
+                kind, waiter, f"{what} the socket on fd {file.fd}", partners, is_polled
+            )
         elif file.tcp:
             peer = self.launch.peer_of(state, file.tcp)
             label = f"the connection to {file.tcp.remote}"
             sharers = self._sharers(peer, partial(_is_other_end, file.tcp)) if peer else []
             self._resources.add(
-                "connection", waiter, label, [peer] if peer else [], sharers=sharers
+                "connection", waiter, label, [peer] if peer else [], sharers, closed=True
             )
-            may_time_out = state.node.checks_ways_out and file.tcp.has_timeout is not False
-            if may_time_out and not is_polled:
+            if state.node.window and file.tcp.has_timeout is not False and not is_polled:
                 self._resources.may_time_out.add(waiter)
         else:
             self._resources.may_end.add(waiter)
+
+    def _add_far_end(
+        self, kind: str, waiter: Waiter, label: str, ends: list[ProcessState], is_polled: bool
+    ) -> None:
+        partners = self._partners(waiter)
+        # A loop that watches only descriptors of its own waits for a signal or a thread.
+        is_closed = partners is not None and bool(partners or not is_polled)
+        self._resources.add(kind, waiter, label, ends, closed=is_closed)
 
     def _other_ends(self, state: ProcessState, pipe: File) -> list[ProcessState]:
         ends = [

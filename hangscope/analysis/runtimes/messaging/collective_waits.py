@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hangscope.analysis.blame.needs import Collective
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import WORKING, Status, ThreadState
+from hangscope.analysis.job.states import IDLING, WORKING, ThreadState
 from hangscope.analysis.runtimes.messaging.amounts import disagreements
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE, meaning_of
@@ -81,7 +81,7 @@ class CollectiveWaits:
             ]
             yield self._wait_for_absent(collective, alike)
             for waiter in waiters:
-                yield Wait(waiter.vertices, [collective.point])
+                yield Wait(waiter.vertices, [collective.point], closed=True)
 
     def _wait_for_absent(self, collective: CollectiveKey, alike: list[CollectiveKey]) -> Wait:
         """Return a collective's wait for its absent members.
@@ -96,6 +96,7 @@ class CollectiveWaits:
         absent = without(members, present)
         wait = Wait([collective.point], absent, may_end=meaning.kind == "startup")
         if collective.is_on_everyone or collective.members is not None:
+            wait.closed = True
             # Members may have left any other collective already, so one of the absent may do.
             wait.any_of = not meaning.synchronising and not collective.is_on_everyone
             if wait.any_of:
@@ -118,7 +119,7 @@ class CollectiveWaits:
 
     @cached_property
     def _at_work(self) -> frozenset[int]:
-        return self._launch.ranks_that_are(*WORKING, Status.SLEEPING)
+        return self._launch.ranks_that_are(*WORKING, *IDLING)
 
     def _narrowed(self, absent: frozenset[int], inside: list[Waiter]) -> frozenset[int]:
         """Return those of the absent members that the call needs now.

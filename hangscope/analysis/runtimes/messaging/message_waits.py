@@ -121,6 +121,7 @@ class MessageWaits:
             wait.targets = tuple(dict.fromkeys(peers))
         else:
             self._add_partly_read(wait, waiter, unmatched)
+        wait.closed = not wait.unread
         return wait
 
     def _add_partly_read(self, wait: Wait, waiter: Waiter, unmatched: Sequence[Operation]) -> None:
@@ -159,7 +160,7 @@ class MessageWaits:
         members = waiter.state.communicator(operation.communicator).members
         point = Waitpoint("anyone", members, "any rank")
         if point not in self._wildcards:
-            wait = self._wildcards[point] = Wait([point], any_of=True)
+            wait = self._wildcards[point] = Wait([point], any_of=True, closed=bool(members))
             wait.targets = unfold(members) if members else self._launch.everyone
             if not members:
                 wait.inferred, wait.unread = wait.targets, "a communicator's members"

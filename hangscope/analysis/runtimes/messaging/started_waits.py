@@ -99,7 +99,7 @@ class StartedWaits:
             rank: ranks for other_key in alike for rank, ranks in self._awaited[other_key].items()
         }
         awaited = others & set().union(*awaits.values())
-        wait = Wait([key.point], any_of=True)
+        wait = Wait([key.point], any_of=True, closed=True)
         if behind and _meaning(key).synchronising:
             wait.targets, wait.any_of = behind, False
         elif behind or awaited:

@@ -46,7 +46,7 @@ def known_endless_spins(launch: Launch) -> Iterator[Wait]:
         spins = state.status in (Status.COMPUTING, Status.UNKNOWN) and state.lead.thread.mostly_ran
         has_list_open = any(_CPU_LIST.fullmatch(file.target) for file in state.process.files)
         if in_topology or (spins and has_list_open):
-            yield Wait([vertex_for(state, state.lead)], endless=True)
+            yield Wait([vertex_for(state, state.lead)], endless=True, closed=True)
 
 
 def _waits_on_files(state: ProcessState) -> bool:

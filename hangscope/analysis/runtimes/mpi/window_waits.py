@@ -7,13 +7,13 @@ from functools import cached_property
 from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.library_state import library_of
-from hangscope.analysis.job.states import ProcessState, Status
+from hangscope.analysis.job.states import IDLING, ProcessState, Status
 from hangscope.analysis.job.wording import name_ranks
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.capture import Window
 
 _ACCESS_CALLS = ("MPI_Win_start", "MPI_Win_complete")
-_OUTSIDE = (Status.COMPUTING, Status.SLEEPING, Status.BLOCKED)
+_OUTSIDE = (Status.COMPUTING, *IDLING, Status.BLOCKED)
 
 
 class WindowWaits:
@@ -48,7 +48,7 @@ class WindowWaits:
             action = "call MPI"
         else:
             return False
-        self.waits.append(Wait(waiter.vertices, awaited, any_of=True))
+        self.waits.append(Wait(waiter.vertices, awaited, any_of=True, closed=True))
         self._awaited[state] = self.not_facing.get(waiter) or awaited, action
         return True
 

@@ -59,7 +59,7 @@ class OpenMp(Runtime):
             for vertex in team:
                 # With no other thread but idle workers, it could only be released by itself.
                 targets = [other for other in threads if other != vertex] or [vertex]
-                self._waits.append(Wait([vertex], targets, any_of=True, doubts=doubts))
+                self._waits.append(Wait([vertex], targets, any_of=True, closed=True, doubts=doubts))
         return True
 
     def waits(self) -> Iterable[Wait]:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from hangscope.analysis.job.sites import FrameRules, module_name
 from hangscope.model.capture import Frame, Stack
 from hangscope.model.frames.python_names import plain_name, standard_name
+from hangscope.model.frames.user_code import is_interpreter
 
 Kind = Literal[
     "lock",
@@ -26,8 +27,6 @@ class PythonCall(NamedTuple):
 
 
 WANTS_GIL = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
-_MODULE = re.compile(r"(lib)?python3")
-_FUNCTION = re.compile(r"_*Py[A-Z_]")
 _TAKES_LOCK = re.compile(
     r"PyThread_acquire_lock|_PyMutex_Lock|_PyParkingLot_Park|_PySemaphore_Wait"
 )
@@ -51,7 +50,10 @@ _CALLS: tuple[tuple[str, str, Kind], ...] = (
     (r"(\S+ )*queues\.get", "Queue.get", "other"),
     (r"(\S+ )*queues\.put", "Queue.put", "other"),
     (r"(\S+ )*queues\.join", "Queue.join", "other"),
+    (r"synchronize\.wait synchronize\.wait_for threading\._\w+", "Barrier.wait", "other"),
+    (r"synchronize\.wait synchronize\.wait", "Event.wait", "other"),
     (r"(\S+ )*synchronize\.wait", "multiprocessing wait", "other"),
+    (r"synchronize\.__enter__", "Lock.acquire", "other"),
     (r"(\S+ )*process\.join", "Process.join", "other"),
     (r"(connection\.\w+ )*connection\.recv(_bytes)?", "Connection.recv", "other"),
     (r"(\S+ )*subprocess\.(run|call)", "subprocess.run", "other"),
@@ -66,10 +68,7 @@ _HOUSEKEEPING = re.compile(
 
 class PythonFrames(FrameRules):
     def owns(self, frame: Frame) -> bool:
-        if not frame.module:
-            return False
-        is_interpreter = _MODULE.match(module_name(frame)) or _FUNCTION.match(frame.function or "")
-        return bool(is_interpreter) or "/lib-dynload/" in frame.module
+        return is_interpreter(frame)
 
     def is_service(self, start: Frame | None, python: Stack) -> bool:
         """The interpreter starts no thread for itself."""

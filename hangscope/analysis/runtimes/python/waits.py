@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status, ThreadState
-from hangscope.analysis.job.ways_out import OTHER_THREAD, could_act
+from hangscope.analysis.job.ways_out import HANDLER, OTHER_THREAD, could_act
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWaits
 from hangscope.analysis.runtimes.python.frames import (
     PythonCall,
@@ -14,11 +14,11 @@ from hangscope.analysis.runtimes.python.frames import (
     python_call,
 )
 from hangscope.analysis.runtimes.python.tracebacks import last_thread_error
-from hangscope.analysis.runtimes.python.workers import Workers, main_thread, workers_of
+from hangscope.analysis.runtimes.python.workers import Workers, workers_of
 from hangscope.analysis.waiters import Waiter, Waiters
 from hangscope.model.frames.python_names import standard_name
 
-_HANDLER = Doubt("the program has a signal handler, which could end the wait")
+_INTERRUPT = Doubt("an event is also how a program stands by until Ctrl-C")
 _HANDLERS_UNREAD = Doubt("the program's signal handlers were not read")
 _POOL_THREADS = ("pool._handle_tasks", "pool._handle_results", "pool._handle_workers")
 
@@ -91,9 +91,11 @@ class PythonWaits:
         lock = f"the lock `{read.lock}`" if read and read.lock else "a lock"
         label = {"lock": lock, "join": "the end of a thread"}.get(call.kind, "another thread")
         if not servers and call.kind != "join":
-            what = (
-                f"{lock} that no thread holds" if call.kind == "lock" else "a thread that is gone"
-            )
+            missing = {
+                "lock": f"{lock} that no thread holds",
+                "signal": "what no thread could give",
+            }
+            what = missing.get(call.kind, "a thread that is gone")
             self._add_abandoned(waiter, call, what)
             return
         targets = [self._waiters.vertex_of(state, thread) for thread in servers]
@@ -104,16 +106,7 @@ class PythonWaits:
 
     def _add_pipe(self, waiter: Waiter, call: PythonCall) -> bool:
         """A multiprocessing queue gives no end of file, because its reader holds both ends."""
-        state, syscall = waiter.state, waiter.thread.syscall
-        pipe = state.file(syscall.fds[0]) if syscall and syscall.fds else None
-        # A child's parent may lie outside the capture.
-        if not pipe or is_within(main_thread(state).site.python, "process._bootstrap"):
-            return False
-        neighbours = (s for s in self._launch.by_host[state.node.host] if s is not state)
-        alive = (s for s in neighbours if s.status != Status.ENDED)
-        if any(file.target == pipe.target for s in alive for file in s.process.files):
-            return False
-        if state.node.newcomers or not state.node.complete:
+        if waiter.thread.thread.partners != ():
             return False
         self._add_threads(waiter, call)
         return True
@@ -121,18 +114,22 @@ class PythonWaits:
     def _add_abandoned(self, waiter: Waiter, call: PythonCall, label: str) -> Wait:
         point = Waitpoint("producer", waiter.vertex, label)
         wait = Wait(waiter.vertices, [point], lock="python", label=label)
-        self._waits.append(Wait([point], endless=True))
+        self._waits.append(Wait([point], endless=True, closed=True))
         self._finish(wait, PythonWaiter(waiter, call, [], True), call.kind == "pool")
         return wait
 
     def _finish(self, wait: Wait, record: PythonWaiter, is_exact: bool) -> None:
         syscall, told = record.waiter.thread.syscall, record.waiter.state.process.python
-        wait.may_end = not syscall or syscall.timed
+        wait.closed, wait.may_end = True, not syscall or syscall.timed
+        has_error = bool(told and self.thread_error)
+        is_main = record.waiter.thread.thread.tid == record.waiter.state.pid
         may_have_handler = not is_exact and (not told or told.handles_signals)
-        if may_have_handler and record.call.kind == "signal":
+        if record.call.kind == "signal" and (may_have_handler or not (record.servers or has_error)):
             wait.may_end = True  # which is how a server waits to be told to stop
-        elif may_have_handler and not (told and self.thread_error):
-            wait.doubts = (_HANDLER if told else _HANDLERS_UNREAD,)
+        elif is_main and record.call.name == "Event.wait" and not has_error:
+            wait.doubts = (_INTERRUPT,)
+        elif may_have_handler and not has_error:
+            wait.doubts = (HANDLER if told else _HANDLERS_UNREAD,)
         self._waits.append(wait)
         self.records.append(record)
 
@@ -145,6 +142,8 @@ def _possible_servers(state: ProcessState, waiting: ThreadState) -> list[ThreadS
 
     def may_serve(thread: ThreadState) -> bool:
         if thread is waiting or thread.status == Status.ENDED or is_exiting(thread):
+            return False
+        if thread.thread.only_reports:
             return False
         if not thread.site.python:
             return could_act(thread)
@@ -165,7 +164,13 @@ def _has_lost_its_task(state: ProcessState, workers: Workers) -> bool:
     if not workers.idle or workers.working or workers.unknown or state.node.newcomers:
         return False
     handlers = [t for t in state.threads if is_within(t.site.python, *_POOL_THREADS)]
-    return bool(handlers) and all(
-        thread.status == Status.BLOCKED and all(map(standard_name, thread.site.python))
-        for thread in handlers
+    # The thread that hands out tasks may be waiting for the next of them, as from a pipe.
+    feeders = (t for t in handlers if is_within(t.site.python, "pool._handle_tasks"))
+    return (
+        bool(handlers)
+        and not any(map(could_act, feeders))
+        and all(
+            thread.status == Status.BLOCKED and all(map(standard_name, thread.site.python))
+            for thread in handlers
+        )
     )

@@ -86,7 +86,9 @@ class CollectiveWaits:
             return False
         for collective in awaited:
             self.include(collective, waiter)
-        wait = Wait(waiter.vertices, [collective.point for collective in awaited], any_of=True)
+        wait = Wait(
+            waiter.vertices, [collective.point for collective in awaited], any_of=True, closed=True
+        )
         # Work.wait(timeout) gives up by itself. The group's own timeout only ends the job.
         syscall = waiter.thread.syscall
         is_timed = syscall is not None and syscall.timed and not waiter.thread.thread.call
@@ -110,7 +112,7 @@ class CollectiveWaits:
         absent = attendance.absent | (attendance.unknown & self._launch.gone)
         never = self.dissenters(collective) | (absent & self.leaving)
         name, root = collective.form.name, collective.form.root
-        wait = Wait([collective.point], absent | never)
+        wait = Wait([collective.point], absent | never, closed=True)
         if name in FROM_ROOT and root in absent | never:
             wait.targets, wait.endless = frozenset([root]), root in never
         elif name in ROOTED:  # which needs only some of the members, and we do not know which

@@ -32,7 +32,9 @@ def unrecorded_waits(launch: Launch, waiting: list[ProcessState]) -> Iterator[Wa
     for state in waiting if outside else ():
         if state.rank is not None and (unread := _what_is_unread(state)):
             doubts = (_MAY_BE_KERNEL,)
-            yield Wait([state.rank], outside, True, outside, unread=unread, doubts=doubts)
+            yield Wait(
+                [state.rank], outside, any_of=True, inferred=outside, unread=unread, doubts=doubts
+            )
 
 
 def device_facts(

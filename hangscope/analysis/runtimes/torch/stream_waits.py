@@ -94,11 +94,16 @@ class StreamWaits:
             if is_endless:
                 endless.append(queued)
         # A GPU does not get past an operation that can never end, whatever else it has queued.
-        return Wait(vertices, [self.point_of(queued) for queued in endless or awaited], any_of=True)
+        return Wait(
+            vertices,
+            [self.point_of(queued) for queued in endless or awaited],
+            any_of=True,
+            closed=True,
+        )
 
     def _wait_for_peers(self, queued: Queued) -> Wait:
         pairings = list(self.pairings(queued))
-        wait = Wait([self.point_of(queued)])
+        wait = Wait([self.point_of(queued)], closed=True)
         absent: set[Vertex] = set()  # the peers that have not issued their half
         behind: set[Vertex] = set()  # that have it queued behind something else
         unlike: set[Vertex] = set()  # that give another size

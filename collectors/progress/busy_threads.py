@@ -1,0 +1,95 @@
+"""Telling a busy thread that works from one that spins, outside any communication call.
+
+Both use a whole CPU. Work keeps putting new values into the registers, while a spin goes through
+the same few again and again. An interpreter's registers tell little of the program that it runs,
+so a Python loop is judged by its source.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+from hangscope.model.capture import Frame, Stack
+from hangscope.model.frames.user_code import is_installed, is_interpreter, is_system
+
+from ..worker_results import Fingerprint, ThreadSample
+
+# Shares of the samples that show a value which the thread never had before.
+NEW_IN_NATIVE_WORK, NEW_IN_ANY_WORK = 0.25, 0.9
+WAITING_DEPTH = 4
+# A spin may count its rounds or read the clock, but then its library's functions say what it does.
+_WAITING_FUNCTION = re.compile(
+    r"(?<![a-z])(?:u|nano)?sleep|yield|clock_gettime|gettimeofday|wtime|^(?:__vdso_)?time$"
+    r"|wait|(?<![a-z])(?:e?poll|spin|progress|barrier|(?:try)?lock)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+class Activity:
+    """What the samples of one thread have shown of its state."""
+
+    def __init__(self) -> None:
+        self.samples = 0
+        self.bursts = 0  # of register samples
+        self._waiting_samples = 0
+        self._new_share = 0.0
+        self._states: dict[Stack, Fingerprint] = {}  # of the program's frames, by their place
+        self._has_new_state = False
+        self._library_calls: set[Frame | None] = set()  # that an interpreter was found in
+
+    def add(self, sample: ThreadSample) -> None:
+        self.samples += 1
+        self._waiting_samples += says_that_it_waits(sample.stack)
+        self._library_calls.add(_call_from_interpreter(sample.stack))
+        if sample.new_share is not None:
+            self.bursts += 1
+            self._new_share = max(self._new_share, sample.new_share)
+        if sample.own_state:
+            place = sample.stack[len(_library_frames(sample.stack)) :]
+            earlier = self._states.setdefault(place, sample.own_state)
+            self._has_new_state |= sample.own_state.differs_from(earlier)
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Tells whether enough was seen of native code to call it work or a spin."""
+        return bool(self.bursts) or self._has_new_state or (self.samples > 2 and self.mostly_waits)
+
+    @property
+    def shows_native_work(self) -> bool:
+        has_changed = self._has_new_state or self._new_share >= NEW_IN_NATIVE_WORK
+        return has_changed and not self.mostly_waits
+
+    def shows_python_work(self, has_moved: bool, only_waits: bool | None) -> bool:
+        """`only_waits` is true of the loop that it is in, or None where no source was read."""
+        stays_in_library = len(self._library_calls) == 1 and None not in self._library_calls
+        if stays_in_library:
+            return self.shows_native_work or (has_moved and not only_waits)
+        if only_waits:
+            return self._new_share >= NEW_IN_ANY_WORK and not self._waiting_samples
+        return only_waits is False or has_moved or self.shows_native_work
+
+    @property
+    def mostly_waits(self) -> bool:
+        return 2 * self._waiting_samples > self.samples
+
+
+def _library_frames(stack: Stack) -> Stack:
+    """Returns the frames inside the program's innermost one."""
+    return tuple(takewhile(lambda frame: is_system(frame) or is_installed(frame), stack))
+
+
+def says_that_it_waits(stack: Stack) -> bool:
+    frames: Sequence[Frame] = _library_frames(stack)[:WAITING_DEPTH]
+    return any(
+        frame.module == "[vdso]" or _WAITING_FUNCTION.search(frame.function or "")
+        for frame in frames
+    )
+
+
+def _call_from_interpreter(stack: Stack) -> Frame | None:
+    """Returns the frame in which the interpreter has entered some library, if it has."""
+    inside = takewhile(lambda frame: not is_interpreter(frame), stack)
+    outside_libc = [frame for frame in inside if not is_system(frame)]
+    return (
+        Frame(outside_libc[-1].function, module=outside_libc[-1].module) if outside_libc else None
+    )

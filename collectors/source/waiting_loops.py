@@ -1,0 +1,111 @@
+"""Python loops that do nothing but wait, as their source shows."""
+
+import ast
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from hangscope.model.capture import Frame, Stack
+
+MAX_SOURCE_BYTES = 1 << 20
+MAX_DEPTH = 12
+MAX_CALL_DEPTH = 3  # under a loop that never rests, which may as well be `while step(): pass`
+_RESTS = re.compile(r"sleep|sched_yield|wait")
+_REPORTS = re.compile(r"print|debug|info|warn(ing)?|log|write|flush")
+_LOOKS = re.compile(
+    r"time|monotonic|perf_counter|Wtime|min|max|len|is_?\w+|has_\w+"
+    r"|\w*(exists|nowait|poll|[Tt]est|[Pp]robe|check|read|stat|status|ready|done)\w*"
+)
+_PATH_ARGUMENT = re.compile(r"(l?exists|isfile|isdir|l?stat|access|open|mkdir)")
+_PATH_METHOD = re.compile(r"exists|is_file|is_dir|stat|touch|mkdir")
+
+
+class WaitingLoop(NamedTuple):
+    frame: Frame
+    path: str | None  # the expression for a file that it looks at
+
+
+def has_source(stack: Stack) -> bool:
+    return all(_loops_in(frame.file or "") is not None for frame in stack[:1])
+
+
+def waiting_loop(stack: Stack) -> WaitingLoop | None:
+    """Returns the innermost loop of a stack that only rests, reports and tests. It may block."""
+    for depth, frame in enumerate(stack[:MAX_DEPTH]):
+        loops = _loops_in(frame.file or "") or ()
+        around = [loop for loop in loops if loop.lineno <= (frame.line or 0) <= _last_line(loop)]
+        for loop in around[-1:]:
+            rests = any(_RESTS.fullmatch(_name_of(call)) for call in _calls_in(loop))
+            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, rests):
+                return WaitingLoop(frame, _path_looked_at(loop))
+    return None
+
+
+@lru_cache(maxsize=256)
+def _loops_in(file: str) -> list[ast.While | ast.For] | None:
+    """Returns the loops with no end in sight, outer ones first, or None if there is no source."""
+    try:
+        if Path(file).stat().st_size > MAX_SOURCE_BYTES:
+            return None
+        nodes = ast.walk(ast.parse(Path(file).read_bytes()))
+    except (OSError, SyntaxError, ValueError):
+        return [] if file.startswith("<frozen ") else None
+    return [
+        node
+        for node in nodes
+        if isinstance(node, ast.While) or (isinstance(node, ast.For) and _is_endless(node))
+    ]
+
+
+def _is_endless(loop: ast.For) -> bool:
+    return isinstance(loop.iter, ast.Call) and _name_of(loop.iter) in ("count", "repeat")
+
+
+def _only_waits(loop: ast.While | ast.For, rests: bool) -> bool:
+    test = ast.walk(loop.test) if isinstance(loop, ast.While) else ()
+    tested = {node.id for node in test if isinstance(node, ast.Name)}
+    for node in (node for statement in loop.body for node in ast.walk(statement)):
+        match node:
+            case ast.For() | ast.While():
+                return False
+            case ast.Expr(value=ast.Call() as call):
+                name = _name_of(call)
+                if not any(kind.fullmatch(name) for kind in (_RESTS, _REPORTS, _LOOKS)):
+                    return False
+            case ast.AugAssign(target=ast.Name(id=counter), value=step):
+                if not rests and (counter in tested or not isinstance(step, ast.Constant)):
+                    return False
+            case ast.Assign(value=value) if not rests:
+                calls = _calls_in(value)
+                is_read = isinstance(value, ast.Attribute | ast.Subscript | ast.Constant)
+                if not (calls or is_read) or not all(_LOOKS.fullmatch(_name_of(c)) for c in calls):
+                    return False
+            case ast.AugAssign() | ast.Yield():
+                return False
+    return True
+
+
+def _path_looked_at(loop: ast.While | ast.For) -> str | None:
+    """A file that is opened to be written is a log, unless it must not exist yet."""
+    for call in _calls_in(loop):
+        name, text = _name_of(call), ast.unparse(call)
+        if name == "open" and re.search(r"""['"][wa][b+]*['"]|O_APPEND""", text):
+            continue
+        if call.args and _PATH_ARGUMENT.fullmatch(name):
+            return ast.unparse(call.args[0])
+        if isinstance(call.func, ast.Attribute) and _PATH_METHOD.fullmatch(name):
+            return ast.unparse(call.func.value)
+    return None
+
+
+def _calls_in(tree: ast.AST) -> list[ast.Call]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+def _name_of(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _last_line(loop: ast.stmt) -> int:
+    return loop.end_lineno or loop.lineno

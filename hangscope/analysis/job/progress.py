@@ -1,0 +1,28 @@
+"""Whether work was seen in the processes that matter. Nothing else makes a job `progressing`."""
+
+from hangscope.analysis.job.launch import Launch
+from hangscope.analysis.job.states import IN_CALL, ProcessState, Status
+
+
+def helpers_that_matter(launch: Launch) -> list[ProcessState]:
+    """Returns the processes that are no ranks, and on which the job's progress may depend.
+
+    A rank that is inside a communication call does not wait for its children.
+    """
+    if not launch.ranks:
+        return launch.others
+    helpers = (state for state in launch.others if state.process.role != "launcher")
+    return [
+        state
+        for state in helpers
+        if (rank := launch.rank_above(state)) and rank.status not in IN_CALL
+    ]
+
+
+def was_seen_working(state: ProcessState) -> bool:
+    """A thread that only used the CPU may have spun, so its state must have been seen to change."""
+    lead = state.lead
+    if state.status == Status.COMPUTING and lead.status == Status.COMPUTING:
+        is_unchecked = lead.thread.mostly_ran and lead.thread.worked is None
+        return not is_unchecked or lead.thread.call is not None or lead.was_served
+    return state.status in (Status.COMPUTING, Status.COMMUNICATING)
