@@ -8,7 +8,7 @@ from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import HELD, WORKING, ProcessState, Status, ranks_of
 from hangscope.analysis.job.ways_out import thread_doubts
-from hangscope.analysis.waiters import Waiters, vertex_for
+from hangscope.analysis.waiters import Waiters
 
 MAX_CORES = 256
 _JUST_ENDED = Doubt("it ended only now, and the launcher may yet end the job")
@@ -79,7 +79,7 @@ class WaitAnalysis:
         for vertex, waiter in self.waiters.known.items():
             parent = self.launch.program_above(waiter.state) if waiter.state.rank is None else None
             wait = self.graph.wait_of(vertex)
-            is_lone = parent and vertex_for(parent, parent.lead) not in self.graph.beyond([vertex])
+            is_lone = parent and parent.vertex not in self.graph.beyond([vertex])
             if is_lone and wait.targets:
                 wait.doubts += (_CHILD_ALARM,)
 

@@ -44,7 +44,7 @@ class Waiters:
 
     def add_ranks(self, alike: RankClass) -> None:
         first = alike[0]
-        ranks = (first.rank,) if len(alike) == 1 else [state.rank for state in alike]
+        ranks = (first.vertex,) if len(alike) == 1 else [state.vertex for state in alike]
         callers = list(filter(_is_calling, first.others)) if first.others else None
         if callers and first.status in IN_CALL and first.may_call_from_other_threads:
             self._add_callers(first, callers)
@@ -71,7 +71,7 @@ class Waiters:
             vertices.append(Waitpoint("caller", (state.rank, tid), f"thread {tid} of {state.name}"))
             is_idle = thread is not state.lead and thread.meaning.kind in ("recv", "requests")
             self._add(Waiter(vertices[-1:], (state,), thread, is_idle))
-        self.waits.append(Wait((state.rank,), vertices, any_of=True, closed=True))
+        self.waits.append(Wait((state.vertex,), vertices, any_of=True, closed=True))
 
     def _add(self, waiter: Waiter) -> None:
         self.known[waiter.vertex] = waiter
@@ -84,7 +84,7 @@ def _is_calling(thread: ThreadState) -> bool:
 
 def vertex_for(state: ProcessState, thread: ThreadState) -> Vertex:
     """A rank's lead is the rank's number. Any other thread is a point of its own."""
-    key = state.node.host, thread.thread.tid
-    if thread is not state.lead:
-        return Waitpoint("thread", key, f"thread {thread.thread.tid} of {state.name}")
-    return Waitpoint("process", key, state.name) if state.rank is None else state.rank
+    if thread is state.lead:
+        return state.vertex
+    tid = thread.thread.tid
+    return Waitpoint("thread", (state.node.host, tid), f"thread {tid} of {state.name}")

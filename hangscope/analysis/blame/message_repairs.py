@@ -8,6 +8,7 @@ from hangscope.analysis.blame.argument_repairs import has_used_wildcard
 from hangscope.analysis.blame.needs import NOBODY, Deadlock, Message, Need, Ranks
 from hangscope.analysis.blame.repairs import Repair
 from hangscope.analysis.graph.components import cyclic_components
+from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.wording import listed, name_ranks, size_text
 from hangscope.logs.lines import Line
@@ -117,8 +118,8 @@ def _cycle_repairs(
     deadlock: Deadlock, awaited: list[Message], in_messages: Ranks
 ) -> Iterator[Repair]:
     """Each rank of a cycle would do its part after its own wait, so one should do it first."""
-    successors: dict[Hashable, list[Hashable]] = defaultdict(list)
-    predecessors: dict[Hashable, list[Hashable]] = defaultdict(list)
+    successors: dict[Vertex, list[Vertex]] = defaultdict(list)
+    predecessors: dict[Vertex, list[Vertex]] = defaultdict(list)
     for message in awaited:
         partners = (message.any_of and message.before) or message.missing
         # A wildcard that a rank outside could have answered makes no cycle.

@@ -139,10 +139,10 @@ class Deadlock:
 
     def _foreign_need(self, state: ProcessState) -> Need:
         graph, awaited = self.analysis.graph, set[Vertex]()
-        for target in graph.targets(state.rank):
+        for target in graph.targets(state.vertex):
             awaited.update([target] if isinstance(target, int) else graph.targets(target))
         inside = frozenset([state.rank or 0])
-        any_of = graph.wait_of(state.rank).any_of
+        any_of = graph.wait_of(state.vertex).any_of
         return Need(
             inside=inside, unknown=ranks_in(awaited & self.core), any_of=any_of, thread=state.lead
         )

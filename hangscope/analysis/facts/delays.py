@@ -131,7 +131,7 @@ def _unlike_ranks(launch: Launch, waiting: list[ProcessState], is_starting: bool
 def _all_matched(analysis: WaitAnalysis, waiting: list[ProcessState]) -> Iterator[Fact]:
     """Only of calls that were read in full: what was not read is not known to match."""
     graph = analysis.graph
-    ends = [state for state in waiting if _has_its_partners(analysis, state.rank)]
+    ends = [state for state in waiting if _has_its_partners(analysis, state.vertex)]
     involved = graph.reach(ranks_of(ends))
     if not ends or any(wait.unread for wait in graph.waits_of(involved)):
         return

@@ -7,7 +7,6 @@ from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.analysis.job.wording import listed, syscall_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
-from hangscope.analysis.waiters import vertex_for
 
 MAX_DESCRIBED = 3
 
@@ -26,7 +25,7 @@ def launcher_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     busiest_first = sorted(alive, key=lambda state: state.status != Status.COMPUTING)
     evidence += [_describe(launch, launcher) for launcher in busiest_first[:MAX_DESCRIBED]]
     values = {"stage": "launch", "launchers": listed(state.process.name for state in alive)}
-    waiters = [vertex_for(launcher, launcher.lead) for launcher in alive]
+    waiters = [launcher.vertex for launcher in alive]
     yield Fact(
         "startup", alive, frozenset(), evidence + end_of_log(launch), values, waiters=waiters
     )

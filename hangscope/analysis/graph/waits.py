@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-Vertex = Hashable  # a rank's number, or a Waitpoint
-
 
 class Waitpoint(NamedTuple):
     """Anything in the graph that is not a rank: a collective, thread, process, lock or pipe."""
@@ -14,6 +12,10 @@ class Waitpoint(NamedTuple):
     kind: str
     key: Hashable
     label: str
+
+
+# A rank is its bare number, since a large job has a million of them.
+Vertex = int | Waitpoint
 
 
 class Doubt(NamedTuple):

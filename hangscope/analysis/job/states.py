@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from hangscope.analysis.graph.waits import Doubt
+from hangscope.analysis.graph.waits import Doubt, Vertex, Waitpoint
 from hangscope.analysis.job.sites import Site
 from hangscope.model.calls import Meaning, meaning_of
 from hangscope.model.capture import (
@@ -124,6 +124,13 @@ class ProcessState(Struct, eq=False, gc=False):
     @property
     def parent(self) -> int:
         return self.twins.parents[self.at]
+
+    @property
+    def vertex(self) -> Vertex:
+        """Return what stands for its leading thread in the wait graph."""
+        if self.rank is not None:
+            return self.rank
+        return Waitpoint("process", (self.node.host, self.lead.thread.tid), self.name)
 
     @property
     def name(self) -> str:

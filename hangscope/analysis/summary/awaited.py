@@ -20,7 +20,7 @@ class AwaitedRanks:
         """For each of its ranks, folded. None where that is not known."""
         if alike[0].status == Status.UNKNOWN:
             return [None] * len(alike)
-        targets = self._graph.targets(alike[0].rank)
+        targets = self._graph.targets(alike[0].vertex)
         if len(targets) != 1 or not isinstance(point := next(iter(targets)), Waitpoint):
             return [fold(self.behind(targets))] * len(alike)
         ranks, folded = self._nearest(point)

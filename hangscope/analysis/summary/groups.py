@@ -47,7 +47,7 @@ class Grouping:
 
     def of_each_rank(self) -> list[int]:
         """Its group, in the order of the classes."""
-        return [self.index[state.rank] for alike in self._launch.classes for state in alike]
+        return [self.index[state.vertex] for alike in self._launch.classes for state in alike]
 
     def edges(self) -> list[Edge]:
         edges: set[tuple[int, int, bool, bool]] = set()
@@ -108,11 +108,11 @@ class Grouping:
             by_state = defaultdict(lambda: defaultdict(list))
             for state in states:
                 sides = by_state[state.status, self._part_in_fault(state)]
-                sides[in_collective.get(state.rank)].append(state)
+                sides[in_collective.get(state.vertex)].append(state)
             yield from (list(sides.values()) for sides in by_state.values())
 
     def _awaited_by_all(self, sides: list[list[ProcessState]]) -> str:
-        targets = (target for side in sides for target in self._graph.targets(side[0].rank))
+        targets = (target for side in sides for target in self._graph.targets(side[0].vertex))
         awaited = self._awaited.behind(targets)
         return name_ranks(awaited) if awaited else "not known"
 
@@ -198,7 +198,7 @@ class Grouping:
         for runtime in self._runtimes:
             if text := runtime.waiting_for(self._analysis, states):
                 return text
-        points = [t for t in self._graph.targets(first.rank) if isinstance(t, Waitpoint)]
+        points = [t for t in self._graph.targets(first.vertex) if isinstance(t, Waitpoint)]
         holders = self._awaited.behind(points) - {first.rank}
         labels = listed(point.label for point in points)
         return f"{labels} ({name_ranks(holders)})" if holders else labels

@@ -59,7 +59,7 @@ def _is_worth_a_row(analysis: WaitAnalysis, state: ProcessState) -> bool:
         return trouble_of(state) is not None
     if state.process.role == "launcher" or WRAPPERS.fullmatch(state.process.name):
         return False
-    is_awaited = vertex_for(state, state.lead) in analysis.awaited
+    is_awaited = state.vertex in analysis.awaited
     return is_awaited or state.lead.site.has_user_code or state.status in WORKING
 
 

@@ -88,7 +88,7 @@ def _awaited_work(analysis: WaitAnalysis) -> str | None:
     worker = next(filter(moves_through_a_file, awaited), None)
     if not worker:
         return None
-    waiting = analysis.held & analysis.graph.reach([worker.rank], backwards=True)
+    waiting = analysis.held & analysis.graph.reach([worker.vertex], backwards=True)
     verb = "waits" if len(waiting) == 1 else "wait"
     work = f"{worker.name.capitalize()} is {file_work_text(worker)}"
     return f"{work}, and {name_ranks(waiting)} {verb} for it"

@@ -8,7 +8,6 @@ from hangscope.analysis.job.states import IDLING, WORKING, ProcessState, Status,
 from hangscope.analysis.job.wording import MAX_LISTED, doing_at, listed, syscall_text
 from hangscope.analysis.runtimes.kernel.resource_waits import ResourceWait
 from hangscope.analysis.wait_analysis import WaitAnalysis
-from hangscope.analysis.waiters import vertex_for
 
 
 def child_facts(
@@ -53,7 +52,7 @@ def _idle_children(analysis: WaitAnalysis, wait: ResourceWait) -> list[ProcessSt
     if any(child.status in (*WORKING, Status.UNKNOWN) for child in children):
         return []
     # Those that only wait for their parent or their own children are idle, not stuck.
-    return [c for c in children if not graph.targets(vertex_for(c, c.lead))] or children
+    return [c for c in children if not graph.targets(c.vertex)] or children
 
 
 def _cycle_through(analysis: WaitAnalysis, wait: ResourceWait, children: list[ProcessState]) -> str:

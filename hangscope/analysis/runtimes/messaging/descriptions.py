@@ -32,7 +32,7 @@ def collective_text(
 ) -> str | None:
     """Return words such as `ranks 1-2 to call MPI_Gather`."""
     collective = collective_of(state.lead)
-    if collective not in collectives.waiters or not analysis.graph.targets(state.rank):
+    if collective not in collectives.waiters or not analysis.graph.targets(state.vertex):
         return None
     wait = analysis.graph.wait_of(collective.point)
     if wait.endless:
@@ -51,7 +51,7 @@ def messages_text(
     """Return words such as `tag 7 from rank 2`, or `tag 7 from each one's rank+1`."""
     of_ranks = (messages.of_rank(state.rank) for state in states)
     leads = [waiters[0] for waiters in of_ranks if waiters]
-    points = [t for t in analysis.graph.targets(states[0].rank) if is_point(t, "collective")]
+    points = [t for t in analysis.graph.targets(states[0].vertex) if is_point(t, "collective")]
     if leads and points:
         return _started_text(analysis, messages, points[0])
     if len(leads) > 1:
@@ -91,7 +91,11 @@ def _text_of_many(waiters: list[Waiter], size: int) -> str:
         if unread is None:
             return "nobody: their requests are complete"
         return operation_text(Operation(unread.kind, None, unread.tag))
-    peers = _peers_text(ranks_in(named), steps, size) if len(named) > 1 else None
+    peers = (
+        _peers_text(ranks_in(p for p in named if p != "any"), steps, size)
+        if len(named) > 1
+        else None
+    )
     if len(kinds) > 1:
         return f"messages to and from {peers or f'rank {first.peer}'}"
     return operation_text(

@@ -60,7 +60,7 @@ class MessageWaits:
 
     def of_rank(self, rank: int | None) -> list[Waiter]:
         """Return the waiters of a rank, with its leading thread first."""
-        lead = self.waiters.get(rank)
+        lead = None if rank is None else self.waiters.get(rank)
         return [lead] if lead else self._threads.get(rank, [])
 
     def waits(self) -> Iterator[Wait]:

@@ -9,7 +9,6 @@ from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import epoll_text, name_ranks, syscall_text, whereabouts
-from hangscope.analysis.waiters import vertex_for
 
 RANKS_TO_CHOOSE_FROM = 64
 _READS_TOPOLOGY = re.compile(r"ipl_(detect_machine_topology|processor_info)")
@@ -46,7 +45,7 @@ def known_endless_spins(launch: Launch) -> Iterator[Wait]:
         spins = state.status in (Status.COMPUTING, Status.UNKNOWN) and state.lead.thread.mostly_ran
         has_list_open = any(_CPU_LIST.fullmatch(file.target) for file in state.process.files)
         if in_topology or (spins and has_list_open):
-            yield Wait([vertex_for(state, state.lead)], endless=True, closed=True)
+            yield Wait([state.vertex], endless=True, closed=True)
 
 
 def _waits_on_files(state: ProcessState) -> bool:

@@ -10,7 +10,7 @@ from hangscope.analysis.job.states import ProcessState, Status, ThreadState, ran
 from hangscope.analysis.job.wording import MAX_LISTED, at, listed
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
-from hangscope.analysis.waiters import Waiter, Waiters, vertex_for
+from hangscope.analysis.waiters import Waiter, Waiters
 from hangscope.model.capture import Frame, Stack
 from hangscope.model.frames import openmp_names
 from hangscope.model.frames.openmp_names import is_openmp_library
@@ -71,7 +71,7 @@ class OpenMp(Runtime):
                 yield _team_fact(state, team)
 
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
-        is_ours = vertex_for(states[0], states[0].lead) in self._teams.get(states[0], ())
+        is_ours = states[0].vertex in self._teams.get(states[0], ())
         return "its other threads" if is_ours else None
 
 

@@ -82,7 +82,7 @@ class Python(Runtime):
             return None
         if state.status == Status.COMPUTING:
             return "(its workers are at work)"
-        wait = analysis.graph.wait_of(state.rank)
+        wait = analysis.graph.wait_of(state.vertex)
         known = analysis.waiters.known
         if wait.lock != "mutex" or len(states) > 1:
             return wait.label or None

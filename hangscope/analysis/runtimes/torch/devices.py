@@ -45,7 +45,7 @@ def device_facts(
     yield from _faulty_gpus(analysis)
     yield from _overtaken_ranks(launch, waits)
     yield from _matched_operations(analysis, waits, habits)
-    waiting = [state for state in waiting if not analysis.graph.targets(state.rank)]
+    waiting = [state for state in waiting if not analysis.graph.targets(state.vertex)]
     # Code outside PyTorch can call NCCL too, so of several ranks only the awaited are blamed.
     alone = [state for state in waiting if not _what_is_unread(state)]
     if len(alone) > 1 and any(map(_uses_nccl, alone)):
@@ -67,7 +67,7 @@ def _faulty_gpus(analysis: WaitAnalysis) -> Iterator[Fact]:
         if state.node.gpus and device_call_of(state):
             gpus = [gpu for gpu in gpus_of(launch, state) if gpu.fault]
             # Old memory errors are no cause where the rank has another rank to wait for.
-            is_held_up = gpus and ranks_in(analysis.graph.beyond([state.rank]))
+            is_held_up = gpus and ranks_in(analysis.graph.beyond([state.vertex]))
             if any(map(is_lost, gpus)) or (gpus and not is_held_up):
                 faulty.append(state)
     if faulty:
