@@ -77,7 +77,8 @@ class Habits:
             own = [found for rank in steps for found in _departures(rank, steps[rank], sizes)]
             if outstanding := _outstanding(own):
                 return outstanding
-        return _unlike_the_others(steps)
+        by_place = _unlike_the_others(steps, with_size=False)
+        return by_place or _unlike_the_others(steps, with_size=True)
 
     def _steps(self, rank: int) -> list[Step]:
         """Return the rank's calls around its first unfinished one, where none is left out."""
@@ -133,14 +134,15 @@ def _has_rival(best: Departure, others: list[Departure]) -> bool:
     return any(other.rank != best.rank and 2 * other.run > best.run for other in others)
 
 
-def _unlike_the_others(steps: dict[int, list[Step]]) -> Departure | None:
+def _unlike_the_others(steps: dict[int, list[Step]], with_size: bool) -> Departure | None:
     """Return where one rank alone went from a collective to another than the rest, if one did."""
     following: dict[Hashable, dict[Hashable, dict[int, Step]]]
     following = defaultdict(lambda: defaultdict(dict))
     for rank, its_steps in steps.items():
         collectives = (step for step in its_steps if step.call.sequence is not None and step.line)
         for first, second in pairwise(collectives):
-            following[first.place][second.place][rank] = second
+            size = second.call.elements if with_size else None
+            following[first.place][second.place, size][rank] = second
     found: dict[int, Departure] = {}
     for ways in following.values():
         usual = max(ways.values(), key=len)
