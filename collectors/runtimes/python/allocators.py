@@ -1,4 +1,4 @@
-"""Making the copy of a running interpreter fit to use.
+"""Prepares the copy of a running interpreter, so that it can allocate memory safely.
 
 Its pages are copied at different moments, and what changes fastest is the bookkeeping of free
 memory. So the copy is made to forget all the memory that it could reuse.
@@ -15,7 +15,7 @@ MAX_REUSED_TUPLE = 20
 
 
 def forget_free_memory(copy: Emulator, call: Call) -> None:
-    """For a copy whose malloc has been replaced already."""
+    """Send all allocations of the copy to its malloc, which must have been replaced already."""
     raw, empty_key = copy.allocate(64), copy.allocate(1)
     call("PyMem_GetAllocator", RAW, raw)
     for domain in (MEMORY, OBJECTS):
@@ -35,7 +35,7 @@ def forget_free_memory(copy: Emulator, call: Call) -> None:
 
 
 def _empty_free_list(copy: Emulator, call: Call, instance: int) -> None:
-    """Frees an object, sees where its type notes it down and counts it, and clears those places."""
+    """Empty the free list of an object's type, which is found by freeing the object."""
     writes: list[tuple[int, int]] = []
     with copy.watching(lambda address, size: writes.append((address, size)), writes=True):
         call("Py_DecRef", instance)

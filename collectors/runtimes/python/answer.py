@@ -1,4 +1,4 @@
-"""Asking an interpreter what its threads wait for, and what their frames hold."""
+"""Asks an interpreter what its threads wait for, and what their frames hold."""
 
 import re
 import time
@@ -53,7 +53,7 @@ class Threads:
                     self.syscalls[tid] = syscall_name(space.architecture.name, raw.number), raw
 
     def futexes(self) -> dict[int, int]:
-        """The address that each thread sleeps on, by tid."""
+        """Return the address of the futex that each thread sleeps on, by tid."""
         # After a debugger's stop a timed wait goes on under another name, with its arguments.
         return {
             tid: raw.arguments[0]
@@ -64,7 +64,7 @@ class Threads:
 
 
 def ask_python(interpreter: Interpreter, threads: Threads, with_variables: bool) -> PythonAnswer:
-    """For an interpreter that has loaded QUESTION. Raises EmulationError."""
+    """Return the waits and variables. QUESTION must be loaded. Raises EmulationError."""
     state = interpreter.ask("state", State)
     waits = dict(_lock_waits(interpreter, state, threads))
     for thread in state.threads:
@@ -127,7 +127,7 @@ def _lock_waits(
 
 
 def _seconds_left(memory: Memory, name: str, raw: RawSyscall) -> int | None:
-    """Of time.sleep, which uses clock_nanosleep from 3.11 and select before."""
+    """Return what is left of a time.sleep, which is clock_nanosleep from 3.11 and select before."""
     first, flags, deadline, _, interval = raw.arguments[:5]
     if name == "clock_nanosleep" and (first, flags) == (CLOCK_MONOTONIC, TIMER_ABSTIME):
         return max(0, min(memory.word(deadline), 1 << 40) - int(time.monotonic()))
@@ -137,7 +137,7 @@ def _seconds_left(memory: Memory, name: str, raw: RawSyscall) -> int | None:
 
 
 def _error_in_file(space: AddressSpace, path: str) -> tuple[str | None, Stack]:
-    """From a pickled traceback, which is there only once the process has failed."""
+    """Return the exception and the stack in a pickled traceback, if that file exists."""
     with (
         Attempt(f"read a traceback in {path}", OSError, ValueError),
         open(space.target.open_file(path), "rb") as file,

@@ -1,4 +1,4 @@
-"""A process's own interpreter, run in the emulator on a copy of its memory.
+"""Runs a process's own interpreter in the emulator, on a copy of its memory.
 
 It knows its own objects in every version. Whatever a question changes, it changes in the copy.
 """
@@ -45,10 +45,10 @@ _compiled: dict[tuple[int, Path], bytes] = {}
 
 
 class Interpreter:
-    """Raises EmulationError, after which the copy is of no more use."""
+    """The copy of one interpreter. After a method raises EmulationError, it is of no more use."""
 
     def __init__(self, space: AddressSpace, tid: int, skipped: list[int], is_running: bool) -> None:
-        """Runs as thread `tid`. The functions at the addresses in `skipped` just return 0."""
+        """Start the copy as thread `tid`. The functions at the `skipped` addresses return 0."""
         if not space.architecture.emulation:
             raise EmulationError(f"{space.architecture.name} is not emulated")
         self.space, self._image = space, _interpreter_image(space)
@@ -82,7 +82,7 @@ class Interpreter:
         self._call("PyDict_SetItemString", self._scope, self._text("__builtins__"), builtins)
 
     def load(self, module: Path) -> None:
-        """Defines the functions of a source file in the copy. It is compiled once a node."""
+        """Define the functions of a source file in the copy. It is compiled once a node."""
         key = self._image.common, module
         if key not in _compiled:
             _compiled[key] = self._compile(module.read_text())
@@ -91,7 +91,7 @@ class Interpreter:
         self._object("PyEval_EvalCode", code, self._scope, self._scope)
 
     def ask(self, function: str, kind: type[Answer], *objects: int) -> Answer:
-        """Calls a loaded function, which returns literals, with the objects at these addresses."""
+        """Call a loaded function, which returns literals, with the objects at these addresses."""
         text = self._object("PyObject_ASCII", self._result(function, objects))
         literal = self._content(self._object("PyUnicode_AsASCIIString", text))
         try:
@@ -107,7 +107,7 @@ class Interpreter:
         return self._content(self._result(function, ()))
 
     def _compile(self, source: str) -> bytes:
-        """That takes the copy a second, so our own interpreter does it if it has that bytecode."""
+        """Return marshalled code. Our own interpreter is quicker, if it has the same bytecode."""
         if to_bytes(self._call("PyImport_GetMagicNumber"), len(MAGIC_NUMBER)) == MAGIC_NUMBER:
             ours = compile(source, FILE_NAME, "exec", dont_inherit=True, optimize=OPTIMIZE)
             return marshal.dumps(ours)
@@ -127,7 +127,7 @@ class Interpreter:
         return self.emulator.call(symbols[0].address, *arguments, steps=MAX_STEPS) or 0
 
     def _object(self, function: str, *arguments: int) -> int:
-        """The result of a function that returns NULL for an exception."""
+        """Call a function that returns NULL for an exception, and raise that as EmulationError."""
         if found := self._call(function, *arguments):
             return found
         raised = self.emulator.allocate(24)  # its type, value and traceback
@@ -150,7 +150,7 @@ class Interpreter:
         return self._bytes(text.encode() + b"\0")
 
     def _free_gil(self, condition: int) -> None:
-        """Its holder does not run in the copy, and so would never let go."""
+        """Release the GIL in the copy, where its holder does not run and would never do so."""
         locked = condition + GIL_LOCKED_OFFSET
         if not self._has_gil and self.emulator.word(locked, 4) == 1:
             self.emulator.write(locked, bytes(4))
@@ -161,13 +161,13 @@ class Interpreter:
 
 
 def addresses(space: AddressSpace, function: str, libraries: tuple[str, ...]) -> list[int]:
-    """Of a function in the libraries whose names begin with one of these."""
+    """Return a function's addresses in the libraries whose names begin with one of these."""
     binaries = (binary_of(space, image) for image in space.images_named(*libraries))
     return [symbol.address for binary in binaries for symbol in binary.symbols_named(function)]
 
 
 def _interpreter_image(space: AddressSpace) -> Image:
-    """The executable's interpreter comes first: an extension may have loaded an unused one."""
+    """Return the file with the interpreter. An extension may have loaded a second, unused one."""
     for image in (*space.images[:1], *space.images_named("python3", "libpython3")):
         if binary_of(space, image).symbols_named("PyGILState_Ensure"):
             return image

@@ -1,4 +1,4 @@
-"""Which lock a thread waits for, and who holds it.
+"""Finds the lock that a thread waits for, and the thread that holds it.
 
 A plain Lock has no owner. But a `with` block keeps the lock's `__exit__` on its frame's value
 stack, which the interpreter does not show. So the stacks are read as memory.

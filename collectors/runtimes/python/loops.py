@@ -1,4 +1,4 @@
-"""Small Python loops that poll. One that also sleeps is hardly ever caught inside MPI."""
+"""Recognises small Python loops that poll MPI. One that sleeps is hardly ever caught in MPI."""
 
 import ast
 from functools import cache
@@ -25,7 +25,7 @@ _IDLE_CALLS = {
 
 @cache
 def polled_in_loop(frame: Frame) -> str | None:
-    """The mpi4py poll in a small `while` loop around the frame's line. Reads its source file."""
+    """Return the MPI call that a small `while` loop around the frame's line polls with, if any."""
     path, line = Path(frame.file or ""), frame.line or 0
     if not path.is_file() or path.stat().st_size > MAX_SOURCE_BYTES:
         return None
@@ -39,7 +39,7 @@ def polled_in_loop(frame: Frame) -> str | None:
 
 
 def _sole_poll(loop: ast.While) -> str | None:
-    """None for a loop that also works: one that has a loop in it, or calls anything else."""
+    """Return the loop's polling call, or None if it has an inner loop or calls anything else."""
     inside = [node for node in ast.walk(loop) if node is not loop]
     if any(isinstance(node, _WORK) for node in inside):
         return None

@@ -1,4 +1,4 @@
-"""Following words that may or may not be pointers."""
+"""Reads memory at addresses that may not be valid pointers."""
 
 import struct
 
@@ -14,7 +14,7 @@ class Memory:
         self._space = space
 
     def read(self, address: int, size: int) -> bytes:
-        """Short where that memory ends."""
+        """Return the bytes at an address, or fewer where private memory ends."""
         end = address
         for mapping in self._space.mappings_between(address, address + size):
             stop = min(mapping.end, address + size)
@@ -26,7 +26,7 @@ class Memory:
         return self._space.target.read(address, end - address) if end > address else b""
 
     def words(self, address: int, count: int) -> tuple[int, ...]:
-        """Zero for each one that cannot be read."""
+        """Return the 64-bit words at an address, with zero for each that cannot be read."""
         data = self.read(address, 8 * count) if address > 0 else b""
         return struct.unpack(f"{count}Q", data.ljust(8 * count, b"\0"))
 
@@ -34,5 +34,5 @@ class Memory:
         return self.words(address, 1)[0]
 
     def name(self, address: int) -> bytes:
-        """A C string."""
+        """Return the C string at an address."""
         return self.read(address, MAX_NAME_BYTES).partition(b"\0")[0]

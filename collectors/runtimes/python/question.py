@@ -30,7 +30,7 @@ _stacks: "dict[int, list[FrameType]]" = {}
 
 
 def stacks() -> "dict[int, list[FrameType]]":
-    """By thread ident. Taken only when needed, since those of a running thread may be torn."""
+    """Return each thread's frames, by ident. Those of a running thread may be torn."""
     if not _stacks:
         _stacks.update((ident, _frames_from(top)) for ident, top in sys._current_frames().items())
     return _stacks
@@ -81,7 +81,7 @@ def state() -> "dict[str, Any]":
 
 
 def _slots(frame: "FrameType") -> "tuple[int, int, int]":
-    """A frame's address, and how many slots it has for variables and for its value stack."""
+    """Return a frame's address, and its numbers of slots for variables and for values."""
     code = frame.f_code
     cells = code.co_cellvars
     if sys.version_info >= (3, 11):  # noqa: UP036
@@ -90,7 +90,7 @@ def _slots(frame: "FrameType") -> "tuple[int, int, int]":
 
 
 def _joined(frames: "list[FrameType]") -> "list[int] | None":
-    """The threads whose end a thread waits for."""
+    """Return the idents of the threads whose end a thread waits for."""
     if is_in(frames[0], "/threading.py", "join", "_wait_for_tstate_lock"):
         return [frames[0].f_locals["self"].ident]
     if is_in(frames[0], "/threading.py", "_shutdown"):
@@ -115,7 +115,7 @@ def _handles_signals() -> bool:
 
 
 def _replaced_workers() -> int:
-    """A pool replaces a dead worker without a word, but the new one's number gives it away."""
+    """Return how many workers the awaited pool has replaced, going by gaps in their numbers."""
     for frames in stacks().values():
         if frames and is_in(frames[0], "/threading.py", "wait"):
             for frame in frames[:5]:
@@ -146,7 +146,7 @@ def _uncaught_error() -> "dict[str, Any]":
 
 
 def _error_file() -> "str | None":
-    """Where a child of torch.multiprocessing.spawn leaves its traceback, instead of printing it."""
+    """Return the file in which a child of torch.multiprocessing.spawn leaves its traceback."""
     process = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
     wrapper = getattr(process, "_target", None)
     if getattr(wrapper, "__module__", None) != "torch.multiprocessing.spawn":
@@ -156,14 +156,14 @@ def _error_file() -> "str | None":
 
 
 def lock_details(lock: object) -> "tuple[int | None, str | None]":
-    """The thread that owns it, if it is an RLock, and the name of a variable that refers to it."""
+    """Return the owner of an RLock, and the name of a variable that refers to the lock."""
     owner = repr(lock).partition("owner=")[2].partition(" ")[0]
     names = (name for name, value in _named_values() if value is lock)
     return int(owner) if owner.isdigit() else None, next(names, None)
 
 
 def _named_values() -> "Iterator[tuple[str, object]]":
-    """Globals first, since they have the same name in every thread."""
+    """Yield names and values, the globals first since they are the same in every thread."""
     frames = [frames[0] for frames in stacks().values() if frames]
     for frame in frames:
         yield from frame.f_globals.items()
@@ -174,7 +174,7 @@ def _named_values() -> "Iterator[tuple[str, object]]":
 
 
 def variables() -> "dict[int, list[tuple[str, int, dict[str, str]]]]":
-    """The numbers and booleans in each thread's frames of the program's own."""
+    """Return the numbers and booleans in the program's own frames, by thread ident."""
     found = {}
     for ident, frames in stacks().items():
         own = [f for f in frames if not any(part in f.f_code.co_filename for part in NOT_OWN)]

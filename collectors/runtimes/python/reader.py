@@ -1,4 +1,4 @@
-"""Putting what py-spy saw into the capture."""
+"""Puts what py-spy saw into the capture."""
 
 from collections.abc import Sequence
 from contextlib import closing

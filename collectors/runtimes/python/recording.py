@@ -1,4 +1,4 @@
-"""Putting what an interpreter answered into the capture."""
+"""Puts what an interpreter answered into the capture."""
 
 from hangscope.model.capture import PolledFile, Process, PythonState
 from hangscope.model.frames.python_names import plain_name

@@ -1,4 +1,4 @@
-"""Python stacks, through py-spy, which reads the interpreter without pausing it."""
+"""Reads Python stacks through py-spy, which does not pause the interpreter."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def runs_python(mappings: Sequence[Mapping]) -> bool:
 
 
 def python_threads(pid: int) -> list[SpyThread]:
-    """The stack of each thread. Raises OSError with py-spy's reason."""
+    """Return the stack of each thread. Raises OSError with py-spy's reason."""
     command = [PY_SPY, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
     for _ in range(ATTEMPTS):
         try:

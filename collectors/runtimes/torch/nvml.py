@@ -1,4 +1,4 @@
-"""Prints a line of JSON for each NVIDIA GPU. A program of its own, since a driver can hang it."""
+"""Prints a line of JSON for each NVIDIA GPU. It runs apart, since a driver can hang it."""
 
 import sys
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def describe(index: int) -> Gpu:
     faults = []
 
     def ask(query: Callable[..., Any], *arguments: object) -> Any:
-        """None where this GPU or driver cannot tell."""
+        """Return the answer to a query, or None if this GPU or driver cannot give one."""
         try:
             return query(*arguments)
         except pynvml.NVMLError as error:

@@ -1,4 +1,4 @@
-"""Whether a process uses PyTorch, and which version."""
+"""Finds whether a process uses PyTorch, and which version."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The files that PyTorch's Flight Recorder writes, as JSON or as pickles."""
+"""Reads the files that PyTorch's Flight Recorder writes, as JSON or as pickles."""
 
 import re
 from functools import partial
@@ -14,19 +14,19 @@ _JSON_KEY = re.compile(rb'"(entries|pg_config|pg_status|nccl_comm_state|comm_lib
 
 
 def is_dump(start: bytes) -> bool:
-    """From the first bytes of a file."""
+    """Return whether a file that begins with these bytes is a dump."""
     is_json = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and _JSON_KEY.search(start)
     return bool(is_json or _PICKLED_DICT.match(start))
 
 
 def rank_of_dump(path: str) -> int | None:
-    """PyTorch ends the name with the rank, and writes it nowhere inside."""
+    """Return the number that ends a file's name. PyTorch writes the rank nowhere else."""
     number = re.search(r"(?<![0-9])([0-9]{1,6})[^0-9]*$", Path(path).name)
     return int(number[1]) if number else None
 
 
 def read_dump(data: bytes) -> Dump:
-    """Raises ValueError. A pickle's references to code are refused, not followed."""
+    """Read a dump. Raises ValueError, also for a pickle that refers to code."""
     if len(data) > MAX_DUMP_BYTES:
         raise ValueError(f"it is over {MAX_DUMP_BYTES >> 20} MiB")
     dump = parse_dump(data.removeprefix(b"\xef\xbb\xbf"))

@@ -12,8 +12,10 @@ from hangscope.analysis.runtimes.torch.frames import LOADING
 
 
 def review_loading(launch: Launch, state: ProcessState) -> None:
-    """A rank whose workers get on is at work. One that only woke to check on them is not.
-    The classes must be made anew."""
+    """Set the status of a rank in a DataLoader from what its workers did.
+
+    Waking only to check on them is no work. The launch's classes must be made anew afterwards.
+    """
     lead = state.lead
     if lead.site.wait_name != LOADING:
         return
@@ -36,7 +38,7 @@ def loader_workers(launch: Launch, state: ProcessState) -> Workers:
 
 
 def _is_loading_slowly(launch: Launch, state: ProcessState) -> bool:
-    """Beside a worker that is stuck, the others only fill their queues."""
+    """Return whether the workers get on. Beside a stuck one, the others only fill their queues."""
     workers = loader_workers(launch, state)
     is_starting = any(worker.status in WORKING for worker in workers.unknown)
     return bool(workers.working or is_starting) and not workers.stuck
@@ -72,7 +74,7 @@ def _function(worker: ProcessState) -> str:
 
 
 def _obstacle(launch: Launch, worker: ProcessState) -> str:
-    """What it is stuck on, as a phrase such as `opening /data/shard-7`."""
+    """Return what a worker is stuck on, as a phrase such as `opening /data/shard-7`."""
     lead, read = worker.lead, worker.lead.thread.python_wait
     if worker.status == Status.STOPPED:
         return "stopped by a signal or a debugger"

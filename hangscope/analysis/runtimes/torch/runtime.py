@@ -133,7 +133,7 @@ class Torch(Runtime):
         fact.evidence = [*fact.evidence, *lines, *ras_evidence(self.launch)]
 
     def _name_queued_call(self, fact: Fact) -> None:
-        """A finding speaks of the culprit's operation, and not of its later wait for the GPU."""
+        """Make the fact speak of the culprit's operation, not of its later wait for the GPU."""
         queued = self._streams.oldest.get(min(fact.culprits, default=-1))
         is_about_it = fact.kind == "collectives" and not fact.values.get("guard")
         if queued and queued.name != UNNAMED and is_about_it:
