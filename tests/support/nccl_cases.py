@@ -50,7 +50,7 @@ CASES = {
     "absent-nccl2": Case("absent", *LATE, "1", "collective 5", NCCL2),
     "absent-blocking": Case("absent", *LATE, "1", "at {line}, collective 5", BLOCKING),
     "mismatch": Case("mismatch", *MISMATCH, "1", "dist.all_reduce at {line}"),
-    "mismatch-blocking": Case("mismatch", *MISMATCH, "1", "dist.all_reduce at {line}", BLOCKING),
+    "mismatch-blocking": Case("mismatch", "stalled", MISMATCH[1], "1", "{line}", BLOCKING),
     "mismatch-no-recorder": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NO_RECORDER),
     "mismatch-nccl2": Case("mismatch", "stalled", MISMATCH[1], "1", "issued 8", NCCL2),
     "splits": Case("splits", "stalled", "count-mismatch", "1", "{line}"),

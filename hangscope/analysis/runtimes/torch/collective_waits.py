@@ -21,6 +21,7 @@ from hangscope.model.capture import Communicator
 
 _MAY_HAVE_ISSUED = Doubt("a member whose history was not read may have issued it", grave=True)
 LONG_KERNEL = Doubt("the wait for the GPU may be for a long kernel, and not for another rank")
+MAY_BE_OVER = Doubt("nothing noted which calls to NCCL have ended, so this one may have")
 MAY_RUN_BESIDE = Doubt("a GPU can run the operations of two streams at once")
 
 
@@ -127,6 +128,10 @@ class CollectiveWaits:
             wait.unread = f"what each member issued before {name}"
         if not wait.endless and self._is_on_device(collective):
             self._add_device_doubts(collective, wait)
+        if wait.endless and any(
+            h.ends_unread and h.calls for h in self.histories.of(collective.group).values()
+        ):
+            wait.doubts += (MAY_BE_OVER,)
         return wait
 
     def _is_on_device(self, collective: Collective) -> bool:

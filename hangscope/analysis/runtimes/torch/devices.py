@@ -18,6 +18,9 @@ from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.model.capture import Communicator
 
 _MAY_BE_KERNEL = Doubt("the wait for the GPU may be for a kernel, and for no rank", grave=True)
+_BATCH_BOTH_SIDES = (
+    "Use dist.batch_isend_irecv on both sides or on neither: each way has its own communicator."
+)
 _RERUN_WITH_TIMING = (
     "Rerun with TORCH_NCCL_ENABLE_TIMING=1: PyTorch then notes which GPUs began the operation."
 )
@@ -28,7 +31,9 @@ def unrecorded_waits(launch: Launch, waiting: list[ProcessState]) -> Iterator[Wa
 
     They are taken to wait for the ranks that are neither on a GPU nor in a call.
     """
-    outside = launch.ranks_that_are(Status.COMPUTING, Status.SLEEPING, Status.STOPPED)
+    outside = launch.ranks_that_are(
+        Status.COMPUTING, Status.SLEEPING, Status.SPINNING, Status.STOPPED
+    )
     for state in waiting if outside else ():
         if state.rank is not None and (unread := _what_is_unread(state)):
             doubts = (_MAY_BE_KERNEL,)
@@ -104,10 +109,7 @@ def _matched_operations(
     if analysis.working or analysis.graph.deadlocked:
         return
     launch = analysis.launch
-    by_point: dict[Vertex, list[Queued]] = defaultdict(list)
-    for rank in sorted(waits.oldest.keys() - waits.overtaken.keys()):
-        by_point[waits.point_of(waits.oldest[rank])].append(waits.oldest[rank])
-    for point, shares in by_point.items():
+    for point, shares in waits.by_point().items():
         wait = analysis.graph.wait_of(point)
         if wait.targets or wait.unread:
             continue
@@ -117,16 +119,26 @@ def _matched_operations(
             yield unfit
             continue
         started = {queued.rank for queued in shares if queued.first.started}
+        halves = {p.call.peer: p.counterpart.call for p in waits.pairings(shares[0])}
+        unfinished = {
+            peer or 0: half for peer, half in halves.items() if half and not half.finished
+        }
+        if started and not all(half.started for half in unfinished.values()):
+            continue  # the peer's own operation gives the fact
+        started |= {peer for peer, half in unfinished.items() if half.started}
         late = [state for state in states if state.rank not in started]
         if started and late:
-            text = f"the GPUs of {name_ranks(started)} began {what}"
+            text = f"the GPUs of {name_ranks(started)} began their part of {what}"
             fact = _fact(launch, late, "unstarted", text)
-            fact.subjects, fact.values = states, fact.values | values
+            fact.subjects, fact.values = late + launch.states_of(started), fact.values | values
             yield fact
             continue
         evidence = [f"the oldest unfinished operation of {name_ranks(ranks_of(states))} is {what}"]
         fact = Fact("delay", states, evidence=evidence, values=values | {"reason": "none"})
-        if started:
+        if any(pairing.differs_in_batching for pairing in waits.pairings(shares[0])):
+            evidence.append("one side issued its half in a batch, and the other did not")
+            fact.advice.append(_BATCH_BOTH_SIDES)
+        elif started:
             evidence.append("every rank that it needs has issued it, and their GPUs have begun it")
         else:
             evidence.append("all have issued it, but a GPU may be stuck in a kernel before it")
@@ -190,7 +202,7 @@ def _odd_count(
         states = analysis.launch.states_of(analysis.held)
         evidence = [text, *whereabouts(states), "the calls themselves were not recorded"]
         fact = Fact("collectives", states, frozenset([rank]), evidence, {"differ_in": "number"})
-        fact.confidence = "medium"
+        fact.confidence = "low"  # a long kernel also leaves ranks at different counts
         yield fact
 
 

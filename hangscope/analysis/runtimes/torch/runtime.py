@@ -1,6 +1,5 @@
 """What PyTorch adds to plain messaging: numbered collectives, a rendezvous, loaders and GPUs."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -119,17 +118,18 @@ class Torch(Runtime):
         """Say which operations lie behind the waits for a GPU, and what NCCL itself reports."""
         if fact.kind in ("waiting", "log", "setup"):
             return
-        oldest = self._streams.oldest
         # Those that wait for the culprits themselves come before those that wait for them in turn.
-        points = analysis.graph.direct_waiters(fact.culprits) if oldest else set()
-        nearest = [q for rank, q in sorted(oldest.items()) if self._streams.point_of(q) in points]
-        by_text = defaultdict(list)
-        for queued in nearest if fact.kind not in ("collectives", "messages") else ():
-            by_text[queued_text(self.launch.ranks[queued.rank], queued)].append(queued.rank)
-        lines = [
-            f"unfinished on the {plural('GPU', len(ranks))} of {name_ranks(ranks)}: {text}"
-            for text, ranks in list(by_text.items())[:MAX_LISTED]
-        ]
+        points = analysis.graph.direct_waiters(fact.culprits) if self._streams.oldest else set()
+        by_point = {} if fact.kind in ("collectives", "messages") else self._streams.by_point()
+        lines = []
+        for shares in [its for point, its in by_point.items() if point in points][:MAX_LISTED]:
+            ranks, text = (
+                [q.rank for q in shares],
+                queued_text(self.launch.ranks[shares[0].rank], shares[0]),
+            )
+            lines.append(
+                f"unfinished on the {plural('GPU', len(ranks))} of {name_ranks(ranks)}: {text}"
+            )
         fact.evidence = [*fact.evidence, *lines, *ras_evidence(self.launch)]
 
     def _name_queued_call(self, fact: Fact) -> None:
@@ -150,7 +150,8 @@ class Torch(Runtime):
             return None
         if state.rank in self._streams.oldest:
             oldest = filter(None, (self._streams.oldest.get(s.rank or 0) for s in states))
-            return listed((self._needs_of(analysis, queued) for queued in oldest), "; ", most=2)
+            distinct = {self._streams.point_of(queued): queued for queued in oldest}.values()
+            return listed((self._needs_of(analysis, queued) for queued in distinct), "; ", most=2)
         if not (awaited := self._collectives.awaited_by(state)):
             return "its GPU" if state in self._on_device else None
         wait = analysis.graph.wait_of(awaited[0].point)

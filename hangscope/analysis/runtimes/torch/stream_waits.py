@@ -1,5 +1,6 @@
 """The waits of ranks for what they have queued on their GPUs, and the waits of NCCL's messages."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from hangscope.analysis.graph.waits import Doubt, Vertex, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.runtimes.torch.collective_waits import (
     LONG_KERNEL,
+    MAY_BE_OVER,
     MAY_RUN_BESIDE,
     CollectiveWaits,
 )
@@ -25,9 +27,16 @@ class Pairing(NamedTuple):
     counterpart: Counterpart
 
     @property
+    def differs_in_batching(self) -> bool:
+        theirs = self.counterpart.call
+        return theirs is not None and (theirs.batch is None) != (self.call.batch is None)
+
+    @property
     def differs_in_size(self) -> bool:
         theirs = self.counterpart.call
         if not theirs or theirs.finished or not self.counterpart.is_exact:
+            return False
+        if self.differs_in_batching:  # they may use two communicators, and be numbered apart
             return False
         sizes = {size_of(self.call), size_of(theirs)}
         return len(sizes) == 2 and None not in sizes
@@ -68,6 +77,13 @@ class StreamWaits:
         if queued.is_collective:
             return self._collectives.collective_of(queued).point
         return Waitpoint("queued", (queued.rank, queued.first.order), queued.name)
+
+    def by_point(self) -> dict[Vertex, list[Queued]]:
+        """Return the waiting ranks' oldest operations, with each rank's share of each."""
+        shares: dict[Vertex, list[Queued]] = defaultdict(list)
+        for rank in sorted(self.oldest.keys() - self.overtaken.keys()):
+            shares[self.point_of(self.oldest[rank])].append(self.oldest[rank])
+        return shares
 
     def ranks_among(self, vertices: Iterable[Vertex]) -> set[int]:
         """Return the ranks that these vertices are, or whose GPUs they are."""
@@ -137,4 +153,6 @@ class StreamWaits:
             wait.unread = f"what the peer of {queued.name} has issued"
         elif wait.targets and not wait.endless:
             wait.doubts = (LONG_KERNEL if absent else MAY_RUN_BESIDE,)
+        elif unlike and not queued.is_recorded:
+            wait.doubts = (MAY_BE_OVER,)
         return wait
