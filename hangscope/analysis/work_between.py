@@ -113,8 +113,8 @@ def _use_of_cpu(
         spins_in_wait = thread.status in IN_CALL or thread.site.is_idle or thread.site.is_blocked
         if spins_in_wait or vertex_for(state, thread) in analysis.graph.stuck():
             continue
-        # Twins have no thread but their lead, whose record is their model's.
-        record = thread.thread if state.twins.is_exact else process.threads[0]
+        # Equivalent ranks have no thread but their lead, whose record is their model's.
+        record = thread.thread if state.equivalents.is_exact else process.threads[0]
         used = record.total_cpu_ms - cpu_before.get(record.tid, 0)
         if used > 1000 * IDLE_SHARE * seconds:
             yield f"has used the CPU in thread {record.tid}"

@@ -106,11 +106,11 @@ def check_work(capture: Capture) -> None:
         sets.update(gap.ranks for gap in node.gaps)
         stated = (environment.get("WORLD_SIZE", "") for environment in node.environments)
         least = max((int(n) for n in stated if n.isdecimal() and len(n) < 8), default=0)
-        for twins in outline.twins:
-            model, last_rank = twins.model, max(filter(None, twins.ranks), default=0)
+        for equivalents in outline.equivalents:
+            model, last_rank = equivalents.model, max(filter(None, equivalents.ranks), default=0)
             size = max(least, last_rank, model.world_size or 0, model.library_size or 0)
             worlds[model.world] = max(size, worlds.get(model.world, 0))
-            sets.update(twins.affinities)
+            sets.update(equivalents.affinities)
     named = sum(len(run) for folded in sets for run in runs_of(folded or ""))
     processes = sum(outline.process_count for outline in outlines)
     launched = sum(worlds.values())

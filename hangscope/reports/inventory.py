@@ -74,7 +74,11 @@ def _system(outline: Outline) -> Iterator[tuple[str, str]]:
     for process in node.processes:
         if process.role == "launcher" and process.library:
             yield "Launcher", library_text(process.library)
-    if ranks := sum(len(twins.places) for twins in outline.twins if twins.model.role == "rank"):
+    if ranks := sum(
+        len(equivalents.places)
+        for equivalents in outline.equivalents
+        if equivalents.model.role == "rank"
+    ):
         yield "Ranks per node", str(ranks)
     if machine := node.machine:
         yield "OS", machine.os

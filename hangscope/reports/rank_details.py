@@ -79,18 +79,26 @@ class _Rows:
         summaries = {s.pid or f"rank {s.rank}": s for s in self._by_host.pop(node.host, ())}
         stacks, host, rows = _Stacks(node, shared), shared[one_line(node.host, 80)], []
         whole = cache(outline.whole)
-        for twins in outline.twins:
+        for equivalents in outline.equivalents:
             in_brief: dict[int, int] = {}  # by the number of open files
             has_variables = self._has_every_variable and bool(node.scopes)
-            is_shared = not has_variables and not self._has_own_evidence(twins.model)
-            each = zip(twins.places, twins.pids, twins.ranks, twins.file_counts, strict=True)
+            is_shared = not has_variables and not self._has_own_evidence(equivalents.model)
+            each = zip(
+                equivalents.places,
+                equivalents.pids,
+                equivalents.ranks,
+                equivalents.file_counts,
+                strict=True,
+            )
             for place, pid, number, files in each:
                 if not (rank := summaries.pop(pid if pid > 0 else f"rank {number}", None)):
                     continue
                 if is_shared and rank.rank not in self._in_full:
                     if files not in in_brief:
                         model = replace(
-                            twins.model, file_count=files, files=twins.model.files[: files or None]
+                            equivalents.model,
+                            file_count=files,
+                            files=equivalents.model.files[: files or None],
                         )
                         in_brief[files] = self._evidence(rank, node, model, stacks)
                     evidence = in_brief[files]

@@ -63,9 +63,9 @@ def merged_stacks(capture: Capture, every_thread: bool = False) -> Branch:
     for outline in outlines:
         node = outline.node
         on_node: dict[tuple[str, int | None, int | None], list[int]] = defaultdict(list)
-        for twins in outline.twins:
-            process, is_rank = twins.model, twins.model.role == "rank"
-            its_ranks = [rank for rank in twins.ranks if rank is not None] if is_rank else []
+        for equivalents in outline.equivalents:
+            process, is_rank = equivalents.model, equivalents.model.role == "rank"
+            its_ranks = [rank for rank in equivalents.ranks if rank is not None] if is_rank else []
             for thread in process.threads:
                 leads = (thread.tid == process.pid or thread.call) and (is_rank or not has_ranks)
                 if (every_thread or leads) and (thread.stack, thread.python_stack) != (None, None):

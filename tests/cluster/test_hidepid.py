@@ -9,8 +9,8 @@ from support.tools import assert_refused, causes, outcome
 
 @pytest.mark.parametrize("level", [1, 2])
 def test_an_srun_is_followed_to_its_ranks(lab, level):
-    srun = ("srun", "--mpi=pmi2", "-N2", *MPICH4.command("extra_gather.c"))
-    with lab.hidepid(level), on_login_node(lab, *srun) as pid:
+    srun = ("srun", "--mpi=pmi2", "-N3", *MPICH4.command("extra_gather.c"))
+    with lab.hidepid(level), on_login_node(lab, *srun, ready=3) as pid:
         diagnosis = lab.attach("--pid", pid)
         assert_refused(lab.hangscope("attach", "--pid", "1"), "exists", "hidepid")
     assert (outcome(diagnosis), diagnosis["gaps"]) == (("hung", "root-stuck-in-gather", "0"), [])

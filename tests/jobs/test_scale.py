@@ -61,6 +61,6 @@ def test_real_ranks_that_their_node_has_folded(is_large, tmp_path, monkeypatch):
     assert manifest["format"] == (2 if is_large else 1)
     assert list(load_bundle(attachment.bundle).nodes) == list(capture.nodes)
     if is_large:
-        assert len(capture.nodes.outlines[0].twins) < 9
+        assert len(capture.nodes.outlines[0].equivalents) < 9
         plain = replace(capture, nodes=list(capture.nodes))
         assert diagnose_capture(plain, load_signatures()) == replace(diagnosis, bundle=None)

@@ -9,7 +9,7 @@ from hangscope.analysis.blame.expressions import Number, name_of, ranks_singled_
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, ThreadState
-from hangscope.analysis.program.parting import shared_depth
+from hangscope.analysis.program.divergence import shared_depth
 from hangscope.analysis.program.source import Source
 from hangscope.analysis.program.variables import innermost_scopes, readings_by_node
 from hangscope.model.calls import Meaning, meaning_of

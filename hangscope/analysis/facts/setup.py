@@ -19,15 +19,15 @@ FULL_BYTES = 1 << 20
 SPARE_FDS = 2
 MAX_NAMED = 64
 MAX_AFFINITY_LENGTH = 1000
-Twins = list[ProcessState]
+EquivalentRanks = list[ProcessState]
 
 
 def setup_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     launch = analysis.launch
     crowded, exhausted = {}, {}
-    by_node: dict[Outline, list[Twins]] = {state.outline: [] for state in launch.others}
-    for twins in (*launch.twins, *([state] for state in launch.duplicates)):
-        by_node.setdefault(twins[0].outline, []).append(twins)
+    by_node: dict[Outline, list[EquivalentRanks]] = {state.outline: [] for state in launch.others}
+    for equivalents in (*launch.equivalents, *([state] for state in launch.duplicates)):
+        by_node.setdefault(equivalents[0].outline, []).append(equivalents)
     for outline, on_node in by_node.items():
         host = outline.node.host
         if text := _crowding(_affinities_of_spinners(on_node)):
@@ -80,9 +80,14 @@ def _spins(thread: Thread) -> bool:
     return thread.mostly_ran and thread.wakeups < MANY_WAKEUPS
 
 
-def _affinities_of_spinners(ranks: list[Twins]) -> tuple[str, ...]:
-    spinners = (state for twins in ranks if _spins(twins[0].lead.thread) for state in twins)
-    return tuple(sorted([state.twins.affinities[state.at] or "" for state in spinners]))
+def _affinities_of_spinners(ranks: list[EquivalentRanks]) -> tuple[str, ...]:
+    spinners = (
+        state
+        for equivalents in ranks
+        if _spins(equivalents[0].lead.thread)
+        for state in equivalents
+    )
+    return tuple(sorted([state.equivalents.affinities[state.at] or "" for state in spinners]))
 
 
 @lru_cache(maxsize=64)  # most nodes pin their ranks alike
@@ -106,12 +111,12 @@ def _cpus_in(affinity: str) -> set[int]:
     return {cpu for run in runs for cpu in run}
 
 
-def _limits_reached(node: Node, ranks: list[Twins]) -> Iterator[str]:
-    for twins in ranks:
-        process = twins[0].model
+def _limits_reached(node: Node, ranks: list[EquivalentRanks]) -> Iterator[str]:
+    for equivalents in ranks:
+        process = equivalents[0].model
         limit = None if process.limits is None else node.limits[process.limits].get("nofile")
-        for state in twins if limit else ():
-            count = state.twins.file_counts[state.at]
+        for state in equivalents if limit else ():
+            count = state.equivalents.file_counts[state.at]
             if count >= (limit or 0) - SPARE_FDS:
                 yield f"{state.name} has {count} of {limit} file descriptors open"
     if not node.machine:

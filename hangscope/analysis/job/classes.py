@@ -17,7 +17,7 @@ class RankClasses:
         self._alone: list[ProcessState] = []
         self._by_status: dict[Status, list[int]] = defaultdict(list)
         self._sets: dict[tuple[Status, ...], frozenset[int]] = {}
-        known: dict[Hashable, list[ProcessState]] = {}  # twins share their lead
+        known: dict[Hashable, list[ProcessState]] = {}  # equivalent ranks share their lead
         for state in states:
             self._by_status[state.status].append(state.rank or 0)
             call = state.lead.call

@@ -35,8 +35,10 @@ def differences(launch: Launch) -> list[Difference]:
     """What is not the same for all the ranks that it was read of."""
     # Ranks of one node that share their settings and library are compared as one.
     alike: dict[Hashable, list[ProcessState]] = defaultdict(list)
-    for twins in launch.twins:
-        alike[twins[0].node.host, twins[0].model.environment, twins[0].model.library] += twins
+    for equivalents in launch.equivalents:
+        alike[
+            equivalents[0].node.host, equivalents[0].model.environment, equivalents[0].model.library
+        ] += equivalents
     groups = list(alike.values())
 
     def compare(

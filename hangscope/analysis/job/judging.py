@@ -18,7 +18,7 @@ from hangscope.analysis.job.traffic import BULK_BYTES, mark_shared_memory
 from hangscope.analysis.job.ways_out import add_doubts
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Communicator, Process, Syscall, Thread
-from hangscope.model.folding import Cpu, Outline, Twins, cpu_level
+from hangscope.model.folding import Cpu, EquivalentRanks, Outline, cpu_level
 from hangscope.model.frames.openmp_names import is_openmp_library
 from hangscope.model.roles import WRAPPERS
 from hangscope.model.syscall_names import CHILD_WAITS, COPIES_BETWEEN_PROCESSES, SLEEPS
@@ -47,10 +47,10 @@ class NodeJudge:
 
     def processes(self, watched: bool, sole_rank: Process | None = None) -> list[ProcessState]:
         """`watched` says that the capture had a window, which this node may have missed."""
-        parents = set().union(*(twins.parents for twins in self._outline.twins))
+        parents = set().union(*(equivalents.parents for equivalents in self._outline.equivalents))
         states = []
-        for twins in self._outline.twins:
-            states += self._states_of(twins, parents, sole_rank)
+        for equivalents in self._outline.equivalents:
+            states += self._states_of(equivalents, parents, sole_rank)
         if watched and not self._node.window:
             for state in states:
                 state.status = Status.ENDED if state.status == Status.ENDED else Status.UNKNOWN
@@ -59,36 +59,38 @@ class NodeJudge:
         return states
 
     def _states_of(
-        self, twins: Twins, parents: set[int], sole_rank: Process | None
+        self, equivalents: EquivalentRanks, parents: set[int], sole_rank: Process | None
     ) -> list[ProcessState]:
-        """Twins are judged once, unless their ids matter, as they do to a wait for a thread, a
-        file or a child."""
-        rank = twins.ranks[0] if twins.model.role == "rank" else None
-        first = self.process(twins, 0 if twins.model is sole_rank else rank)
-        if twins.is_exact:
+        """Equivalent ranks are judged once, unless their ids matter, as they do to a wait for a
+        thread, a file or a child."""
+        rank = equivalents.ranks[0] if equivalents.model.role == "rank" else None
+        first = self.process(equivalents, 0 if equivalents.model is sole_rank else rank)
+        if equivalents.is_exact:
             return [first]
         has_own_wait = first.status == Status.BLOCKED or first.lead.is_uninterruptible
-        if has_own_wait or first.others or not parents.isdisjoint(twins.pids):
+        if has_own_wait or first.others or not parents.isdisjoint(equivalents.pids):
             records = self._outline.processes
-            singles = (Twins.of_one(records[place], place) for place in twins.places)
+            singles = (
+                EquivalentRanks.of_one(records[place], place) for place in equivalents.places
+            )
             return [self.process(single, single.ranks[0]) for single in singles]
-        leads = self._leads_of(twins, first.lead)
+        leads = self._leads_of(equivalents, first.lead)
         return [
-            ProcessState(self._outline, twins, at, rank, lead, (), first.status)
-            for at, (rank, lead) in enumerate(zip(twins.ranks, leads, strict=True))
+            ProcessState(self._outline, equivalents, at, rank, lead, (), first.status)
+            for at, (rank, lead) in enumerate(zip(equivalents.ranks, leads, strict=True))
         ]
 
     @cached_property
     def _calls_by_place(self) -> dict[int, Call | None]:
         return self._outline.of_main_threads("call")[0]
 
-    def _leads_of(self, twins: Twins, model: ThreadState) -> list[ThreadState]:
+    def _leads_of(self, equivalents: EquivalentRanks, model: ThreadState) -> list[ThreadState]:
         """Their calls have the name of the model's, and arguments of their own."""
-        if not model.call or not twins.differ_in_call:
-            return [model] * len(twins.places)
+        if not model.call or not equivalents.differ_in_call:
+            return [model] * len(equivalents.places)
         is_as_recorded = model.call == model.thread.call
         leads, lead, previous = [], model, model.thread.call
-        for recorded in map(self._calls_by_place.get, twins.places):
+        for recorded in map(self._calls_by_place.get, equivalents.places):
             if recorded != previous:
                 call = recorded if is_as_recorded else self._sites.call_of(model.site, recorded)
                 group = self._group_of(call)
@@ -99,9 +101,9 @@ class NodeJudge:
             leads.append(lead)
         return leads
 
-    def process(self, twins: Twins, rank: int | None) -> ProcessState:
+    def process(self, equivalents: EquivalentRanks, rank: int | None) -> ProcessState:
         """The state of their model."""
-        process = twins.model
+        process = equivalents.model
         main, *rest = process.threads or [Thread(process.pid, state=process.state)]
         lead = self._thread(main)
         is_blocked = lead.status == Status.BLOCKED
@@ -110,7 +112,7 @@ class NodeJudge:
         if substitute := self._substitute_lead(lead, others):
             others = [lead, *(other for other in others if other is not substitute)]
             lead = substitute
-        state = ProcessState(self._outline, twins, 0, rank, lead, others or (), lead.status)
+        state = ProcessState(self._outline, equivalents, 0, rank, lead, others or (), lead.status)
         if self._works_despite_its_call(state):
             state.status = Status.COMPUTING
         return state

@@ -10,7 +10,7 @@ from hangscope.analysis.job.sites import Site
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.logs.lines import Line
 from hangscope.model.capture import Capture, Node, Socket
-from hangscope.model.folding import Twins, outlined_nodes
+from hangscope.model.folding import EquivalentRanks, outlined_nodes
 from hangscope.model.ranksets import unfold, without
 from hangscope.model.roles import WRAPPERS
 
@@ -53,18 +53,18 @@ class Launch:
         self.forget_classes()
 
     @cached_property
-    def twins(self) -> list[list[ProcessState]]:
+    def equivalents(self) -> list[list[ProcessState]]:
         """The ranks that have one model, and their leads one site. Most questions about every rank
         need only be asked of the first of each."""
-        found: dict[Twins, list[ProcessState]] = defaultdict(list)
+        found: dict[EquivalentRanks, list[ProcessState]] = defaultdict(list)
         for state in self.ranks.values():
-            found[state.twins].append(state)
+            found[state.equivalents].append(state)
         return list(found.values())
 
     @cached_property
     def representatives(self) -> list[ProcessState]:
-        """One rank for each set of twins."""
-        return [twins[0] for twins in self.twins]
+        """One rank for each set of equivalent ranks."""
+        return [equivalents[0] for equivalents in self.equivalents]
 
     @property
     def sites(self) -> set[Site]:
@@ -72,8 +72,13 @@ class Launch:
         return {state.lead.site for state in self.representatives}
 
     def ranks_where(self, holds: Callable[[ProcessState], object]) -> list[ProcessState]:
-        """In order. `holds` must give the same for twins."""
-        found = [state for twins in self.twins if holds(twins[0]) for state in twins]
+        """In order. `holds` must give the same for equivalent ranks."""
+        found = [
+            state
+            for equivalents in self.equivalents
+            if holds(equivalents[0])
+            for state in equivalents
+        ]
         return sorted(found, key=lambda state: state.rank or 0)
 
     def processes_where(self, holds: Callable[[ProcessState], object]) -> list[ProcessState]:
@@ -99,8 +104,10 @@ class Launch:
     @cached_property
     def size(self) -> int:
         claims: Counter[int | None] = Counter()
-        for twins in self.twins:
-            claims[twins[0].model.world_size or twins[0].model.library_size] += len(twins)
+        for equivalents in self.equivalents:
+            claims[equivalents[0].model.world_size or equivalents[0].model.library_size] += len(
+                equivalents
+            )
         claimed = self.stated_size or next((size for size, _ in claims.most_common() if size), 0)
         return max(claimed, max(self.ranks, default=-1) + 1)
 

@@ -17,7 +17,7 @@ def launches_of(capture: Capture, sites: SiteReader) -> list[Launch]:
     others = []
     for outline in outlines_of(capture):
         for state in NodeJudge(outline, sites).processes(capture.window > 0, sole_rank):
-            name = state.twins.model.world
+            name = state.equivalents.model.world
             if state.rank is None:
                 others.append(state)
                 continue

@@ -65,11 +65,11 @@ def library_of(state: ProcessState | None) -> LibraryState:
     """One in which nothing is known, where it was not read."""
     if state is None:
         return LibraryState(None, None)
-    return LibraryState(state.outline, state.twins.mpi_states[state.at])
+    return LibraryState(state.outline, state.equivalents.mpi_states[state.at])
 
 
 def field_of_each(states: list[ProcessState], name: str) -> list[Any]:
-    """One field of the library of each of some twins."""
-    values, places = states[0].outline.of_mpi_states(name), states[0].twins.mpi_states
+    """One field of the library of each of some equivalent ranks."""
+    values, places = states[0].outline.of_mpi_states(name), states[0].equivalents.mpi_states
     unread = getattr(_NOT_READ, name)
     return [unread if (place := places[s.at]) is None else values[place] for s in states]

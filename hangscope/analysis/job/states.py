@@ -21,7 +21,7 @@ from hangscope.model.capture import (
     Syscall,
     Thread,
 )
-from hangscope.model.folding import Outline, Twins
+from hangscope.model.folding import EquivalentRanks, Outline
 from hangscope.model.syscall_names import READS, WRITES
 
 Key = TypeVar("Key", bound=Hashable)
@@ -48,7 +48,7 @@ UNREAD_GROUP = Communicator()
 
 
 class ThreadState(Struct, eq=False, gc=False):
-    thread: Thread  # of a rank that has twins, their model's
+    thread: Thread  # of a rank that has equivalent ranks, their model's
     site: Site
     call: Call | None
     group: Communicator  # that the call is on, as far as it is known
@@ -92,8 +92,8 @@ class ProcessState(Struct, eq=False, gc=False):
     """Its lead is the thread that decides whether it goes on."""
 
     outline: Outline
-    twins: Twins
-    at: int  # among the twins
+    equivalents: EquivalentRanks
+    at: int  # among the equivalent ranks
     rank: int | None  # None for all but ranks
     lead: ThreadState
     others: Sequence[ThreadState]  # runtimes' own threads only where the lead may wait for them
@@ -107,23 +107,24 @@ class ProcessState(Struct, eq=False, gc=False):
 
     @property
     def model(self) -> Process:
-        """Its record, but for what twins do not share. Code that visits every rank asks this."""
-        return self.twins.model
+        """Its record, but for what equivalent ranks do not share. Code that visits every rank asks
+        this."""
+        return self.equivalents.model
 
     @property
     def process(self) -> Process:
         """Its very record. In a large job this unfolds its whole node."""
-        if self.twins.is_exact:
-            return self.twins.model
-        return self.outline.processes[self.twins.places[self.at]]
+        if self.equivalents.is_exact:
+            return self.equivalents.model
+        return self.outline.processes[self.equivalents.places[self.at]]
 
     @property
     def pid(self) -> int:
-        return self.twins.pids[self.at]
+        return self.equivalents.pids[self.at]
 
     @property
     def parent(self) -> int:
-        return self.twins.parents[self.at]
+        return self.equivalents.parents[self.at]
 
     @property
     def vertex(self) -> Vertex:
@@ -151,7 +152,7 @@ class ProcessState(Struct, eq=False, gc=False):
         return self.model.thread_multiple is not False and not self.lead.meaning.leaving
 
     def own_lead(self) -> ThreadState:
-        """Twins share their lead, so one that is to be changed is copied first."""
+        """Equivalent ranks share their lead, so one that is to be changed is copied first."""
         self.lead = copy(self.lead)
         return self.lead
 
@@ -180,7 +181,7 @@ def was_served(thread: Thread, syscall: Syscall | None) -> bool:
 
 def ranks_of(processes: Iterable[ProcessState]) -> frozenset[int]:
     """A child or wrapper stands for its rank."""
-    ranks = [p.twins.ranks[p.at] if p.rank is None else p.rank for p in processes]
+    ranks = [p.equivalents.ranks[p.at] if p.rank is None else p.rank for p in processes]
     found: frozenset[Any] = frozenset(ranks)
     return found - {None} if None in found else found
 
@@ -188,13 +189,14 @@ def ranks_of(processes: Iterable[ProcessState]) -> frozenset[int]:
 def grouped(
     states: Iterable[ProcessState], key: Callable[[ProcessState], Key]
 ) -> dict[Key, list[ProcessState]]:
-    """`key` is asked of one twin only. Twins share their site, and the name of what they do."""
+    """`key` is asked of one twin only. Equivalent ranks share their site, and the name of what they
+    do."""
     groups: dict[Key, list[ProcessState]] = {}
-    of_twins: dict[Twins, list[ProcessState]] = {}
+    of_equivalents: dict[EquivalentRanks, list[ProcessState]] = {}
     for state in states:
-        if state.twins not in of_twins:
-            of_twins[state.twins] = groups.setdefault(key(state), [])
-        of_twins[state.twins].append(state)
+        if state.equivalents not in of_equivalents:
+            of_equivalents[state.equivalents] = groups.setdefault(key(state), [])
+        of_equivalents[state.equivalents].append(state)
     return groups
 
 

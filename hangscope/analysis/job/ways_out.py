@@ -38,7 +38,7 @@ def add_doubts(processes: list[ProcessState]) -> None:
         children[state.parent].append(state)
     known: dict[Hashable, tuple[Doubt, ...]] = {}
     for state in processes:
-        key = state.twins, state.status, state.near_traffic
+        key = state.equivalents, state.status, state.near_traffic
         if key not in known:
             known[key] = tuple(_doubts(state, children.get(state.pid, ())))
         state.doubts = known[key]

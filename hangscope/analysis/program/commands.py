@@ -15,7 +15,7 @@ Command = tuple[str, ...]
 def program_summaries(launch: Launch) -> list[ProgramSummary]:
     """Return one entry for each command, or none if they differ at most in a rank's number."""
     ranks: dict[Command, list[int]] = defaultdict(list)
-    for alike in launch.twins:
+    for alike in launch.equivalents:
         if command := alike[0].model.command:
             ranks[command] += (state.rank or 0 for state in alike)
     if len(ranks) < 2 or _differ_only_by_rank(ranks):

@@ -7,8 +7,8 @@ from hangscope.analysis.job.own_calls import Via
 from hangscope.analysis.job.states import ThreadState, ranks_of
 from hangscope.analysis.job.wording import listed, name_ranks
 from hangscope.analysis.libraries.known import is_named
-from hangscope.analysis.program.loops import PartedLoop, odd_side, parted_loop
-from hangscope.analysis.program.parting import ranks_by_path
+from hangscope.analysis.program.divergence import ranks_by_path
+from hangscope.analysis.program.loops import SplitLoop, odd_side, split_loop
 from hangscope.analysis.program.program import Program
 from hangscope.analysis.program.variables import Variable
 
@@ -49,7 +49,7 @@ def _add_loop(fact: Fact, program: Program) -> None:
     # Of a message's two ends, only the ranks beside them can show which is odd.
     is_message = fact.kind == "messages"
     paths = program.paths if is_message else ranks_by_path(fact.subjects)
-    loop = parted_loop(program, paths) if 1 < len(paths) <= MAX_PATHS else None
+    loop = split_loop(program, paths) if 1 < len(paths) <= MAX_PATHS else None
     if not loop:
         return
     odd = odd_side(program, loop)
@@ -69,7 +69,7 @@ def _narrow(fact: Fact, odd: frozenset[int], reason: str) -> None:
         fact.evidence = [*fact.evidence, settled]
 
 
-def _difference(variable: Variable, loop: PartedLoop) -> str:
+def _difference(variable: Variable, loop: SplitLoop) -> str:
     ours, theirs = (variable.values_on(side).pop() for side in (loop.inside, loop.past))
     inside, past = name_ranks(loop.inside), name_ranks(loop.past)
     if ours == theirs:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import get_args
 
 from hangscope.analysis.diagnosis import LineRole, Listing, QuotedLine
-from hangscope.analysis.program.parting import Path
+from hangscope.analysis.program.divergence import Path
 from hangscope.analysis.program.program import Program
 from hangscope.model.capture import Excerpt
 from hangscope.model.ranksets import fold
@@ -34,7 +34,7 @@ def listings(program: Program, culprits: frozenset[int]) -> list[Listing]:
 
 
 def _quote_path(program: Program, path: Path, quotes: "_Quotes") -> None:
-    depth = program.parting_depth(path)
+    depth = program.divergence_depth(path)
     for at in dict.fromkeys((depth, len(path) - 1)):
         if excerpt := program.source.excerpt(path[at]):
             quotes.add(excerpt, dict(excerpt.text), "context")

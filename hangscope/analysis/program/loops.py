@@ -8,7 +8,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import WORKING, ProcessState, ranks_of
 from hangscope.analysis.job.wording import name_ranks
-from hangscope.analysis.program.parting import Path, shared_depth
+from hangscope.analysis.program.divergence import Path, shared_depth
 from hangscope.analysis.program.program import Program
 from hangscope.analysis.program.variables import Held, Variable, innermost_scopes, readings_by_node
 from hangscope.model.capture import Block, Frame
@@ -17,7 +17,7 @@ ALLREDUCE = "MPI_Allreduce"
 _Test = tuple[str, str]  # a variable, and the place of the loop whose exit test uses it
 
 
-class PartedLoop(NamedTuple):
+class SplitLoop(NamedTuple):
     frame: Frame  # of the ranks that are in it
     block: Block
     inside: frozenset[int]
@@ -28,7 +28,7 @@ class PartedLoop(NamedTuple):
         return _place_of(self.frame, self.block)
 
 
-def parted_loop(program: Program, paths: dict[Path, list[int]]) -> PartedLoop | None:
+def split_loop(program: Program, paths: dict[Path, list[int]]) -> SplitLoop | None:
     """Return the loop in which some of the paths are at one call, if all the others lie after
     it."""
     for path, ranks in list(paths.items())[:2]:
@@ -36,7 +36,7 @@ def parted_loop(program: Program, paths: dict[Path, list[int]]) -> PartedLoop | 
         loops = {_loop_left_by(program, path, other) for other in others}
         if len(loops) == 1 and (found := loops.pop()):
             past = frozenset(rank for other in others for rank in paths[other])
-            return PartedLoop(*found, frozenset(ranks), past)
+            return SplitLoop(*found, frozenset(ranks), past)
     return None
 
 
@@ -64,7 +64,7 @@ def _loop_left_by(program: Program, path: Path, other: Path) -> tuple[Frame, Blo
     return None
 
 
-def odd_side(program: Program, loop: PartedLoop) -> tuple[frozenset[int], Variable] | None:
+def odd_side(program: Program, loop: SplitLoop) -> tuple[frozenset[int], Variable] | None:
     """Return the side that stands out in a loop, and the variable that shows it.
 
     A rank that lags behind shows nothing, because it may only be waiting."""

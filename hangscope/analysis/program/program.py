@@ -4,7 +4,7 @@ from functools import cached_property
 
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import Status
-from hangscope.analysis.program.parting import Path, ranks_by_path, shared_depth
+from hangscope.analysis.program.divergence import Path, ranks_by_path, shared_depth
 from hangscope.analysis.program.source import Source
 from hangscope.analysis.program.variables import JobVariables, Variable
 from hangscope.model.capture import Block, Frame
@@ -28,7 +28,7 @@ class Program:
     def communicating(self) -> frozenset[int]:
         return self.launch.ranks_that_are(Status.COMMUNICATING)
 
-    def parting_depth(self, path: Path) -> int:
+    def divergence_depth(self, path: Path) -> int:
         """Return the index of the frame in which a path leaves the commonest other, or else its
         last."""
         others = (other for other in self.paths if other is not path)
@@ -36,7 +36,7 @@ class Program:
 
     def deciding_blocks(self, path: Path) -> list[tuple[Frame, Block]]:
         """Return the nearest loops and branches around a path's last line and where it diverges."""
-        depth = self.parting_depth(path)
+        depth = self.divergence_depth(path)
         # A branch that every rank took has decided nothing. A loop still tells how far they are.
         shared = [
             entry for entry in self.source.blocks_along(path[:depth]) if entry[1].kind == "loop"
@@ -48,8 +48,8 @@ class Program:
         ]
         inner = self.source.blocks_along(path[depth + 1 :])
         nearest = [*inner, *at_fork, *shared][:BLOCKS_THAT_DECIDE]
-        at_parting = [*at_fork, *shared][:BLOCKS_THAT_DECIDE]
-        found = {(frame.file, block): (frame, block) for frame, block in (*at_parting, *nearest)}
+        at_divergence = [*at_fork, *shared][:BLOCKS_THAT_DECIDE]
+        found = {(frame.file, block): (frame, block) for frame, block in (*at_divergence, *nearest)}
         return list(found.values())
 
     def _holds_every_path(self, frame: Frame, block: Block, depth: int) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from hangscope.analysis.program.parting import Path, shared_depth
+from hangscope.analysis.program.divergence import Path, shared_depth
 from hangscope.model.capture import Block, Capture, Excerpt, Frame
 from hangscope.model.folding import outlined_nodes
 

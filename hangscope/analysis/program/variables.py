@@ -128,11 +128,11 @@ def readings_by_node(
         last, first = outline.of_main_threads(*fields)
         readings = []
         for state in on_node:
-            if state.twins.is_exact:
+            if state.equivalents.is_exact:
                 thread = state.lead.thread
                 readings.append((state, thread.variables, thread.earlier_variables))
             else:
-                place = state.twins.places[state.at]
+                place = state.equivalents.places[state.at]
                 readings.append((state, last[place], first[place]))
         yield outline.node, readings
 

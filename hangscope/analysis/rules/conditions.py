@@ -98,7 +98,7 @@ def _match_processes(
 
 
 def _meeting(conditions: ProcessConditions, states: Sequence[ProcessState]) -> list[ProcessState]:
-    found = where(states, partial(_holds_for_twins, conditions))
+    found = where(states, partial(_holds_for_equivalents, conditions))
     if conditions.status is not None:
         statuses = [status for status in Status if _found(conditions.status, status)]
         found = [state for state in found if state.status in statuses]
@@ -107,7 +107,7 @@ def _meeting(conditions: ProcessConditions, states: Sequence[ProcessState]) -> l
     return found
 
 
-def _holds_for_twins(conditions: ProcessConditions, state: ProcessState) -> bool:
+def _holds_for_equivalents(conditions: ProcessConditions, state: ProcessState) -> bool:
     library, environment = state.model.library, state.environment()
     return (
         _found(conditions.call, state.lead.doing)

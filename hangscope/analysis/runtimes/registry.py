@@ -8,7 +8,7 @@ from hangscope.analysis.job.launches import launches_of
 from hangscope.analysis.job.progress import helpers_that_matter, was_seen_working
 from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
-from hangscope.analysis.program.parting import at_parting_frames
+from hangscope.analysis.program.divergence import at_diverging_frames
 from hangscope.analysis.runtimes.kernel.runtime import Kernel
 from hangscope.analysis.runtimes.messaging.runtime import Messaging
 from hangscope.analysis.runtimes.mpi.runtime import Mpi
@@ -35,7 +35,7 @@ def analysed_launches(capture: Capture) -> Iterator[AnalysedLaunch]:
     for launch in launches_of(capture, SiteReader([runtime.frames for runtime in RUNTIMES])):
         for runtime in RUNTIMES:
             launch = runtime.reviewed(launch)
-        launch = at_parting_frames(launch)
+        launch = at_diverging_frames(launch)
         analysed = _analyse(launch)
         yield _analyse(launch) if _mark_possible_senders(analysed.analysis) else analysed
 

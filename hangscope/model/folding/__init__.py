@@ -6,16 +6,16 @@ rewrite the stored form, know the modules.
 """
 
 from hangscope.model.folding.effort import MANY_WAKEUPS, Cpu, cpu_level
+from hangscope.model.folding.equivalence import EquivalentRanks
 from hangscope.model.folding.outlines import Outline, folded_if_large, outlined_nodes, outlines_of
 from hangscope.model.folding.packing import pack
 from hangscope.model.folding.transfer import folded_for_sending, received_nodes
-from hangscope.model.folding.twins import Twins
 
 __all__ = [
     "MANY_WAKEUPS",
     "Cpu",
+    "EquivalentRanks",
     "Outline",
-    "Twins",
     "cpu_level",
     "folded_for_sending",
     "folded_if_large",

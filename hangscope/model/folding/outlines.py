@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from hangscope.model.capture import Capture, MpiState, Node, Process
 from hangscope.model.folding.batches import Batch, in_order
+from hangscope.model.folding.equivalence import EquivalentRanks, equivalents_in
 from hangscope.model.folding.nodes import FoldedNode, decode_folded, fold_node
 from hangscope.model.folding.packing import pack, unpack
-from hangscope.model.folding.twins import Twins, twins_in
 
 T = TypeVar("T", bound=Hashable)
 MAX_PLAIN_PROCESSES = 8192  # in a capture whose nodes are kept as they are
@@ -23,11 +23,11 @@ class Outline:
     def __init__(
         self,
         node: Node,
-        twins: list[Twins],
+        equivalents: list[EquivalentRanks],
         mpi_states: Sequence[Batch[MpiState]] = (),
         packed: bytes | None = None,
     ) -> None:
-        self.node, self.twins = node, twins
+        self.node, self.equivalents = node, equivalents
         self._mpi_states, self._packed = mpi_states, packed
         self._mpi_fields: dict[str, list[Any]] = {}
 
@@ -35,11 +35,13 @@ class Outline:
     def of_plain(cls, node: Node) -> "Outline":
         """Return the outline of a node that is not folded, in which each process is its own
         model."""
-        return cls(node, [Twins.of_one(process, at) for at, process in enumerate(node.processes)])
+        return cls(
+            node, [EquivalentRanks.of_one(process, at) for at, process in enumerate(node.processes)]
+        )
 
     @property
     def process_count(self) -> int:
-        return sum(len(twins.places) for twins in self.twins)
+        return sum(len(equivalents.places) for equivalents in self.equivalents)
 
     @cached_property
     def processes(self) -> list[Process]:
@@ -113,11 +115,13 @@ class FoldedNodes(Sequence[Node]):
 
         Its stacks, source and settings are shared with those of the other nodes."""
         node = folded.node
-        twins = [each for batch in folded.processes for each in twins_in(batch, node.window)]
-        twins.sort(key=lambda each: each.places[0])
+        equivalents = [
+            each for batch in folded.processes for each in equivalents_in(batch, node.window)
+        ]
+        equivalents.sort(key=lambda each: each.places[0])
         outlined = replace(
             node,
-            processes=[each.model for each in twins],
+            processes=[each.model for each in equivalents],
             stacks=self._shared(node.stacks),
             scopes=self._shared(node.scopes),
             excerpts=self._shared(node.excerpts),
@@ -128,7 +132,7 @@ class FoldedNodes(Sequence[Node]):
         )
         packed = pack(line or msgspec.json.encode(folded))
         mpi_states = list(map(self._kept, folded.mpi_states))
-        self.outlines.append(Outline(outlined, twins, mpi_states, packed))
+        self.outlines.append(Outline(outlined, equivalents, mpi_states, packed))
 
     def _kept(self, batch: Batch[MpiState]) -> Batch[MpiState]:
         """Return a copy of a batch that no longer keeps the node's whole JSON in memory."""

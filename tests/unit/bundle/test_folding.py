@@ -96,14 +96,14 @@ def test_every_string_of_a_folded_capture_is_rewritten_as_in_the_plain_one(extra
     assert list(rewritten(folded(plain), marked).nodes) == rewritten(plain, marked).nodes
 
 
-def test_ranks_with_more_or_fewer_pipes_are_twins():
+def test_ranks_with_more_or_fewer_pipes_are_equivalent():
     capture = job_in_calls([Call("MPI_Finalize")] * 6)
     for process in capture.nodes[0].processes:
         process.files += [File(9 + at, "pipe", f"pipe:[{at}]") for at in range(process.rank)]
         process.file_count = len(process.files)
     capture.nodes[0].processes[5].files[-1] = File(13, "device", "/dev/infiniband/uverbs0")
     (outline,) = folded(capture).nodes.outlines
-    assert [twins.ranks for twins in outline.twins] == [[0, 1, 2, 3, 4], [5]]
+    assert [equivalents.ranks for equivalents in outline.equivalents] == [[0, 1, 2, 3, 4], [5]]
     assert outline.whole() == capture.nodes[0]
 
 

@@ -38,7 +38,7 @@ def network_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
 
 
 def _still_ends(analysis: WaitAnalysis, is_wanted: Callable[[Socket], object]) -> Ends:
-    """`is_wanted` must not depend on the addresses, in which twins differ."""
+    """`is_wanted` must not depend on the addresses, in which equivalent ranks differ."""
 
     def sockets_of(process: Process) -> list[Socket]:
         sockets = (file.tcp for file in process.files if file.tcp and not file.tcp.moved)

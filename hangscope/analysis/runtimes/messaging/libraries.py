@@ -77,7 +77,9 @@ class Libraries:
     def have_made_persistent_requests(self) -> bool:
         """Say whether any rank may have made a persistent request."""
         made = any(name.endswith("_init") for names in self._ranks_by_called for name in names)
-        return made or any(any(field_of_each(twins, "unstarted")) for twins in self._launch.twins)
+        return made or any(
+            any(field_of_each(equivalents, "unstarted")) for equivalents in self._launch.equivalents
+        )
 
     def of(self, rank: int) -> LibraryState:
         return library_of(self._launch.ranks.get(rank))
@@ -108,9 +110,9 @@ class Libraries:
 
     def _ranks_by(self, field: str) -> RanksByFunctions:
         found: RanksByFunctions = defaultdict(list)
-        for twins in self._launch.twins:
+        for equivalents in self._launch.equivalents:
             for names, pairs in groupby(
-                zip(field_of_each(twins, field), twins, strict=True), itemgetter(0)
+                zip(field_of_each(equivalents, field), equivalents, strict=True), itemgetter(0)
             ):
                 found[names] += [state.rank or 0 for _, state in pairs]
         return found
@@ -120,8 +122,10 @@ class Libraries:
         their receivers."""
         held = [
             (state, operations)
-            for twins in self._launch.twins
-            for state, operations in zip(twins, field_of_each(twins, field), strict=True)
+            for equivalents in self._launch.equivalents
+            for state, operations in zip(
+                equivalents, field_of_each(equivalents, field), strict=True
+            )
             if operations
         ]
         for state, operations in sorted(held, key=lambda pair: pair[0].rank or 0):

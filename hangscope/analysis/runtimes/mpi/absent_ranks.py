@@ -53,7 +53,7 @@ def with_departed_ranks(launch: Launch) -> Launch:
         outline = Outline.of_plain(
             Node("", launch.capture.window, processes=[process], stacks=stacks)
         )
-        stand_in = NodeJudge(outline, SiteReader(())).process(outline.twins[0], 0)
+        stand_in = NodeJudge(outline, SiteReader(())).process(outline.equivalents[0], 0)
         stand_ins = [replace(stand_in, rank=rank) for rank in launch.gone]
     reviewed = launch.with_ranks([*launch.ranks.values(), *stand_ins])
     reviewed.departed = launch.gone

@@ -1,8 +1,8 @@
-"""What twins have in common among their open files.
+"""What equivalent ranks have in common among their open files.
 
 Hydra leaves each rank another number of its own pipes, and a rank has a connection for each peer
-that it has met. So twins need only have the same kinds of files, and the same first three.
-"""
+that it has met. So equivalent ranks need only have the same kinds of files, and the same first
+three."""
 
 import re
 from collections.abc import Hashable

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from hangscope.model.capture import Process
 from hangscope.model.folding.batches import Batch, varied
 from hangscope.model.folding.effort import cpu_level, running_level, wakeup_level
-from hangscope.model.folding.twin_files import files_key, files_of_model
+from hangscope.model.folding.equivalent_files import files_key, files_of_model
 
-# Where twins may differ. Any other field, a new one too, sets ranks apart.
+# Where equivalent ranks may differ. Any other field, a new one too, sets ranks apart.
 _OWN = re.compile(
     r"pid|parent|rank|age_seconds|affinity|mpi_state|total_(io_bytes|children_cpu_ms)|file_count|files.*"
     r"|threads\.\d+\.(tid|total_cpu_ms|(earlier_)?variables.*)"
@@ -30,7 +30,7 @@ _BY_SAMPLES: dict[str, Callable[[int, int], Hashable]] = {
 _DIGITS = b"0123456789"
 
 
-class Twins(Struct, eq=False, gc=False):
+class EquivalentRanks(Struct, eq=False, gc=False):
     """Processes that differ only in their ids, the arguments of their call, their variables, their
     totals, and slightly in their files and their use of the CPU."""
 
@@ -46,7 +46,7 @@ class Twins(Struct, eq=False, gc=False):
     is_exact: bool = False  # there is only one, and the model is its very record
 
     @classmethod
-    def of_one(cls, process: Process, place: int = 0) -> "Twins":
+    def of_one(cls, process: Process, place: int = 0) -> "EquivalentRanks":
         return cls(
             process,
             places=(place,),
@@ -60,11 +60,11 @@ class Twins(Struct, eq=False, gc=False):
         )
 
 
-def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
+def equivalents_in(batch: Batch[Process], window: float) -> list[EquivalentRanks]:
     """Split a batch into sets of equivalent ranks. Any other process is a set by itself."""
     first = batch.first
     if first.role != "rank" or "role" in batch.columns or not first.threads or not batch.columns:
-        return list(map(Twins.of_one, batch.records(), batch.places))
+        return list(map(EquivalentRanks.of_one, batch.records(), batch.places))
     distinguishing = dict(_distinguishing_columns(batch, window))
     keys = [*distinguishing.values()]
     file_counts = batch.values_at("file_count")
@@ -85,7 +85,7 @@ def twins_in(batch: Batch[Process], window: float) -> list[Twins]:
     own = _own_columns(batch)
     differ_in_call = any(path.startswith("threads.0.call") for path in batch.columns)
     return [
-        Twins(
+        EquivalentRanks(
             model,
             **{name: [column[at] for at in group] for name, column in own.items()},
             differ_in_call=differ_in_call,

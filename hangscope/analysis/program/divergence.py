@@ -31,7 +31,7 @@ def ranks_by_path(states: Iterable[ProcessState]) -> dict[Path, list[int]]:
     return dict(sorted(paths.values(), key=lambda entry: (-len(entry[1]), min(entry[1]))))
 
 
-def at_parting_frames(launch: Launch) -> Launch:
+def at_diverging_frames(launch: Launch) -> Launch:
     """Return the launch with each rank that has no source placed where it left the other ranks.
 
     The innermost frame of a packaged application says little to its user."""
