@@ -24,10 +24,10 @@ class RankClasses:
             if call and call.operations:
                 self._alone.append(state)
                 continue
-            twin_key = state.lead, state.status, state.doubts
-            if (members := known.get(twin_key)) is None:
+            shared_key = state.lead, state.status, state.doubts
+            if (members := known.get(shared_key)) is None:
                 key = _state_key(state)
-                members = known[twin_key] = self._alone if key is None else self._shared[key]
+                members = known[shared_key] = self._alone if key is None else self._shared[key]
             members.append(state)
 
     def __iter__(self) -> Iterator[RankClass]:

@@ -189,7 +189,7 @@ def ranks_of(processes: Iterable[ProcessState]) -> frozenset[int]:
 def grouped(
     states: Iterable[ProcessState], key: Callable[[ProcessState], Key]
 ) -> dict[Key, list[ProcessState]]:
-    """`key` is asked of one twin only. Equivalent ranks share their site, and the name of what they
+    """`key` is asked once per set. Equivalent ranks share their site, and the name of what they
     do."""
     groups: dict[Key, list[ProcessState]] = {}
     of_equivalents: dict[EquivalentRanks, list[ProcessState]] = {}
@@ -203,5 +203,5 @@ def grouped(
 def where(
     states: Iterable[ProcessState], holds: Callable[[ProcessState], object]
 ) -> list[ProcessState]:
-    """Those of which it holds. It too is asked of one twin only."""
+    """Return the states for which a test holds. It is asked once for equivalent ranks."""
     return grouped(states, lambda state: bool(holds(state))).get(True, [])
