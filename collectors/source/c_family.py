@@ -110,7 +110,7 @@ class _Parser:
         elif self._skip("while"):
             self._body(OpenBlock("loop", line, {line: self._bracketed()}))
         elif self._skip("switch"):
-            self._body(OpenBlock("switch", line, {line: self._bracketed()}))
+            self._switch(line, self._bracketed())
         elif self._skip("do"):
             self._do_loop(line)
         else:
@@ -130,6 +130,43 @@ class _Parser:
         self._outline.open(block)
         self.statement()
         self._outline.close(self._tokens[self._at - 1].line)
+
+    def _switch(self, line: int, test: str) -> None:
+        """Read a switch, with each of its cases as a branch."""
+        outline, tests = self._outline, {line: test}
+        switch = outline.open(OpenBlock("switch", line, tests))
+        values: list[str] = []
+        has_left = True  # otherwise the last case falls through into the next
+        if not self._skip("{"):
+            self.statement()
+        else:
+            while not self._skip("}"):
+                word, first = self._tokens[self._at]
+                if word not in ("case", "default"):
+                    has_left = word in ("break", "return", "continue", "{")
+                    self.statement()
+                    continue
+                condition = self._case(test, values)
+                if has_left and outline.unclosed[-1] is not switch:
+                    outline.close(first - 1)
+                if has_left:
+                    outline.open(OpenBlock("branch", first, tests, condition=condition))
+                else:
+                    outline.unclosed[-1].condition = None
+                has_left = False
+        while switch in outline.unclosed:
+            outline.close(self._tokens[self._at - 1].line)
+
+    def _case(self, test: str, values: list[str]) -> str:
+        """Read a label, add its value to those of the earlier cases, and return its condition."""
+        start = self._at + 1
+        while not self._skip(":"):
+            self._at += 1
+        value = " ".join(token.text for token in self._tokens[start : self._at - 1])
+        if not value:
+            return " and ".join(f"({test}) != ({other})" for other in values) or "1"
+        values.append(value)
+        return f"({test}) == ({value})"
 
     def _do_loop(self, line: int) -> None:
         loop = OpenBlock("loop", line, {})

@@ -94,7 +94,7 @@ class CallFinder:
     def _calls_of(self, statement: Statement) -> Iterator[SourceCall]:
         if not any(self._is_known(*use) for use in _USE.findall(statement.code)):
             return
-        own = [block for block in statement.blocks if block not in self._around]
+        own = [b for b in statement.blocks if b not in self._around or b.kind == "switch"]
         loops = [block for block in own if block.kind == "loop" and block.last]
         # A variable that changes between there and here has another value than the one read.
         lines = [
@@ -133,7 +133,9 @@ class CallFinder:
 
     def _guards(self, blocks: list[OpenBlock], names: dict[str, str]) -> tuple[Guard, ...]:
         spell = self._file.speller.spell
-        branches = (block for block in blocks if block.kind != "loop")
+        # The cases of a C switch are branches of their own. Those of Fortran are not read.
+        ignored = ("loop", "switch") if self._file.language == "c" else ("loop",)
+        branches = (block for block in blocks if block.kind not in ignored)
         return tuple(Guard(min(b.tests), spell(b.condition, names)) for b in branches)
 
     def _is_known(self, owner: str, function: str) -> bool:

@@ -13,21 +13,18 @@ MAX_COLLECTIVES = 256  # of one deadlock, for which repairs are proposed
 
 
 def collective_repairs(deadlock: Deadlock) -> list[Repair]:
-    in_messages = frozenset().union(*(message.inside for message in deadlock.messages))
     proposed = (
         repair
         for collective in deadlock.collectives[:MAX_COLLECTIVES]
         if collective.missing or collective.may_have_made_it
-        for repair in _repairs_of(deadlock, collective, in_messages)
+        for repair in _repairs_of(deadlock, collective)
     )
     return with_shared_repairs(proposed)
 
 
-def _repairs_of(
-    deadlock: Deadlock, call: Collective, in_messages: Ranks
-) -> Iterator[tuple[Hashable, Repair]]:
+def _repairs_of(deadlock: Deadlock, call: Collective) -> Iterator[tuple[Hashable, Repair]]:
     # A rank that waits for a message has most likely not come to the collective yet.
-    held_up = in_messages - call.past
+    held_up = deadlock.in_messages - call.past
     others = call.missing | call.may_have_made_it
     extra = _extra(deadlock, call, others - held_up or others)
     extra.assumptions += 2 * (others <= held_up)
@@ -149,15 +146,21 @@ def _may_be_zero(call: Collective) -> bool:
 
 
 def _guard(deadlock: Deadlock, call: Collective, others: Ranks) -> RankGuard | None:
+    """Return the condition on the rank above a call, unless the other side has one of its own."""
     other = deadlock.analysis.launch.ranks.get(min(others))
-    path = call.path or call.thread.site.path
-    return deadlock.routes.rank_guard(path, other.lead.site.path) if other else None
+    if not other:
+        return None
+    ours, theirs = call.path or call.thread.site.path, other.lead.site.path
+    guard, their_guard = (
+        deadlock.routes.rank_guard(*paths) for paths in ((ours, theirs), (theirs, ours))
+    )
+    return None if guard and their_guard and their_guard.ranks != guard.ranks else guard
 
 
 def add_guard(repair: Repair, guard: RankGuard, call: str, is_extra: bool) -> None:
     """Name the condition that lets only the culprits, or only the others, make a call."""
     quoted = f"`{guard.text}`" if guard.text else "a condition on the rank"
-    repair.evidence.append(f"{call} is called under {quoted}, at {guard.place}")
+    repair.evidence.append(f"{quoted}, at {guard.place}, decides which ranks call {call}")
     if is_extra:
         repair.values["guard"] = guard.place
 

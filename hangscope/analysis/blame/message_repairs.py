@@ -8,7 +8,7 @@ from hangscope.analysis.blame.argument_repairs import has_used_wildcard
 from hangscope.analysis.blame.needs import NOBODY, Deadlock, Message, Need, Ranks
 from hangscope.analysis.blame.repairs import Repair
 from hangscope.analysis.graph.components import cyclic_components
-from hangscope.analysis.graph.waits import Vertex
+from hangscope.analysis.graph.waits import Vertex, ranks_in
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.wording import listed, name_ranks, size_text
 from hangscope.logs.lines import Line
@@ -23,10 +23,9 @@ def message_repairs(deadlock: Deadlock) -> list[Repair]:
     awaited = [message for message in deadlock.messages if message.inside]
     if not awaited:
         return []
-    in_messages = NOBODY.union(*(message.inside for message in awaited))
     return [
-        *_cycle_repairs(deadlock, awaited, in_messages),
-        *_call_repairs(deadlock, awaited, in_messages),
+        *_cycle_repairs(deadlock, awaited),
+        *_call_repairs(deadlock, awaited),
         *_crossing_repairs(deadlock, awaited),
         *_farm_repairs(deadlock, awaited),
     ]
@@ -56,10 +55,9 @@ def _values(
     }
 
 
-def _call_repairs(
-    deadlock: Deadlock, awaited: list[Message], in_messages: Ranks
-) -> Iterator[Repair]:
+def _call_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Repair]:
     """The other end's call was left out, or this end's is one too many."""
+    in_messages = deadlock.in_messages
 
     def gone_on(message: Message) -> Ranks:
         """Return its partners, without those that wait for a message and may yet come."""
@@ -114,10 +112,19 @@ def _crossing_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Re
         yield Repair(waiters, "messages", values, evidence, {call: waiters})
 
 
-def _cycle_repairs(
-    deadlock: Deadlock, awaited: list[Message], in_messages: Ranks
-) -> Iterator[Repair]:
+def _cycle_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Repair]:
     """Each rank of a cycle would do its part after its own wait, so one should do it first."""
+    in_messages = deadlock.in_messages
+    if deadlock.left_aside and ranks_in(deadlock.core) <= in_messages:
+        yield Repair(
+            in_messages,
+            "messages",
+            _cycle_values(awaited),
+            removes=set(awaited),
+            is_one_of=True,
+            assumptions=1,
+        )
+        return
     successors: dict[Vertex, list[Vertex]] = defaultdict(list)
     predecessors: dict[Vertex, list[Vertex]] = defaultdict(list)
     for message in awaited:

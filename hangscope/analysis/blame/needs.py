@@ -109,13 +109,20 @@ class Deadlock:
     collectives: list[Collective] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     content_with_one: set[int] = field(default_factory=set)  # ranks that need only one of theirs
+    # In a very large deadlock, the ranks that wait for messages whose needs were not read.
+    left_aside: Ranks = NOBODY
+
+    @cached_property
+    def in_messages(self) -> Ranks:
+        """The ranks that wait for a message."""
+        return self.left_aside.union(*(message.inside for message in self.messages))
 
     @cached_property
     def needs(self) -> list[Need]:
         """With those of the ranks whose waits belong to another runtime."""
         read: list[Need] = [*self.collectives, *self.messages]
         held = set().union(*(need.inside for need in read))
-        rest = self.analysis.states_in(ranks_in(self.core) - held)
+        rest = self.analysis.states_in(ranks_in(self.core) - held - self.left_aside)
         return read + [self._foreign_need(s) for s in rest if not s.lead.meaning.leaving]
 
     @cached_property

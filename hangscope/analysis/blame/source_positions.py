@@ -38,18 +38,25 @@ def at_collective(routes: Routes, rank: int, inside: int, path: Stack, own: Step
         return Reading(is_past=bool(rounds))
     if order == "here":
         return Reading()
-    if order == "later":
-        return Reading(is_before=site.is_taken is not False, made_it=False, place=site.place)
+    if order == "later" and site.is_taken is not False:
+        return Reading(is_before=True, made_it=False, place=site.place)
+    ours, theirs = ([s for s in routes.later(r) if _is_same(s, own)] for r in (rank, inside))
     if site.is_taken is None or (site.is_taken and site.call.has_own_loop):
-        return Reading(is_past=True)
+        return Reading(is_past=len(ours) <= len(theirs))
     made = [site] if site.is_taken else _made_in_other_arm(routes, rank, site)
     if any(step.call.order == "earlier" and _is_same(step, own) for step in made):
         return Reading(is_past=True, made_it=True)
     instead = _difference(own, made[0]) if made else None
-    ours, theirs = ([s for s in routes.later(r) if _is_same(s, own)] for r in (rank, inside))
     if len(ours) > len(theirs):
         return Reading(is_before=True, made_it=False, instead=instead, place=ours[0].place)
-    return Reading(is_past=True, made_it=False, instead=instead, place=site.place)
+    # Where each rank has code of its own, it may have made the call there.
+    done, done_inside = (
+        [s for s in routes.of(r) if s.call.order == "earlier" and s.is_taken and _is_same(s, own)]
+        for r in (rank, inside)
+    )
+    if len(done) > len(done_inside) - (own.call.order == "earlier"):
+        return Reading(is_past=True, made_it=True)
+    return Reading(is_past=order != "later", made_it=False, instead=instead, place=site.place)
 
 
 def own_step(routes: Routes, rank: int, name: str | None, is_nonblocking: bool) -> Step | None:

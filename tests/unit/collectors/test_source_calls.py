@@ -100,3 +100,12 @@ def test_the_ranks_that_a_condition_names(condition, ranks):
 )
 def test_an_expression_from_a_bundle_is_never_run(text):
     assert value_of(text, {}) is None
+
+
+def test_the_cases_of_a_switch_are_branches():
+    cases = "case 0:\nMPI_Bcast(b);\nbreak;\ncase 1:\ncase 2:\nMPI_Barrier(c);\nbreak;\n"
+    text = f"void f() {{\nswitch (n) {{\n{cases}default:\nMPI_Scan(b);\n}}\nMPI_Gather(b);\n}}\n"
+    orders = [call.order for call in calls_at("a.c", text, "Barrier")]
+    assert orders == ["other arm", "here", "other arm", "later"]
+    guards = [guard for call in calls_at("a.c", text, "Gather") for guard in call.guards]
+    assert [value_of(guard.condition, {"n": 0}) for guard in guards] == [True, None, False]

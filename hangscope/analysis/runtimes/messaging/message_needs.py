@@ -3,21 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 from hangscope.analysis.blame.needs import NOBODY, Deadlock, Message, Ranks
 from hangscope.analysis.blame.source_positions import at_message, will_receive
 from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.library_state import library_of
+from hangscope.analysis.job.states import ranks_of
 from hangscope.analysis.job.wording import name_ranks
 from hangscope.analysis.runtimes.messaging.libraries import Arrival, Libraries
-from hangscope.analysis.runtimes.messaging.message_waits import MessageWaits
+from hangscope.analysis.runtimes.messaging.message_waits import EAGER_BYTES, MessageWaits
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Operation
 from hangscope.model.ranksets import unfold
 
 MAX_PARTNERS = 64  # that are considered for an operation that names none
-MAX_LOOKED_AT = 2000  # ranks whose posted receives are read
+MAX_WAITERS = 1000  # of one deadlock, whose needs are read
 
 
 class MessageNeeds:
@@ -31,16 +33,28 @@ class MessageNeeds:
 
     def read(self) -> list[Message]:
         """Return the awaited operations, and the loose ends that may be their other halves."""
-        awaited = [message for waiter in self.waiters for message in self._awaited_by(waiter)]
+        waiters = self.waiters if len(self.waiters) <= MAX_WAITERS else self._nearest_to_the_fault()
+        awaited = [message for waiter in waiters for message in self._awaited_by(waiter)]
         if not awaited:
             return []
         sends: set[tuple[int, object, object]] = {
             (m.rank, m.operation.peer, m.operation.tag) for m in awaited if _is_send(m)
         }
-        lying = [m for m in self._libraries.arrived if m[:3] not in sends]
-        lying = [m for m in lying if m.sender in self._ranks or m.receiver in self._ranks]
-        loose = [*map(self._unreceived, filter(self._is_left_lying, lying)), *self._posted(sends)]
+        lying = islice(filter(self._is_left_lying, self._libraries.arrived), MAX_WAITERS)
+        loose = [*map(self._unreceived, lying), *self._posted(sends)]
         return awaited + loose + self._receives_outside(sends)
+
+    def _nearest_to_the_fault(self) -> list[Waiter]:
+        """Return some of very many waiters, and leave the rest aside.
+
+        Those come first that wait for a rank in another kind of call, or have a message lying.
+        """
+        graph, waiting = self._deadlock.analysis.graph, ranks_of(w.state for w in self.waiters)
+        nearest = graph.direct_waiters(self._ranks - waiting)
+        nearest.update(m.receiver for m in self._libraries.arrived if self._is_left_lying(m))
+        chosen = [waiter for waiter in self.waiters if waiter.vertex in nearest] or self.waiters
+        self._deadlock.left_aside = waiting - ranks_of(w.state for w in chosen[:MAX_WAITERS])
+        return chosen[:MAX_WAITERS]
 
     def _awaited_by(self, waiter: Waiter) -> Iterator[Message]:
         rank, meaning = waiter.state.rank or 0, waiter.thread.meaning
@@ -116,9 +130,16 @@ class MessageNeeds:
         return state is not None and state.lead.meaning.leaving
 
     def _is_left_lying(self, arrival: Arrival) -> bool:
-        """Say whether both ranks of a message are stuck. One that can go on may yet receive it."""
-        deadlocked = self._deadlock.analysis.graph.deadlocked
-        return arrival.sender in deadlocked and arrival.receiver in deadlocked
+        """Say whether a message lies between stuck ranks, with no sender waiting for it."""
+        deadlocked, ranks = self._deadlock.analysis.graph.deadlocked, arrival[:2]
+        if self._ranks.isdisjoint(ranks) or not deadlocked.issuperset(ranks):
+            return False
+        sender = self._launch.ranks.get(arrival.sender)
+        sends = (op for op in (sender.lead.operations if sender else ()) if op.kind == "send")
+        is_awaited = any((op.peer, op.tag) == (arrival.receiver, arrival.tag) for op in sends)
+        is_exchange = sender and sender.lead.meaning.kind == "exchange"
+        # The small send of an exchange has left its sender already.
+        return not is_awaited or bool(is_exchange and (arrival.size or 0) <= EAGER_BYTES)
 
     def _unreceived(self, arrival: Arrival) -> Message:
         sender, receiver = arrival.sender, frozenset([arrival.receiver])
@@ -165,7 +186,7 @@ class MessageNeeds:
     def _posted(self, sends: set[tuple[int, object, object]]) -> Iterator[Message]:
         """Yield the receives that the stuck sends' peers have posted, and do not wait for."""
         peers = {peer for _, peer, _ in sends if isinstance(peer, int)}
-        for state in self._launch.states_of(peers)[:MAX_LOOKED_AT]:
+        for state in self._launch.states_of(peers):
             for operation in library_of(state).posted:
                 awaited = [(op.kind, op.peer, op.tag) for op in state.lead.operations]
                 is_awaited = (
