@@ -45,8 +45,11 @@ def _extra(deadlock: Deadlock, call: Collective, others: Ranks) -> Repair:
     repair = _described(deadlock, call, call.inside | call.made_it, others)
     repair.removes.add(call)
     repair.conflicts = call.is_made_by_other_groups
-    if not call.instead and _is_root_left_behind(deadlock, call):
+    guard = _guard(deadlock, call, others)
+    are_others_named = guard is not None and others <= guard.ranks
+    if not call.instead and not are_others_named and _is_root_left_behind(deadlock, call):
         repair.values["alone"], repair.detail = "root", 2
+        repair.wins_ties = True  # nobody else made the call, even in a job of two ranks
         if call.root is None:
             repair.evidence.append("inferred: it is the root, since only a root waits for others")
             repair.is_indirect = True
@@ -106,7 +109,7 @@ def _described(deadlock: Deadlock, call: Collective, culprits: Ranks, others: Ra
     repair.is_indirect = difference.is_inferred
     guard = _guard(deadlock, call, others)
     if guard and culprits <= guard.ranks and not call.instead and not call.before:
-        repair.is_guarded = True
+        repair.wins_ties = True
         add_guard(repair, guard, call.label, is_extra=culprits != others)
     return repair
 
@@ -182,7 +185,7 @@ def library_repairs(deadlock: Deadlock) -> Iterator[Repair]:
             continue
         values = {"differ_in": "absence", "call": site.via.name, "location": place(site.location)}
         values["waiters"] = name_ranks(callers)
-        repair = Repair(callers, "collectives", values, is_guarded=True, detail=3)
+        repair = Repair(callers, "collectives", values, wins_ties=True, detail=3)
         repair.supplies = dict.fromkeys(deadlock.needs, callers)
         repair.removes = {*needs, *(need for need in deadlock.messages if not need.inside)}
         add_guard(repair, guard, site.via.name, is_extra=True)

@@ -45,6 +45,8 @@ def fact_of(deadlock: Deadlock, choice: Choice, whereabouts: list[str]) -> Fact:
     # In a cycle every rank is as wrong as the next, so there is nothing to choose between.
     sides = list(dict.fromkeys(each.culprits for each in choice.smallest))
     fact.tied = sides if len(sides) > 1 and not is_cycle else []
+    if fact.tied:
+        fact.values.pop("alone", None)  # whose words are about one rank
     if repair.fact == "collectives" or repair.values["pattern"] == "unanswered":
         fact.majority = 0 if fact.tied else max(0, len(involved) - 2 * len(culprits))
     fact.blame_is_certain = _stands_whatever_was_unread(fact, repair, analysis.launch.size)

@@ -181,7 +181,7 @@ def _farm_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Repair
         values["sender"] = name_ranks(suspects) if suspects else ""
         repair = Repair(suspects or wildcard.inside, "messages", values, evidence, detail=3)
         repair.removes = {wildcard, *idle}
-        repair.is_guarded = True  # it says more than the cycle, which is the same wait
+        repair.wins_ties = True  # it says more than the cycle, which is the same wait
         yield repair
 
 

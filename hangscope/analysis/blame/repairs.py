@@ -26,7 +26,7 @@ class Repair:
     is_one_of: bool = False  # one of the culprits is enough, and nothing tells which
     conflicts: int = 0  # pieces of evidence that speak against it
     assumptions: int = 0  # that it makes about unknown positions
-    is_guarded: bool = False  # a condition on the culprits' numbers stands above the call
+    wins_ties: bool = False  # as where a condition on the culprits' numbers guards the call
     is_indirect: bool = False  # the argument that it changes was inferred, and not read
     detail: int = 0  # how much its words say. Of equal repairs, the most detailed is reported
 
@@ -42,7 +42,7 @@ class Cost(NamedTuple):
     conflicts: int
     ranks: int
     assumptions: int  # its own, and that messages of unknown fate will find their other ends
-    is_unguarded: bool
+    loses_ties: bool
 
 
 class Choice(NamedTuple):
@@ -88,7 +88,7 @@ def _joined(repairs: tuple[Repair, ...]) -> Repair:
         removes=set().union(*(repair.removes for repair in repairs)),
         conflicts=max(repair.conflicts for repair in repairs),
         assumptions=max(repair.assumptions for repair in repairs),
-        is_guarded=all(repair.is_guarded for repair in repairs),
+        wins_ties=all(repair.wins_ties for repair in repairs),
     )
 
 
@@ -135,7 +135,7 @@ def cost_of(deadlock: Deadlock, repair: Repair) -> Cost:
         conflicts=repair.conflicts,
         ranks=1 if repair.is_one_of else len(repair.culprits),
         assumptions=repair.assumptions + sum(doubtful.values()),
-        is_unguarded=not repair.is_guarded,
+        loses_ties=not repair.wins_ties,
     )
 
 

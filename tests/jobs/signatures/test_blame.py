@@ -23,6 +23,7 @@ CASES = {
     "diverged_earlier.c": (4, "collective-mismatch", "0", "made an extra MPI_Allreduce"),
     "farm_lost_task.c": (4, "result-never-sent", None, "cannot open input_1.dat"),
     "fence_left_out.c": (4, "collective-skipped", "3", "left out MPI_Win_fence"),
+    "gil_held_in_mpi.py": (3, "gil-deadlock", "1", "holds the GIL inside MPI_Recv"),
     "recv_cycle_with_idle_requests.c": (3, "recv-cycle", "0-2", ""),
     "root_reduces_first.c": (4, "collective-mismatch", "0", "MPI_Reduce"),
     "send_behind_collective.c": (4, "crossed-order", "0", "rank 0 would send it later"),
