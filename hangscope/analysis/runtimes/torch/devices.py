@@ -113,39 +113,46 @@ def _matched_operations(
         wait = analysis.graph.wait_of(point)
         if wait.targets or wait.unread:
             continue
-        states = launch.states_of(queued.rank for queued in shares)
-        what, values = queued_text(states[0], shares[0]), _values_of(states[0], shares[0])
-        if unfit := _unfit_splits(launch, waits.streams.histories, habits, shares[0]):
+        unfit = _unfit_splits(launch, waits.streams.histories, habits, shares[0])
+        parts = {queued.rank: queued.first for queued in shares}
+        for call, counterpart in waits.pairings(shares[0]):
+            if call.peer is not None and counterpart.call and not counterpart.call.finished:
+                parts[call.peer] = counterpart.call
+        started = {rank for rank, call in parts.items() if call.started}
+        if unfit:
             yield unfit
-            continue
-        started = {queued.rank for queued in shares if queued.first.started}
-        halves = {p.call.peer: p.counterpart.call for p in waits.pairings(shares[0])}
-        unfinished = {
-            peer or 0: half for peer, half in halves.items() if half and not half.finished
-        }
-        if started and not all(half.started for half in unfinished.values()):
-            continue  # the peer's own operation gives the fact
-        started |= {peer for peer, half in unfinished.items() if half.started}
-        late = [state for state in states if state.rank not in started]
-        if started and late:
-            text = f"the GPUs of {name_ranks(started)} began their part of {what}"
-            fact = _fact(launch, late, "unstarted", text)
-            fact.subjects, fact.values = late + launch.states_of(started), fact.values | values
-            yield fact
-            continue
-        evidence = [f"the oldest unfinished operation of {name_ranks(ranks_of(states))} is {what}"]
-        fact = Fact("delay", states, evidence=evidence, values=values | {"reason": "none"})
-        if any(pairing.differs_in_batching for pairing in waits.pairings(shares[0])):
-            evidence.append("one side issued its half in a batch, and the other did not")
-            fact.advice.append(_BATCH_BOTH_SIDES)
-        elif started:
-            evidence.append("every rank that it needs has issued it, and their GPUs have begun it")
-        else:
-            evidence.append("all have issued it, but a GPU may be stuck in a kernel before it")
-            fact.advice.append(_RERUN_WITH_TIMING)
-        evidence += gpu_evidence(launch, states)
-        fact.confidence = "low"
-        yield fact
+        elif not started or started == parts.keys():
+            yield _unexplained_fact(launch, waits, shares)
+        elif late := [queued for queued in shares if queued.rank not in started]:
+            yield _unstarted_fact(launch, late, started)
+
+
+def _unstarted_fact(launch: Launch, late: list[Queued], started: set[int]) -> Fact:
+    states = launch.states_of(queued.rank for queued in late)
+    what = queued_text(states[0], late[0])
+    text = f"issued by all, but begun only on {name_ranks(started)}: {what}"
+    fact = _fact(launch, states, "unstarted", text)
+    fact.subjects = states + launch.states_of(started)
+    fact.values |= _values_of(states[0], late[0])
+    return fact
+
+
+def _unexplained_fact(launch: Launch, waits: StreamWaits, shares: list[Queued]) -> Fact:
+    states, first = launch.states_of(queued.rank for queued in shares), shares[0]
+    what = queued_text(states[0], first)
+    evidence = [f"the oldest unfinished operation of {name_ranks(ranks_of(states))} is {what}"]
+    values = _values_of(states[0], first) | {"reason": "none"}
+    fact = Fact("delay", states, evidence=evidence, values=values, confidence="low")
+    if any(pairing.differs_in_batching for pairing in waits.pairings(first)):
+        evidence.append("one side issued its half in a batch, and the other did not")
+        fact.advice.append(_BATCH_BOTH_SIDES)
+    elif first.first.started:
+        evidence.append("every rank that it needs has issued it, and their GPUs have begun it")
+    else:
+        evidence.append("all have issued it, but a GPU may be stuck in a kernel before it")
+        fact.advice.append(_RERUN_WITH_TIMING)
+    evidence += gpu_evidence(launch, states)
+    return fact
 
 
 def _unfit_splits(
