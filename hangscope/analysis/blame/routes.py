@@ -129,7 +129,7 @@ class Routes:
             return None
         given = {"RANK": rank, "SIZE": self._launch.size}
         blocks = (block for _, block in self._source.blocks_along(path))
-        tests = [value_of(block.condition, given) for block in blocks]
+        tests = [_has_fixed_count(block) or value_of(block.condition, given) for block in blocks]
         return False if 0 in tests else None if None in tests else True
 
     def may_communicate(self, path: Stack) -> bool | None:
@@ -222,6 +222,12 @@ def _number(text: str) -> Number:
     if text in ("true", "false"):
         return text == "true"
     return int(text) if text.lstrip("-").isdecimal() else float(text)
+
+
+def _has_fixed_count(block: Block) -> bool:
+    """Say whether a block is a counted loop whose only test names no variable but its counter."""
+    is_counted = block.kind == "loop" and (block.index or "range" in block.names)
+    return bool(is_counted) and len(block.tests) == len({*block.names} - {"range"}) == 1
 
 
 def _counter_of(loop: Block) -> str:

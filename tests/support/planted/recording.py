@@ -17,7 +17,7 @@ from support.jobs import end, local_job, mpi_job
 from support.mpis import INTEL_NEW, INTEL_OLD, MPICH4, MPICH5, OPENMPI4, OPENMPI5
 from support.planted.programs import SIZES, planted_program
 from support.planted.spelling import SUFFIXES, source
-from support.tools import run, wait_until
+from support.tools import HOME, REPOSITORY, causes, run, wait_until
 from support.training import PYTHON, SETTINGS
 
 QUIET_SECONDS = 0.4
@@ -103,7 +103,7 @@ def record_torch(seed, command, server):
 
 
 def _capture_when_quiet(command, pid, job, size, is_healthy):
-    """Capture a job once it has stopped announcing phases. Return None if it has ended."""
+    """Capture a job once it has stopped announcing phases. Return None if it never does."""
     last = [None, 0.0]
 
     def is_quiet():
@@ -123,8 +123,19 @@ def _capture_when_quiet(command, pid, job, size, is_healthy):
         if not diagnosis or len(diagnosis["ranks"]) < size or diagnosis["verdict"] == "failed":
             return None
         is_still = is_healthy or diagnosis["verdict"] != "progressing"
-        if job.output() == last[0] and is_still:
+        # On a crowded machine, a rank may get no CPU in the whole window.
+        were_all_seen = all(rank["status"] != "unknown" for rank in diagnosis["ranks"])
+        is_in_library = causes(diagnosis)[:1] == ["stuck-in-library"]  # and so before its fault
+        if job.output() == last[0] and is_still and were_all_seen and not is_in_library:
             break
+    else:
+        return None
     with zipfile.ZipFile(bundle) as archive:
         names = (name for name in archive.namelist() if name.endswith((".json", ".jsonl")))
-        return {"members": {name: archive.read(name).decode() for name in names}}
+        return {"members": {name: _portable(archive.read(name).decode()) for name in names}}
+
+
+def _portable(text):
+    """Return the text with the usual paths in place of this checkout's."""
+    text = text.replace(f"{REPOSITORY}/", "/src/hangscope/")
+    return text.replace(f"{HOME}/", "/opt/hangscope-test/")
