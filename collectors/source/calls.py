@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from hangscope.model.calls import FINALIZE, meaning_of
@@ -24,6 +24,7 @@ _FUNCTIONS = {
     "fortran": re.compile(r"^(?!\s*end).*\b(?:subroutine|function)\s+(\w+)", re.MULTILINE),
     "python": re.compile(r"\bdef (\w+)"),
 }
+_MAKES_COMMUNICATOR = re.compile(r"(\w+) *=[^=\n]*(?:COMM_|\.(?:Split|Dup|Clone|Create|Sub|Merge))")
 # Where mpi4py's methods have the peer or the root. The tag follows the peer.
 _KEYWORDS = ("dest", "source", "root")
 _METHOD_PLACES = {"Probe": 0, "Iprobe": 0, "Mprobe": 0, "Bcast": 1, "Gather": 2, "Scatter": 2}
@@ -56,6 +57,16 @@ class _File:
         self.ends_of_headers = {
             found[1]: found.end() for found in _FUNCTIONS[self.language].finditer(self.code)
         }
+
+    def is_communicator(self, name: str) -> bool:
+        """Say whether a Python variable may be one of mpi4py's, and not a socket or a plot."""
+        return "mpi4py" in self.code and (
+            name in self._made or bool(re.search("(?i)comm|world", name))
+        )
+
+    @cached_property
+    def _made(self) -> set[str]:
+        return set(_MAKES_COMMUNICATOR.findall(self.code))
 
     def function(self, name: str) -> Outline | None:
         end = self.ends_of_headers.get(name)
@@ -146,7 +157,7 @@ class CallFinder:
         if owner.endswith(("dist.", "distributed.")):
             name = f"dist.{function}"
         elif self._file.language == "python":
-            is_method = owner and "mpi4py" in self._file.code
+            is_method = self._file.is_communicator(owner.rstrip(".").rpartition(".")[2])
             name = f"MPI_{function.capitalize()}" if is_method else ""
         else:
             name = f"MPI_{function[4:].capitalize()}" if function[:4].upper() == "MPI_" else ""

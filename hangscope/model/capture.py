@@ -97,7 +97,7 @@ class Guard(Value, frozen=True):
 class SourceCall(Value, frozen=True):
     """A communication call in the function of an excerpt, or in a helper or macro that it uses."""
 
-    name: Public  # such as MPI_Send, whatever the language
+    name: Symbol  # such as MPI_Send, whatever the language
     line: int  # in the excerpt's function, as is the next
     last: int  # where the statement ends
     order: Literal["earlier", "here", "later", "other arm"]  # as seen from the excerpt's line

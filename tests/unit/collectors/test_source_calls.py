@@ -109,3 +109,8 @@ def test_the_cases_of_a_switch_are_branches():
     assert orders == ["other arm", "here", "other arm", "later"]
     guards = [guard for call in calls_at("a.c", text, "Gather") for guard in call.guards]
     assert [value_of(guard.condition, {"n": 0}) for guard in guards] == [True, None, False]
+
+
+def test_only_the_methods_of_communicators_are_calls_of_mpi():
+    text = "import mpi4py\nrow = comm.Split(0)\nplt.scatter(x)\nrow.barrier()\nsock.send(x)\n"
+    assert [call.name for call in calls_at("a.py", text, "barrier")] == ["MPI_Barrier"]
