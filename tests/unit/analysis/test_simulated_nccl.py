@@ -135,3 +135,16 @@ def test_the_lines_of_ras_that_name_processes_are_kept():
     )
     evidence = ras_evidence(SimpleNamespace(nodes=[Node("a", nccl_report=report)]))
     assert evidence[-2:] == [f"NCCL's RAS report: {line.strip()}" for line in named]
+
+
+def test_of_two_ranks_the_one_that_leaves_a_loop_may_be_the_right_one():
+    rounds = [("0", "all_reduce", number, "completed") for number in range(2, 9)]
+    ranks = [*rounds, ("0", "broadcast", 9)], [*rounds, ("0", "all_reduce", 9)]
+    assert outcome_of(*ranks)[1:] == ("collective-mismatch", "0-1")
+
+
+def test_of_two_ranks_the_one_that_breaks_its_pattern_is_wrong():
+    names = ["broadcast", "all_gather", "all_reduce"] * 3
+    rounds = [("0", name, number, "completed") for number, name in enumerate(names, 2)]
+    ranks = [*rounds, ("0", "broadcast", 11)], [*rounds, ("0", "all_gather", 11)]
+    assert outcome_of(*ranks)[1:] == ("collective-mismatch", "1")

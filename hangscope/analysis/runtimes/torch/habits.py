@@ -46,6 +46,7 @@ class Departure(NamedTuple):
     run: int  # how many calls before it repeated earlier ones
     expected: Step
     actual: Step
+    times: int = 1  # how often that run of calls had come before
     reference: str = "its earlier rounds"
 
 
@@ -76,7 +77,7 @@ class Habits:
         for sizes in get_args(Sizes):
             own = [found for rank in steps for found in _departures(rank, steps[rank], sizes)]
             if outstanding := _outstanding(own):
-                return outstanding
+                return None if _may_have_left_a_loop(outstanding, steps) else outstanding
         by_place = _unlike_the_others(steps, with_size=False)
         return by_place or _unlike_the_others(steps, with_size=True)
 
@@ -106,7 +107,8 @@ def _departures(rank: int, steps: list[Step], sizes: Sizes) -> Iterator[Departur
     for at in range(len(text)):
         if run and text[at - run : at + 1] not in text[:at]:
             earlier = text.rfind(text[at - run : at], 0, at - 1)
-            yield Departure(rank, run, steps[earlier + run], steps[at])
+            times = text.count(text[at - run : at], 0, at - 1)
+            yield Departure(rank, run, steps[earlier + run], steps[at], times)
         run += 1
         while run and text[at + 1 - run : at + 1] not in text[:at]:
             run -= 1
@@ -127,7 +129,19 @@ def _outstanding(departures: list[Departure]) -> Departure | None:
     if not best or _has_rival(best, lone):
         return None
     is_only = all(found.rank == best.rank for found in departures)
-    return best if is_only or best.run >= CONVINCING_RUN else None
+    return best if (is_only and best.times > 1) or best.run >= CONVINCING_RUN else None
+
+
+def _may_have_left_a_loop(found: Departure, steps: dict[int, list[Step]]) -> bool:
+    """Return whether the rank may be the one that is right, and its only partner overran a loop."""
+    first = next(step for step in steps[found.rank] if step.place == found.actual.place)
+    others = (its_steps for rank, its_steps in steps.items() if rank != found.rank)
+    witnesses = sum(any(step.place == found.expected.place for step in its) for its in others)
+    has_come_back = any(
+        step.call.order > first.call.order and step.place == found.expected.place
+        for step in steps[found.rank]
+    )
+    return first is found.actual and witnesses < 2 and not has_come_back
 
 
 def _has_rival(best: Departure, others: list[Departure]) -> bool:
@@ -149,7 +163,9 @@ def _unlike_the_others(steps: dict[int, list[Step]], with_size: bool) -> Departu
         for rank, step in (next(iter(way.items())) for way in ways.values() if len(way) == 1):
             if len(usual.keys() - {rank}) > 1:
                 expected = next(iter(usual.values()))
-                found.setdefault(rank, Departure(rank, 1, expected, step, "the other ranks"))
+                found.setdefault(
+                    rank, Departure(rank, 1, expected, step, reference="the other ranks")
+                )
     return found.popitem()[1] if len(found) == 1 else None
 
 
