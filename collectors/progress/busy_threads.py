@@ -29,48 +29,61 @@ class Activity:
     """What the samples of one thread have shown of its state."""
 
     def __init__(self) -> None:
-        self.samples = 0
-        self.bursts = 0  # of register samples
-        self._waiting_samples = 0
+        self.running_samples = 0
+        self._sleeping_samples = self._spinning_samples = self._bursts = 0
         self._new_share = 0.0
         self._states: dict[Stack, Fingerprint] = {}  # of the program's frames, by their place
-        self._has_new_state = False
-        self._library_calls: set[Frame | None] = set()  # that an interpreter was found in
+        self._has_new_state = self._has_left_a_library = False
+        self._library_calls: list[Frame | None] = []  # that an interpreter was found in
 
     def add(self, sample: ThreadSample) -> None:
-        self.samples += 1
-        self._waiting_samples += says_that_it_waits(sample.stack)
-        self._library_calls.add(_call_from_interpreter(sample.stack))
+        if sample.syscall and not sample.syscall.spinning:
+            self._sleeping_samples += 1
+            return
+        self.running_samples += 1
+        self._spinning_samples += says_that_it_waits(sample.stack)
+        self._library_calls.append(_call_from_interpreter(sample.stack))
         if sample.new_share is not None:
-            self.bursts += 1
+            self._bursts += 1
             self._new_share = max(self._new_share, sample.new_share)
         if sample.own_state:
-            place = sample.stack[len(_library_frames(sample.stack)) :]
-            earlier = self._states.setdefault(place, sample.own_state)
-            self._has_new_state |= sample.own_state.differs_from(earlier)
+            inside = _library_frames(sample.stack)
+            earlier = self._states.setdefault(sample.stack[len(inside) :], sample.own_state)
+            if sample.own_state.differs_from(earlier):
+                self._has_new_state = True
+                # A wait of some runtime's has ended, whereas libc's yield and clock always return.
+                self._has_left_a_library |= not all(map(is_system, inside))
+
+    @property
+    def mostly_rests(self) -> bool:
+        resting = self._sleeping_samples + self._spinning_samples
+        return 2 * resting > self._sleeping_samples + self.running_samples
 
     @property
     def is_conclusive(self) -> bool:
-        """Tells whether enough was seen of native code to call it work or a spin."""
-        return bool(self.bursts) or self._has_new_state or (self.samples > 2 and self.mostly_waits)
+        """Tell whether enough was seen of native code to call it work or a spin."""
+        is_seen_to_spin = self.running_samples > 2 and self._mostly_spins
+        return bool(self._bursts) or self._has_new_state or is_seen_to_spin
 
     @property
     def shows_native_work(self) -> bool:
         has_changed = self._has_new_state or self._new_share >= NEW_IN_NATIVE_WORK
-        return has_changed and not self.mostly_waits
+        return self._has_left_a_library or (has_changed and not self._mostly_spins)
 
     def shows_python_work(self, has_moved: bool, only_waits: bool | None) -> bool:
         """`only_waits` is true of the loop that it is in, or None where no source was read."""
-        stays_in_library = len(self._library_calls) == 1 and None not in self._library_calls
-        if stays_in_library:
-            return self.shows_native_work or (has_moved and not only_waits)
+        in_libraries = list(filter(None, self._library_calls))
+        if 2 * len(in_libraries) > self.running_samples and self.shows_native_work:
+            return True
         if only_waits:
-            return self._new_share >= NEW_IN_ANY_WORK and not self._waiting_samples
+            return self._new_share >= NEW_IN_ANY_WORK and not self._spinning_samples
+        if in_libraries and len(set(self._library_calls)) == 1:
+            return has_moved  # otherwise it spins in one call of a library
         return only_waits is False or has_moved or self.shows_native_work
 
     @property
-    def mostly_waits(self) -> bool:
-        return 2 * self._waiting_samples > self.samples
+    def _mostly_spins(self) -> bool:
+        return 2 * self._spinning_samples > self.running_samples
 
 
 def _library_frames(stack: Stack) -> Stack:

@@ -12,7 +12,7 @@ from hangscope.model.verbose import Attempt
 
 from ..stacks.call_graph import only_reports, polled_path
 from ..stacks.snapshots import Unwound
-from ..stacks.unwind import RawFrame
+from ..stacks.unwind import RawFrame, is_complete
 from ..target.address_space import AddressSpace
 from ..target.interface import RED_ZONE
 from ..target.live import LiveProcess
@@ -55,7 +55,7 @@ class OutsideCalls:
             return sample
         if tid == process.main_thread:
             return sample._replace(polled_path=polled_path(space, frames))
-        is_programs = not all(map(_is_library, frames))
+        is_programs = is_complete(space, frames) and not all(map(_is_library, frames))
         return sample._replace(only_reports=is_programs and only_reports(space, frames))
 
     def _new_share(

@@ -13,7 +13,7 @@ STEADY_BYTES_A_SECOND, MIN_BYTES_A_CALL = 64_000, 512
 def is_busy(track: Track, seconds: float) -> bool:
     """On a crowded node, a thread that never sleeps may still get little of a CPU."""
     thread = track.thread
-    naps = thread.wakeups > thread.samples and track.activity.mostly_waits
+    naps = thread.wakeups > thread.samples and track.activity.mostly_rests
     return (thread.mostly_ran and not naps) or cpu_level(thread.cpu_ms, seconds) == Cpu.BUSY
 
 

@@ -37,7 +37,7 @@ def waiting_loop(stack: Stack) -> WaitingLoop | None:
         around = [loop for loop in loops if loop.lineno <= (frame.line or 0) <= _last_line(loop)]
         for loop in around[-1:]:
             rests = any(_RESTS.fullmatch(_name_of(call)) for call in _calls_in(loop))
-            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, rests):
+            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, rests and not depth):
                 return WaitingLoop(frame, _path_looked_at(loop))
     return None
 
@@ -62,7 +62,8 @@ def _is_endless(loop: ast.For) -> bool:
     return isinstance(loop.iter, ast.Call) and _name_of(loop.iter) in ("count", "repeat")
 
 
-def _only_waits(loop: ast.While | ast.For, rests: bool) -> bool:
+def _only_waits(loop: ast.While | ast.For, may_assign: bool) -> bool:
+    """A loop that rests, and is not inside any of its calls, may fetch whatever it tests."""
     test = ast.walk(loop.test) if isinstance(loop, ast.While) else ()
     tested = {node.id for node in test if isinstance(node, ast.Name)}
     for node in (node for statement in loop.body for node in ast.walk(statement)):
@@ -74,9 +75,9 @@ def _only_waits(loop: ast.While | ast.For, rests: bool) -> bool:
                 if not any(kind.fullmatch(name) for kind in (_RESTS, _REPORTS, _LOOKS)):
                     return False
             case ast.AugAssign(target=ast.Name(id=counter), value=step):
-                if not rests and (counter in tested or not isinstance(step, ast.Constant)):
+                if not may_assign and (counter in tested or not isinstance(step, ast.Constant)):
                     return False
-            case ast.Assign(value=value) if not rests:
+            case ast.Assign(value=value) if not may_assign:
                 calls = _calls_in(value)
                 is_read = isinstance(value, ast.Attribute | ast.Subscript | ast.Constant)
                 if not (calls or is_read) or not all(_LOOKS.fullmatch(_name_of(c)) for c in calls):

@@ -16,6 +16,7 @@ WORK = [
     "one_library_call",
     "converge",
     "in_a_thread",
+    "between_naps",
     "in_a_child",
     "writing",
 ]

@@ -42,6 +42,12 @@ def in_a_child():
         time.sleep(0.1)
 
 
+def between_naps():
+    while True:
+        result = recurse(22)
+        time.sleep(result and 0.001)
+
+
 def writing():
     with open(os.devnull, "wb", 0) as file:
         for _ in itertools.count():
