@@ -88,6 +88,8 @@ class Architecture:
     call_target: Callable[[CodeMemory, int], CallTarget | None] | None = None
     # The thread pointer, from the address of the thread's robust futex list.
     thread_pointer_near: Callable[[int, Read], int | None] | None = None
+    # The instructions by which a loop tells the CPU that it only waits.
+    spin_hints: tuple[bytes, ...] = ()
     breakpoint_bytes: int = 8  # the length that a debug register wants for an instruction
     mutex_bytes: int = 40  # of glibc's pthread_mutex_t
     # Where glibc's descriptor of a thread has a word that points to itself.

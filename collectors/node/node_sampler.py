@@ -342,7 +342,7 @@ def _needs_no_sign(track: Track) -> bool:
 
 
 def _has_shown_its_state(track: Track) -> bool:
-    return track.activity.shows_native_work or track.activity.running_samples >= STATE_SAMPLES
+    return track.activity.running_samples >= STATE_SAMPLES
 
 
 def _has_enough_samples(track: Track) -> bool:

@@ -41,7 +41,7 @@ class Activity:
             self._sleeping_samples += 1
             return
         self.running_samples += 1
-        self._spinning_samples += says_that_it_waits(sample.stack)
+        self._spinning_samples += sample.is_at_spin_hint or says_that_it_waits(sample.stack)
         self._library_calls.append(_call_from_interpreter(sample.stack))
         if sample.new_share is not None:
             self._bursts += 1

@@ -46,6 +46,7 @@ class OutsideCalls:
     ) -> ThreadSample:
         frames, stack = unwound.frames, sample.stack
         if not unwound.snapshot.asleep:
+            sample = sample._replace(is_at_spin_hint=_is_at_spin_hint(space, frames[0]))
             sample = sample._replace(new_share=self._new_share(process, tid, unwound, sample))
             own = frames[len(list(takewhile(_is_library, frames))) :]
             if own and not own[0].exact:
@@ -99,6 +100,12 @@ def sleeps_in_callback(space: AddressSpace, sample: ThreadSample, frames: list[R
     if not caller or not is_core_library(_module_of(caller).module):
         return False
     return space.called_address(caller.pc) is None
+
+
+def _is_at_spin_hint(space: AddressSpace, frame: RawFrame) -> bool:
+    """Such an instruction is slow, so a thread is mostly caught at it or just behind it."""
+    hints = space.architecture.spin_hints if frame.exact else ()
+    return any(hint in space.read(frame.pc - len(hint), 2 * len(hint)) for hint in hints)
 
 
 def _is_library(frame: RawFrame) -> bool:

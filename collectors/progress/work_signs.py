@@ -27,7 +27,9 @@ def conclude_work(tracks: list[Track], node: Node, seconds: float) -> None:
 def _conclude(track: Track, node: Node, seconds: float) -> None:
     thread, activity = track.thread, track.activity
     moved_bytes, calls = track.io_in_window()
-    if moved_bytes > max(STEADY_BYTES_A_SECOND * seconds, MIN_BYTES_A_CALL * calls):
+    least = max(STEADY_BYTES_A_SECOND * seconds, MIN_BYTES_A_CALL * calls)
+    # A loop that polls a file may read all of it each time.
+    if moved_bytes > least and not _polls_a_file(track, node):
         thread.worked = True
     elif thread.python_stack is not None:
         stacks = [
@@ -43,3 +45,10 @@ def _conclude(track: Track, node: Node, seconds: float) -> None:
             thread.worked = activity.shows_python_work(len(stacks) > 1, only_waits)
     elif is_busy(track, seconds) and activity.is_conclusive:
         thread.worked = activity.shows_native_work
+
+
+def _polls_a_file(track: Track, node: Node) -> bool:
+    thread = track.thread
+    if not thread.polled_file or thread.python_stack is None:
+        return False
+    return waiting_loop(node.stacks[thread.python_stack]) is not None

@@ -3,10 +3,13 @@
 import ast
 import re
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from hangscope.model.capture import Frame, Stack
+from hangscope.model.frames.python_names import plain_name
+from hangscope.model.frames.user_code import is_standard_script
 
 MAX_SOURCE_BYTES = 1 << 20
 MAX_DEPTH = 12
@@ -32,6 +35,8 @@ def has_source(stack: Stack) -> bool:
 
 def waiting_loop(stack: Stack) -> WaitingLoop | None:
     """Returns the innermost loop of a stack that only rests, reports and tests. It may block."""
+    if _is_between_tasks(stack):
+        return WaitingLoop(stack[0], None)
     for depth, frame in enumerate(stack[:MAX_DEPTH]):
         loops = _loops_in(frame.file or "") or ()
         around = [loop for loop in loops if loop.lineno <= (frame.line or 0) <= _last_line(loop)]
@@ -40,6 +45,12 @@ def waiting_loop(stack: Stack) -> WaitingLoop | None:
             if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, rests and not depth):
                 return WaitingLoop(frame, _path_looked_at(loop))
     return None
+
+
+def _is_between_tasks(stack: Stack) -> bool:
+    """An event loop that is busy with nothing but itself has tasks that only yield to it."""
+    inner = list(takewhile(is_standard_script, stack))
+    return any(plain_name(frame) == "_run_once" for frame in inner)
 
 
 @lru_cache(maxsize=256)

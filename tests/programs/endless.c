@@ -24,6 +24,15 @@ static void yield(void) {
     for (long rounds = 0; !released; rounds++) sched_yield();
 }
 
+static void back_off(void) {
+    for (long rounds = 0; !released; rounds++)
+#ifdef __x86_64__
+        __asm__ volatile("pause; pause; pause; pause; pause; pause; pause; pause");
+#else
+        sched_yield();
+#endif
+}
+
 static void nap(void) {
     for (long rounds = 0; !released; rounds++) usleep(50);
 }
@@ -79,7 +88,7 @@ static const struct {
     void (*wait)(void);
 } ways[] = {
     WAY(spin), WAY(yield), WAY(nap), WAY(long_sleep), WAY(watch_clock), WAY(try_lock),
-    WAY(spin_lock), WAY(file_to_come), WAY(file_to_go), WAY(short_commands),
+    WAY(spin_lock), WAY(file_to_come), WAY(file_to_go), WAY(short_commands), WAY(back_off),
 };
 
 int main(int argc, char **argv) {

@@ -33,6 +33,7 @@ AARCH64 = Architecture(
     is_in_stub=convention.is_in_stub,
     call_target=convention.call_target,
     thread_pointer_near=convention.thread_pointer_near,
+    spin_hints=tuple(map(bytes.fromhex, ("3f2003d5", "5f2003d5", "df3f03d5"))),  # yield, wfe, isb
     breakpoint_bytes=convention.INSTRUCTION_BYTES,
     mutex_bytes=48,
     self_pointer_offset=convention.ROBUST_LIST_OFFSET,

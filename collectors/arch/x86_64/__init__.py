@@ -33,6 +33,7 @@ X86_64 = Architecture(
         *("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"),
         *(f"r{number}" for number in range(8, 16)),
     ),
+    spin_hints=(b"\xf3\x90",),  # pause
     return_slot_depth=WORD_BYTES,
     call_target=convention.call_target,
     thread_pointer_near=convention.thread_pointer_near,

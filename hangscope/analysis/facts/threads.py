@@ -21,6 +21,8 @@ def thread_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
         if not is_closed or is_child or any(map(_times_out, inside)):
             continue
         waits = [graph.wait_of(waiter.vertex) for waiter in inside]
+        if any(wait.may_end and wait.lock in ("signal", "python") for wait in waits):
+            continue
         evidence = []
         for waiter, wait in list(zip(inside, waits, strict=True))[:MAX_LISTED]:
             owners = listed(str(_tid(known[target])) for target in wait.targets)

@@ -273,7 +273,10 @@ def _only_listens(thread: ThreadState) -> bool:
 
 
 def _is_working_for_user(thread: ThreadState) -> bool:
-    return thread.status in WORKING and thread.site.location is not None and not thread.site.is_idle
+    site = thread.site
+    # An optimised C++ thread may have no frame but those of the standard headers.
+    is_programs = site.location is not None or (bool(thread.thread.worked) and not site.is_service)
+    return thread.status in WORKING and is_programs and not site.is_idle
 
 
 def _is_sleep(syscall: Syscall, site: Site) -> bool:

@@ -41,10 +41,15 @@ def _lone_program(capture: Capture) -> Process | None:
         return None
     programs = {process.pid: process for process in processes if process.library}
     if not programs and not capture.job.scheduler:
-        programs = {p.pid: p for p in processes if not WRAPPERS.fullmatch(p.name)}
+        programs = {p.pid: p for p in processes if not _is_part_of_a_script(p)}
     parents = {process.pid: process.parent for process in processes}
     topmost = [p for p in programs.values() if programs.keys().isdisjoint(_ancestors(p, parents))]
     return topmost[0] if len(topmost) == 1 else None
+
+
+def _is_part_of_a_script(process: Process) -> bool:
+    is_passing = process.name == "sleep" and process.state in "ZX"
+    return is_passing or bool(WRAPPERS.fullmatch(process.name))
 
 
 def _ancestors(process: Process, parents: dict[int, int]) -> set[int]:

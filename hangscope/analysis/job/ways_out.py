@@ -57,8 +57,6 @@ def thread_doubts(state: ProcessState, waiting: ThreadState) -> tuple[Doubt, ...
     if waiting.status in IN_CALL:
         can_call = state.may_call_from_other_threads
         others = [thread for thread in others if can_call and not thread.thread.only_reports]
-    if waiting.thread.holds_gil:
-        others = [thread for thread in others if not thread.site.is_blocked]  # they need the GIL
     if waiting.status in IN_CALL and waiting.thread.holds_gil:
         # Those that wait for the GIL get it only once the call has ended.
         others = [

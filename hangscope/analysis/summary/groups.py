@@ -198,6 +198,8 @@ class Grouping:
         for runtime in self._runtimes:
             if text := runtime.waiting_for(self._analysis, states):
                 return text
+        if (wait := self._graph.wait_of(first.vertex)).inferred and wait.lock:
+            return wait.label  # the threads that could end it are only candidates
         points = [t for t in self._graph.targets(first.vertex) if isinstance(t, Waitpoint)]
         holders = self._awaited.behind(points) - {first.rank}
         labels = listed(point.label for point in points)

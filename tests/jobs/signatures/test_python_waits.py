@@ -25,7 +25,6 @@ CASES = {
     "killed_worker": ("hung", "producer-gone", "Pool.map", "every worker"),
     "failed_exit": ("hung", "exit-blocked", "exit", "raised ValueError: loss is NaN"),
     "stuck_child": ("stalled", "child-stuck", "subprocess.run", "cat (pid"),
-    "server": ("hung", "producer-gone", "Event.wait", "no other thread"),
 }
 WITH_BUSY_CHILD = ("killed_worker", "stuck_child")
 
@@ -55,8 +54,15 @@ def test_near_miss(case):
     with python_job(case, "fixed") as job:
         await_stillness(job, running=case in WITH_BUSY_CHILD)
         diagnosis = job.attach(window="0.3")
-    assert diagnosis["verdict"] in (("progressing",) if case in WITH_BUSY_CHILD else ("unknown",))
+    assert diagnosis["verdict"] == ("progressing" if case in WITH_BUSY_CHILD else "stalled")
     assert causes(diagnosis) == []
+
+
+@pytest.mark.parametrize("variant", [[], ["fixed"]])
+def test_a_wait_for_an_event_is_how_a_server_stands_by(variant):
+    with python_job("server", *variant) as job:
+        await_stillness(job)
+        assert outcome(job.attach(window="0.3")) == ("stalled", None, None)
 
 
 def test_numbers_are_read_unless_the_source_is_left_out():

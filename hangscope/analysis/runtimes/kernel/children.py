@@ -58,7 +58,7 @@ def _idle_children(analysis: WaitAnalysis, wait: ResourceWait) -> list[ProcessSt
 def _cycle_through(analysis: WaitAnalysis, wait: ResourceWait, children: list[ProcessState]) -> str:
     """Returns what the children wait in, if only they and their parent could end their waits."""
     graph, parent = analysis.graph, wait.waiter.vertex
-    if parent not in graph.deadlocked or parent not in graph.beyond([parent]):
+    if parent not in graph.stuck() or parent not in graph.beyond([parent]):
         return ""
     is_lock = all(child.lead.doing == "Lock.acquire" for child in children)
     return "locks" if is_lock else "waits"

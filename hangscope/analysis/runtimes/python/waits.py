@@ -121,7 +121,7 @@ class PythonWaits:
     def _finish(self, wait: Wait, record: PythonWaiter, is_exact: bool) -> None:
         syscall, told = record.waiter.thread.syscall, record.waiter.state.process.python
         wait.closed, wait.may_end = True, not syscall or syscall.timed
-        has_error = bool(told and self.thread_error)
+        has_error = bool(told and (told.error or self.thread_error))
         is_main = record.waiter.thread.thread.tid == record.waiter.state.pid
         may_have_handler = not is_exact and (not told or told.handles_signals)
         if record.call.kind == "signal" and (may_have_handler or not (record.servers or has_error)):
