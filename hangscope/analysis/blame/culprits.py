@@ -52,6 +52,8 @@ def fact_of(deadlock: Deadlock, choice: Choice, whereabouts: list[str]) -> Fact:
     fact.blame_is_certain = _stands_whatever_was_unread(fact, repair, analysis.launch.size)
     if repair.fact == "collectives" and not fact.tied:
         _add_earlier_difference(deadlock, fact)
+    if repair.fact == "collectives" and fact.tied and _have_parted_earlier(deadlock, fact.tied):
+        fact.confidence = "medium"
     if repair.fact == "collectives":
         racing_threads(deadlock, fact)
     return fact
@@ -64,6 +66,19 @@ def _stands_whatever_was_unread(fact: Fact, repair: Repair, size: int) -> bool:
         return not repair.supplies and is_lone_side(fact.culprits, fact.subjects)
     # Both ends of a near match were read in full, and of two ranks neither can wait for a third.
     return "sent_tag" in repair.values or size <= 2 or is_lone_side(fact.culprits, fact.subjects)
+
+
+def _have_parted_earlier(deadlock: Deadlock, sides: list[frozenset[int]]) -> bool:
+    """Say whether the two sides of a tie have made different collectives on their way here."""
+    ours, theirs = (
+        [
+            step.call.name
+            for step in deadlock.routes.of(min(side))
+            if step.call.order == "earlier" and step.is_taken and step.meaning.is_collective
+        ]
+        for side in sides[:2]
+    )
+    return set(ours) != set(theirs)
 
 
 def _add_earlier_difference(deadlock: Deadlock, fact: Fact) -> None:

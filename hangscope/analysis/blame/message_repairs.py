@@ -172,8 +172,9 @@ def _farm_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Repair
         if not workers or {message.rank for message in idle} != workers:
             continue
         in_loops = [deadlock.routes.is_in_a_loop(rank) for rank in (master, idle[0].rank)]
-        is_open_ended = idle[0].operation.tag == "any" and len(workers) > 1
-        is_farm = all(in_loops) or (is_open_ended and False not in in_loops)
+        is_open_ended = idle[0].operation.tag == "any" and (len(workers) > 1 or all(in_loops))
+        is_serving = deadlock.routes.has_own_loop(idle[0].rank, master)
+        is_farm = False not in in_loops and (is_serving or is_open_ended)
         if not is_farm or not _may_have_sent(deadlock, master):
             continue
         suspects, evidence = _worker_that_lost_it(deadlock, wildcard, workers)

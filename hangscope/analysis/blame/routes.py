@@ -102,6 +102,11 @@ class Routes:
                 return difference
         return 0
 
+    def has_own_loop(self, rank: int, other: int) -> bool:
+        """Say whether the source shows a rank in a loop that another rank is not in."""
+        loops = sum(len(self._loops(frame)) for frame in self._launch.ranks[rank].lead.site.path)
+        return loops > len(list(self._shared_loops(rank, other)))
+
     def share_a_loop(self, rank: int, other: int) -> bool:
         return any(self._shared_loops(rank, other))
 
@@ -180,6 +185,14 @@ class Routes:
         calls = [c for c in (excerpt.calls if excerpt else ()) if c.name == thread.doing]
         return bool(calls) and not thread.site.via and all(call.order != "here" for call in calls)
 
+    def _is_caller_misplaced(self, path: Stack, depth: int) -> bool:
+        """Say whether a caller's line does not lead to the call that the rank is in."""
+        caller, innermost = (self._source.excerpt(path[at]) for at in (depth, -1))
+        if not caller or not innermost or caller.file != innermost.file:
+            return False
+        ours, its = ({c.name for c in e.calls if c.order == "here"} for e in (caller, innermost))
+        return not its <= ours
+
     def _variables(self, state: ProcessState) -> Iterator[tuple[object, dict[str, Number]]]:
         for node, ((_, held, _),) in readings_by_node([state]):
             for depth, scope in innermost_scopes(node, held):
@@ -196,6 +209,8 @@ class Routes:
         calls = excerpt.calls if excerpt and not excerpt.is_newer else ()
         if in_any_round and any(map(self._loops, path[: depth + 1])):
             values = {name: values[name] for name in ("RANK", "SIZE")}
+        if self._is_caller_misplaced(path, depth):
+            calls = ()
         steps = [_step(call, path[: depth + 1], values) for call in calls]
         yield from (step for step in steps if step.call.order in ("earlier", "other arm"))
         if depth + 1 < len(path):
