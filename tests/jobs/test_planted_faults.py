@@ -1,5 +1,7 @@
-"""Real jobs with planted faults, through today's collector, in the languages that the catalogue's
-jobs lack. tests/unit/analysis/test_planted_captures.py has hundreds more, as recorded captures."""
+"""Real jobs with planted faults, through today's collector, on each library.
+
+tests/unit/analysis/test_planted_captures.py has hundreds more, as recorded captures.
+"""
 
 import pytest
 
@@ -17,7 +19,7 @@ STRIPPED, WITH_SOURCE = ("-O2", "-s"), ("-g", "-O0")
 @pytest.mark.parametrize(
     ("mpi", "language", "flags", "fault"),
     [
-        (OPENMPI4, "mpi", WITH_SOURCE, ("crossing", "crossed")),
+        (OPENMPI4, "c", WITH_SOURCE, ("crossing", "crossed")),
         (OPENMPI5, "mpi4py", (), ("nonblocking", "communicator")),
         (MPICH4, "mpi", STRIPPED, ("nonblocking", "blocking form")),
         (MPICH5, "c", WITH_SOURCE, ("farm", "lost result")),
