@@ -5,6 +5,7 @@ What ends the wait lies outside the job, or above the process that is stuck.
 
 import asyncio
 import contextlib
+import itertools
 import multiprocessing
 import os
 import queue
@@ -115,7 +116,7 @@ def pool_with_slow_input():
     with forking.Pool(1) as pool:
         os.set_inheritable(writer, True)
         from_outside(f"echo >&{writer}")
-        next(pool.imap(len, os.fdopen(reader)))
+        next(pool.imap(len, itertools.islice(os.fdopen(reader), 1)))
 
 
 def thread_with_shared_event():

@@ -54,7 +54,8 @@ def healthy_job(seed):
     program, way = WAYS[seed % len(WAYS)]
     ranks = 1 if program == "recovers.py" else rng.choice((2, 2, 3))
     mpi = ALL[seed % len(ALL)]
-    if mpi.vendor == "Intel MPI" and way.endswith("_sends") and program.endswith(".py"):
+    sends_to_itself = way.endswith(("_sends", "computing_thread")) and program.endswith(".py")
+    if mpi.vendor == "Intel MPI" and sends_to_itself:
         mpi = ALL[0]  # on Intel MPI 2021.3, a thread's send to its own probing rank never arrives
     return HealthyJob(
         mpi, program, way, rng.choice(MEETINGS), ranks, rng.randrange(ranks), rng.choice(BUILDS)
