@@ -85,7 +85,9 @@ class Interpreter:
         """Define the functions of a source file in the copy. It is compiled once a node."""
         key = self._image.common, module
         if key not in _compiled:
-            _compiled[key] = self._compile(module.read_text())
+            # The loader also reads from the zip file of a collector that was sent.
+            source = __loader__.get_data(str(module))  # type: ignore[name-defined]
+            _compiled[key] = self._compile(source.decode())
         data = _compiled[key]
         code = self._object("PyMarshal_ReadObjectFromString", self._bytes(data), len(data))
         self._object("PyEval_EvalCode", code, self._scope, self._scope)

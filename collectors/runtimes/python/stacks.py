@@ -1,30 +1,20 @@
 """Reads Python stacks through py-spy, which does not pause the interpreter."""
 
-import os
 import re
-import shutil
 import subprocess
-import sys
-import sysconfig
 from collections.abc import Sequence
 
 import msgspec
 
 from hangscope.model.capture import Frame, Stack
 
+from ...own_programs import run_py_spy
 from ...target.interface import Mapping
 
 SECONDS = 10
 ATTEMPTS = 3  # a running interpreter can change under py-spy's hands
 MAX_FRAMES = 256
 _INTERPRETER = re.compile(r"/(lib)?python3(\.\d+)?t?(\.so[^/]*)?( \(deleted\))?$")
-_FOLDERS = (
-    sysconfig.get_path("scripts"),
-    os.path.dirname(sys.executable),
-    sysconfig.get_path("scripts", "posix_user"),
-    os.getenv("PATH", ""),
-)
-PY_SPY = shutil.which("py-spy", path=os.pathsep.join(_FOLDERS)) or "py-spy"
 
 
 class SpyFrame(msgspec.Struct):
@@ -50,12 +40,10 @@ def runs_python(mappings: Sequence[Mapping]) -> bool:
 
 def python_threads(pid: int) -> list[SpyThread]:
     """Return the stack of each thread. Raises OSError with py-spy's reason."""
-    command = [PY_SPY, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
+    arguments = ["dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
     for _ in range(ATTEMPTS):
         try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS
-            )
+            done = run_py_spy(arguments, SECONDS)
         except subprocess.TimeoutExpired:
             raise OSError(f"py-spy gave no answer in {SECONDS} s") from None
         if done.returncode == 0:

@@ -3,7 +3,6 @@
 import ipaddress
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 
@@ -14,6 +13,7 @@ from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.recording.tables import Tables
 from hangscope.model.verbose import Attempt
 
+from ...own_programs import start_module
 from ...target.descriptors import memory_file
 
 NVML_SECONDS = 4
@@ -50,10 +50,9 @@ def _uses_cuda(node: Node, process: Process) -> bool:
 
 
 def _read_gpus(tables: Tables) -> None:
-    command = [sys.executable, "-P", "-m", f"{__package__}.nvml"]
     # No pipe, because a process that is stuck in the driver cannot be waited for.
     with open(memory_file("nvml"), "w+b") as output:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        child = start_module(f"{__package__}.nvml", output)
         try:
             failure = "it failed" if child.wait(NVML_SECONDS) else None
         except subprocess.TimeoutExpired:
