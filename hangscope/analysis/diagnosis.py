@@ -85,6 +85,7 @@ class RankSummary(Struct, gc=False):
     status: str
     group: int  # into Diagnosis.groups
     arrived: list[ArrivedMessage] | None = None  # and not received
+    wait_share: float | None = None  # of the window, from 0 to 1, spent waiting for other ranks
 
 
 class Group(Struct):

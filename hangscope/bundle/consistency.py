@@ -16,6 +16,7 @@ _TABLES = {
     **dict.fromkeys(
         ("stack", "other_stacks", "python_stack", "earlier_python_stack", "error_stack"), "stacks"
     ),
+    "revisited": "stacks",
     "communicator": "communicators",
     "environment": "environments",
     "limits": "limits",

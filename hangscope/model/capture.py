@@ -34,6 +34,7 @@ RankOrAny = Rank | Literal["any"]
 Role = Literal["rank", "launcher", "wrapper", "child", "other"]
 Interruption = Literal["suspended", "completing"]
 FileKind = Literal["file", "directory", "device", "pipe", "socket", "epoll", "other"]
+Activity = Literal["waiting", "computing", "sleeping", "io", "paging", "blocked"]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -81,6 +82,8 @@ class Block(Value, frozen=True):
     counters: tuple[SourceText, ...] = ()  # the variables to which a loop adds one
     index: SourceText | None = None  # of a counted loop, if it later tells how far the loop went
     condition: SourceText | None = None  # that holds in a branch, spelled as for a Guard
+    # Each variable of a loop's tests that the loop adds another variable to, with that other.
+    increments: tuple[tuple[SourceText, SourceText], ...] = ()
 
 
 class Guard(Value, frozen=True):
@@ -291,6 +294,63 @@ class PolledFile(Value, frozen=True):
     holders: tuple[int, ...] = ()  # the other processes of the node that have it open
 
 
+class Interval(Value, frozen=True):
+    """How a thread spent one part of the window, in milliseconds."""
+
+    length: int
+    waiting: int  # in calls that wait for other ranks, with or without a CPU
+    own: int  # outside such calls, and without the time in which it wanted a CPU and had none
+    queued: int  # for a CPU, in such calls or outside them
+    samples: int
+
+
+class Place(Value, frozen=True):
+    """Where a thread spent a part of the window."""
+
+    stack: Index  # into Node.stacks: the program's own frames
+    permille: int
+    activity: Activity | None = None  # not known of a Python stack
+    call: Public | None = None
+
+
+class Neighbour(Value, frozen=True):
+    """A process outside the job that ran on a rank's CPUs."""
+
+    cpu_percent: int
+    is_bound: bool  # to no more CPUs than the rank has
+    name: Name = ""  # empty for another user's, which has no pid here either
+    pid: int | None = None
+
+
+class Profile(Value, frozen=True):
+    """How a rank's main thread spent the window, and what kept it from its CPU."""
+
+    halves: tuple[Interval, ...] = ()  # empty where its samples could not be placed
+    places: tuple[Place, ...] = ()
+    python_places: tuple[Place, ...] = ()
+    revisited: tuple[Index, ...] = ()  # into Node.stacks: lines that it kept coming back to
+    is_rough: bool = False  # without perf events, a running thread shows only its latest calls
+    cpu_percent: int = 0  # of all the process's threads, as is the next
+    queued_percent: int = 0
+    busy_threads: int = 0
+    major_faults: int = 0
+    swapped_bytes: int = 0
+    neighbours: tuple[Neighbour, ...] = ()
+
+
+class Throttling(Value, frozen=True):
+    """A cgroup's limit on CPU time, which the job ran into during the window."""
+
+    cpus: float
+    percent: int  # of the cgroup's periods
+
+
+class DataFile(Value, frozen=True):
+    path: DataPath
+    age_seconds: int  # since it was last written
+    is_open: bool = False  # for writing; any other only lies in a rank's working folder
+
+
 class Thread(Record):
     tid: int
     name: Name = ""
@@ -304,6 +364,8 @@ class Thread(Record):
     earlier_python_stack: Index | None = None  # only where it differs
     variables: tuple[Variables, ...] = ()  # of the program's frames, innermost first
     earlier_variables: tuple[Variables, ...] = ()  # only where it moved during the window
+    variables_interval: float | None = None  # the seconds between those two readings
+    profile: Profile | None = None  # of a rank's main thread, unless the job stood still
     holds_gil: bool = False
     python_wait: PythonWait | None = None
     torch_call: Call | None = None  # what it waits for in torch.distributed, as far as was read
@@ -531,6 +593,8 @@ class Node(Record):
     fabric_packets: int = 0  # node-wide, during the window
     # Whether the node has RDMA ports, and those count for them all. Older collectors do not say.
     fabric_watched: bool | None = None
+    throttling: Throttling | None = None
+    data_files: list[DataFile] = []  # those that were written last
     logs: list[Log] = []  # moved to the capture on arrival
     gaps: list[Gap] = []
 
@@ -548,6 +612,8 @@ class Job(Record):
     exclusive: bool | None = None
     # Set where the scheduler has taken the job off its CPUs, or is ending it.
     interruption: Interruption | None = None
+    elapsed_seconds: int | None = None  # when the capture began
+    cpus: int | None = None  # that the scheduler has given it
 
 
 class Capture(Record):

@@ -9,7 +9,7 @@ from hangscope.model.folding.batches import Batch
 from hangscope.model.folding.nodes import FoldedNode
 from hangscope.model.folding.outlines import FoldedNodes, outlined_nodes
 
-_VARIABLES = re.compile(r"threads\.\d+\.(earlier_)?variables")
+_VARIABLES = re.compile(r"threads\.\d+\.(earlier_)?variables(?!_)")
 
 
 def has_source(capture: Capture) -> bool:

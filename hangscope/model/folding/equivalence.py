@@ -19,7 +19,7 @@ from hangscope.model.folding.equivalent_files import files_key, files_of_model
 # Where equivalent ranks may differ. Any other field, a new one too, sets ranks apart.
 _OWN = re.compile(
     r"pid|parent|rank|age_seconds|affinity|mpi_state|total_(io_bytes|children_cpu_ms)|file_count|files.*"
-    r"|threads\.\d+\.(tid|total_cpu_ms|(earlier_)?variables.*)"
+    r"|threads\.\d+\.(tid|total_cpu_ms|(earlier_)?variables.*|profile.*)"
     r"|threads\.0\.(other_stacks.*|call\.(?!name).+)"
 )
 _OWN_IN_FILES = re.compile(r"files\.\d+\.(position|watches.*|tcp\.(local|remote))")

@@ -60,6 +60,8 @@ def capture_job(
         raise HangscopeError(
             f"Job {job.id} has ended ({job.state}).", "Give its output to `hangscope analyze`."
         )
+    if target.start_time:
+        job = replace(job, elapsed_seconds=max(0, int(time.time() - target.start_time)))
     capture = Capture(
         job, datetime.now().astimezone().isoformat(timespec="seconds"), options.window
     )

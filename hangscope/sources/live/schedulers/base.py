@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from hangscope.errors import HangscopeError
 from hangscope.hosts import is_this_host, unfold_hosts
@@ -65,6 +65,20 @@ class Scheduler(Protocol):
         """Return a job in any phase. Raise UnknownJobError, or HangscopeError for no answer."""
 
     def cancel(self, job_id: str) -> None: ...
+
+
+class ListedJob(NamedTuple):
+    id: str  # as `Scheduler.find` takes it
+    user: str
+    name: str
+
+
+@runtime_checkable
+class JobLister(Protocol):
+    """A scheduler that can list more than the user's own jobs, for `scan`."""
+
+    def list_jobs(self, user: str | None, partition: str | None) -> list[ListedJob]:
+        """Return the running jobs of a user in a partition. None stands for all of them."""
 
 
 def ask(

@@ -11,6 +11,7 @@ from hangscope.model.capture import Interruption, Job
 from hangscope.model.verbose import Attempt
 from hangscope.model.wire import Selector
 from hangscope.sources.live.schedulers.base import (
+    ListedJob,
     Phase,
     Target,
     UnknownJobError,
@@ -69,6 +70,15 @@ class Slurm:
             if "+" not in row.id or row.id.endswith("+0")
         }
 
+    def list_jobs(self, user: str | None, partition: str | None) -> list[ListedJob]:
+        filters = [f"--user={user}"] if user else []
+        filters += [f"--partition={partition}"] if partition else []
+        return [
+            ListedJob(row.id.removesuffix("+0"), row.user, row.name)
+            for row in _squeue("--states=RUNNING", *filters)
+            if "+" not in row.id or row.id.endswith("+0")
+        ]
+
     def find(self, job_id: str) -> Target:
         match = _JOB_ID.fullmatch(job_id)
         if not match:
@@ -107,12 +117,14 @@ class Slurm:
             exclusive=is_exclusive(first, details),
             interruption=_INTERRUPTIONS.get(first.state),
         )
+        if len(rows) == 1 and details.get("NumCPUs", "").isdecimal():
+            job.cpus = int(details["NumCPUs"])
         selector = Selector({"SLURM_JOB_ID": [row.number for row in rows]}, step=step)
         selector.may_run_in_logins = details.get("BatchFlag") == "0"
         if "SLUID" in details:
             selector.slurm_sluids = {details["SLUID"]: first.number}
         end = float(first.end) if first.end.isdecimal() and phase == "running" else None
-        start = float(first.start) if first.start.isdecimal() and end else None
+        start = float(first.start) if first.start.isdecimal() and phase == "running" else None
         return Target(job, int(first.uid), selector, phase, end, allocations, start)
 
     def cancel(self, job_id: str) -> None:
@@ -137,7 +149,7 @@ def parse_rows(text: str) -> list[Row]:
 def parse_details(text: str) -> dict[str, str]:
     """Parse `scontrol show job`, where each path has a line of its own and may hold spaces."""
     paths = re.findall(r"^\s+(StdOut|StdErr|Command)=(.*)$", text, re.MULTILINE)
-    words = re.findall(r"\b(BatchFlag|AllocNode|Exclusive|SLUID)(?::Sid)?=([^\s:]+)", text)
+    words = re.findall(r"\b(BatchFlag|AllocNode|Exclusive|SLUID|NumCPUs)(?::Sid)?=([^\s:]+)", text)
     return dict(paths + words)
 
 
