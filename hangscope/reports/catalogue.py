@@ -1,11 +1,13 @@
 """Signatures, explained with no job at hand."""
 
+from hangscope.analysis.rules.sentences import fill
 from hangscope.analysis.rules.signatures import PLACEHOLDER, Signature
 
 _GENERAL = {
     "culprits": "the culprit",
-    "is": "is",
-    "s": "s",
+    "others": "the other ranks",
+    "waiters": "the waiting ranks",
+    "peers": "the peer",
     "call": "the call",
     "location": "that line",
     "other_location": "the other line",
@@ -66,7 +68,5 @@ def catalogue_page(signatures: list[Signature]) -> str:
 
 
 def _in_general(template: str) -> str:
-    text = PLACEHOLDER.sub(
-        lambda name: _GENERAL.get(name[1], f"the {name[1].replace('_', ' ')}"), template
-    )
-    return text[:1].upper() + text[1:] if template.startswith("{") else text
+    names = (placeholder[1] for placeholder in PLACEHOLDER.finditer(template))
+    return fill(template, {name: f"the {name.replace('_', ' ')}" for name in names} | _GENERAL)

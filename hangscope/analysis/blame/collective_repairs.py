@@ -101,6 +101,7 @@ def _described(deadlock: Deadlock, call: Collective, culprits: Ranks, others: Ra
         "leavers": ranks_are(others),
         "request": subject.label if subject.is_nonblocking else "",
         "may_be_zero": "yes" if _may_be_zero(call) else "",
+        "absent_are_blamed": "yes" if culprits == others else "no",
     }
     evidence = [*call.evidence, *filter(None, [difference.evidence])]
     repair = Repair(

@@ -47,6 +47,7 @@ def fact_of(deadlock: Deadlock, choice: Choice, whereabouts: list[str]) -> Fact:
     fact.tied = sides if len(sides) > 1 and not is_cycle else []
     if fact.tied:
         fact.values.pop("alone", None)  # whose words are about one rank
+        fact.values["absent_are_blamed"] = "no"
     if repair.fact == "collectives" or repair.values["pattern"] == "unanswered":
         fact.majority = 0 if fact.tied else max(0, len(involved) - 2 * len(culprits))
     fact.blame_is_certain = _stands_whatever_was_unread(fact, repair, analysis.launch.size)

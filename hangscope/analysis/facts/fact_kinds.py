@@ -3,6 +3,7 @@ its text. docs/writing-a-signature.md says what they mean."""
 
 COMMON_VALUES: tuple[str, ...] = (
     "culprits",
+    "others",
     "is",
     "s",
     "call",
@@ -28,6 +29,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
         "amounts",
         "request",
         "may_be_zero",
+        "absent_are_blamed",
         "guard",
         "earlier",
         "earlier_call",

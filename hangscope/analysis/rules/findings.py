@@ -16,13 +16,15 @@ from hangscope.analysis.job.wording import (
     name_ranks,
 )
 from hangscope.analysis.rules.conditions import LogIndex, Match, match
-from hangscope.analysis.rules.signatures import PLACEHOLDER, Rule, Signature
+from hangscope.analysis.rules.sentences import fill, name_others, name_sides
+from hangscope.analysis.rules.signatures import Rule, Signature
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.hosts import fold_hosts
 from hangscope.model.ranksets import fold
 
 MAX_EVIDENCE = 16
 _TIE = "the evidence cannot say which side is wrong, so all of them are named"
+_HEDGE = "Not proved: "
 _CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
 # Each library's own switch first: where that is set already, a rerun adds nothing.
 _DEBUG_SETTINGS = {
@@ -95,6 +97,8 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     quoted = dict.fromkeys(f"log: {line.text.strip()}" for line in hit.match.lines)
     evidence += list(quoted)[-MAX_LISTED:]
     capture = analysis.launch.capture
+    may_end = claims_hung and bool(proof.doubts) and not is_saved
+    hedge = _HEDGE if is_guess or may_end else ""
     if is_saved:
         # Nothing more can be had of a dead job, so even a guess is worth naming.
         verdict = "stalled" if verdict in ("hung", "unknown") else verdict
@@ -106,19 +110,19 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
                 "from one moment of each process: what stood still may only have been slow"
             )
     elif capture.nodes and not analysis.watched:
-        verdict, confidence = "unknown", "low"
+        verdict, confidence, hedge = "unknown", "low", _HEDGE
         evidence.append("from a single sample: these waits may have ended since")
 
-    text = _Text(analysis, hit, is_guess)
+    text = _Text(analysis, hit, tied, is_guess)
     cause = text.fill(rule.cause or signature.cause)
-    if claims_hung and proof.doubts and not is_saved:
+    if may_end:
         cause = f"The wait may yet end by itself. If it does not: {cause}"
     experiment = signature.experiment if rule.experiment is None else rule.experiment
     if is_saved and signature.experiment_needs_live_job:
         experiment = None
     return Finding(
         signature=signature.id,
-        title=text.fill(rule.title or signature.title),
+        title=hedge + text.fill(rule.title or signature.title, **text.without_hedge),
         confidence=confidence,
         culprits="" if is_guess else fold(hit.culprits),
         victims="" if is_guess or hit.is_note else fold(_victims(analysis, hit)),
@@ -135,28 +139,29 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
 
 
 class _Text:
-    """Fills in the placeholders of a signature's sentences."""
+    """The values that a hit gives to its signature's sentences."""
 
-    def __init__(self, analysis: WaitAnalysis, hit: Hit, is_guess: bool) -> None:
+    def __init__(
+        self, analysis: WaitAnalysis, hit: Hit, tied: list[frozenset[int]], is_guess: bool
+    ) -> None:
         concerned = analysis.states_in(hit.culprits) or list(hit.match.subjects)
         self.first = first = concerned[0] if concerned else None
         self.hosts = fold_hosts(hit.fact.hosts or (state.node.host for state in concerned))
-        is_one = len(hit.culprits) <= 1
+        culprits = name_sides(tied) if tied else _culprits_text(hit.culprits, first)
         self._values = {
-            "culprits": _culprits_text(hit.culprits, first, is_guess),
-            "is": "is" if is_one else "are",
-            "s": "s" if is_one else "",
+            "culprits": f"perhaps {culprits}" if is_guess and hit.culprits else culprits,
+            "others": name_others(hit.culprits, analysis.launch.size),
             "call": first.lead.doing if first else "its call",
             "location": (first and place(first.lead.site.location)) or "that place",
             "hosts": self.hosts or "its node",
             "library": (first and library_text(first.model.library)) or "the library",
             "line": hit.match.lines[-1].text.strip() if hit.match.lines else "",
         } | {name: value for name, value in hit.fact.values.items() if value}
+        # The title of a guess is hedged as a whole.
+        self.without_hedge = {"culprits": culprits} if is_guess else {}
 
     def fill(self, template: str, **overrides: str) -> str:
-        values = self._values | overrides
-        filled = PLACEHOLDER.sub(lambda name: values.get(name[1], ""), template)
-        return filled[:1].upper() + filled[1:] if template.startswith("{") else filled
+        return fill(template, self._values | overrides)
 
 
 def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[int]:
@@ -168,9 +173,9 @@ def _ranks_that_could_outvote(analysis: WaitAnalysis, fact: Fact) -> frozenset[i
     return unknown if len(unknown) > fact.majority else frozenset()
 
 
-def _culprits_text(culprits: frozenset[int], first: ProcessState | None, is_guess: bool) -> str:
+def _culprits_text(culprits: frozenset[int], first: ProcessState | None) -> str:
     if culprits:
-        return f"perhaps {name_ranks(culprits)}" if is_guess else name_ranks(culprits)
+        return name_ranks(culprits)
     return f"process {first.name}" if first and first.model.rank is None else "a rank"
 
 

@@ -20,7 +20,8 @@ from hangscope.model.verbose import log
 
 BUILT_IN = Path(str(resources.files("hangscope.signatures")))
 MAX_FILE_BYTES = 64 << 10
-PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+# Either {name}, or {name:one|several}, which chooses a word by the number of that value.
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)(?::([\w' ]*)\|([\w' ]*))?\}")
 Text = Annotated[str, Meta(min_length=1)]
 
 
@@ -198,6 +199,7 @@ def _check_rule(signature: Signature, rule: Rule) -> None:
         *(hint.advice for hint in signature.hint),
     ]
     known = {*COMMON_VALUES, *FACT_KINDS[rule.fact]}
-    for name in (*PLACEHOLDER.findall(" ".join(texts)), *rule.values):
+    used = (placeholder[1] for placeholder in PLACEHOLDER.finditer(" ".join(texts)))
+    for name in (*used, *rule.values):
         if name not in known:
             raise ValueError(f"the fact {rule.fact!r} has no value {{{name}}}")
