@@ -49,7 +49,7 @@ class ArgumentPlaces(NamedTuple):
     sends: AmountPlaces | None = None
     receives: AmountPlaces | None = None
     window: int | None = None
-    by_reference: bool = False  # the window is given by its address
+    by_reference: bool = False  # the window or file is given by its address
     target: int | None = None
     group: int | None = None
     file: int | None = None
@@ -188,7 +188,7 @@ _MPI = {
     "Win_complete|Win_wait": _one_sided(0, needs_lock=False),
     r"Win_\w+": Meaning("window"),
     "File_open": replace(_collective(0), file_io=True),
-    "File_close": Meaning("collective", file_io=True),
+    "File_close": Meaning("collective", ArgumentPlaces(file=0, by_reference=True), file_io=True),
     r"File_i(read|write)\w*_all": Meaning("local", blocking_form="MPI_File_write_all"),
     r"File_(sync|preallocate|set_(view|size|info|atomicity)|\w+_(all|ordered)\w*)": Meaning(
         "collective", ArgumentPlaces(file=0), file_io=True

@@ -49,7 +49,10 @@ class CallInRank:
         if places.window is not None:
             return self._one_sided(places, windows)
         if places.file is not None:
-            group = self._group_of("File_get_group", self._arguments.get(places.file, 8))
+            file = self._arguments.get(places.file, 8)  # a pointer in every library
+            if places.by_reference and file:
+                file = self._library.space.word(file)
+            group = self._group_of("File_get_group", file)
             return Call(self._name, self._communicators.index(group))
         return self._collective(places)
 
