@@ -5,10 +5,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from functools import cache
+import threading
 from typing import IO
 
 from .arrival import manifest
+
+_sysconfig_lock = threading.Lock()  # its first use is not safe in two threads at once
 
 
 def start_module(name: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
@@ -34,12 +36,8 @@ def run_py_spy(arguments: list[str], seconds: float) -> subprocess.CompletedProc
     )
 
 
-@cache
 def installed_py_spy() -> str:
-    folders = (
-        sysconfig.get_path("scripts"),
-        os.path.dirname(sys.executable),
-        sysconfig.get_path("scripts", "posix_user"),
-        os.getenv("PATH", ""),
-    )
+    with _sysconfig_lock:
+        scripts, users = sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")
+    folders = (scripts, os.path.dirname(sys.executable), users, os.getenv("PATH", ""))
     return shutil.which("py-spy", path=os.pathsep.join(folders)) or "py-spy"
