@@ -17,7 +17,7 @@ EPILOGUE = re.compile(
     r"\W*(slurmstepd|srun:|\[?mpiexec@|\[?proxy:|=>> pbs|terminated|killed"
     r"|bad termination|(rank \d+ )?pid \d+ running|exit (code|status)|cleaning up|you can ignore"
     r"|forrtl: error \((69|78)\)"
-    r"|\^c|\d{4}-\d\d-\d\dt\S+ error: \*\*\*|\W*$)"
+    r"|\^c|(\S+ )?error: \*\*\* (job|step) |\W*$)"
 )
 # A program's own report of a failure. A solver's "error = 1e-6" or "error norm" is none.
 ERROR_LINE = re.compile(

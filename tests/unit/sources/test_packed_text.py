@@ -97,6 +97,9 @@ def test_stacks_that_were_not_read_are_mentioned(tmp_path):
         "```\nAny idea?\nSam\n",
         "The table with Rank Pid Node name is never printed, and the job has to be killed.\n",
         "^C[mpiexec@n1] Sending Ctrl-C\nI see Load tuning file as the last line.\nThanks\n",
+        "srun: got SIGCONT\n"
+        "slurmstepd-node1: error: *** STEP 41.0 ON node1 CANCELLED AT 2026-12-29T22:01:08 ***\n"
+        "slurmstepd-node1: error: *** JOB 41 ON node1 CANCELLED AT 2026-12-29T22:01:08 ***\n",
     ],
 )
 def test_prose_is_not_log(tmp_path, prose):
