@@ -342,6 +342,8 @@ class _Members:
                     self._tags
                     and is_same_group
                     and not self.deadlock.is_in_collective(message.sender)
+                    # Intel MPI's MPI_Finalize makes a reduction of its own.
+                    and not (message.sender in self._leaving and self._vendor == "Intel MPI")
                 ):
                     return Difference("call", f"{call.text} and another collective", "", True)
             elif not is_same_group:
