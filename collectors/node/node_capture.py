@@ -119,8 +119,9 @@ class NodeCapture:
         self.node.fabric_packets, self.node.fabric_watched = traffic
         now = find_job(self.request.uid, self.node.host, self.request.selector).processes
         # A script's `sleep` can be no rank, and can serve no wait.
-        names = (found.stat.name for found in now if found.pid not in self._environments)
-        self.node.newcomers = sum(name != "sleep" for name in names)
+        new = [found for found in now if found.pid not in self._environments]
+        self.node.newcomers = sum(found.stat.name != "sleep" for found in new)
+        self.node.new_launchers = sum(found.launches for found in new)
         self._compare_files()
         self._add_waits()
         for process in self.node.processes:

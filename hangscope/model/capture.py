@@ -574,6 +574,7 @@ class Node(Record):
     window: float = 0.0  # seconds watched; 0 for a single sample
     complete: bool = True  # whether every process of the job on this node is listed
     newcomers: int = 0  # processes of the job that started during the window
+    new_launchers: int = 0  # those of them that are launchers, such as the `srun` of a next step
     machine: Machine | None = None
     processes: list[Process] = []
     stacks: list[Stack] = []

@@ -42,7 +42,7 @@ def test_srun_waits_for_a_step(lab):
 
 def test_a_script_of_short_steps_is_progressing(lab):
     with lab.job("while :; do srun echo ready; done", "-N2", ready=2) as job:
-        assert outcome(lab.attach(job)) == PROGRESSING
+        assert outcome(lab.attach(job, window="2")) == PROGRESSING
 
 
 def test_connect_blocked(lab):

@@ -75,7 +75,7 @@ def test_array_elements_on_one_node_stay_apart(lab):
     case = "$([ $SLURM_ARRAY_TASK_ID = 1 ] && echo collective_mismatch || echo bare_barrier)"
     script = f"srun --mpi=pmix {faults()} {case}"
     with lab.job(script, "--array=1-2", "-n2", "--nodelist=node1", ready=4) as job:
-        assert outcome(lab.attach(f"{job}_1")) == ("hung", "collective-mismatch", "0-1")
+        assert outcome(lab.attach(f"{job}_1")) == ("hung", "collective-mismatch", "1")
         assert outcome(lab.attach(f"{job}_2")) == ("progressing", None, None)
         assert_refused(lab.hangscope("attach", job), "is an array", f"{job}_1")
         assert_refused(lab.hangscope("attach"), "2 running jobs", f"attach {job}_2")
@@ -88,7 +88,7 @@ def test_steps_of_one_job_stay_apart(lab):
     with lab.job(script, "-N1", "-n2", ready=4) as job:
         assert outcome(lab.attach(f"{job}.0")) == ("progressing", None, None)
         whole = lab.attach(job)
-    assert outcome(whole) == ("hung", "collective-mismatch", "0-1")
+    assert outcome(whole) == ("hung", "collective-mismatch", "1")
     assert (len(whole["ranks"]), whole["job"]["step"]) == (2, "1")
     assert f"attach {job}.0" in whole["gaps"][0]["remedy"]
 

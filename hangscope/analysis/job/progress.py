@@ -1,5 +1,7 @@
 """Whether work was seen in the processes that matter. Nothing else makes a job `progressing`."""
 
+from itertools import chain
+
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status
 
@@ -17,6 +19,15 @@ def helpers_that_matter(launch: Launch) -> list[ProcessState]:
         for state in helpers
         if (rank := launch.rank_above(state)) and rank.status not in IN_CALL
     ]
+
+
+def went_on_to_next_launch(launch: Launch) -> bool:
+    """Says whether a script runs launches that are too short for their ranks to be watched."""
+    launchers = [state for state in launch.others if state.process.role == "launcher"]
+    have_ended = all(
+        state.status == Status.ENDED for state in chain(launch.ranks.values(), launchers)
+    )
+    return have_ended and any(node.new_launchers for node in launch.nodes)
 
 
 def was_seen_working(state: ProcessState) -> bool:

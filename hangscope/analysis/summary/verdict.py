@@ -8,7 +8,11 @@ from hangscope.analysis.facts.delays import moves_through_a_file
 from hangscope.analysis.graph.proof import prove_hung
 from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.progress import helpers_that_matter, was_seen_working
+from hangscope.analysis.job.progress import (
+    helpers_that_matter,
+    was_seen_working,
+    went_on_to_next_launch,
+)
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import (
     by_place,
@@ -49,6 +53,8 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
         stuck = name_ranks(ranks_in(analysis.graph.stuck()) & analysis.held)
         return "hung", f"{stuck.capitalize()} can never go on; no known hang matches"
 
+    if went_on_to_next_launch(launch):
+        return "progressing", "One launch of the job ended during the window, and the next began"
     states = list(launch.ranks.values()) or launch.others
     if all(state.status == Status.ENDED for state in states):
         return _of_ended_job(launch, states)
