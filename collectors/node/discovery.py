@@ -59,9 +59,10 @@ def _title_of_step_daemon(pid: int) -> str:
 def _processes_of(uid: int) -> dict[int, Candidate]:
     candidates = {}
     for pid in procfs.numbered_entries("/proc"):
-        status = parse_fields(procfs.read(f"/proc/{pid}/status"))
-        if status.get("Uid", "").split()[:1] != [str(uid)] or status.get("Kthread") == "1":
+        text = procfs.read(f"/proc/{pid}/status")
+        if f"\nUid:\t{uid}\t" not in text or "\nKthread:\t1" in text:
             continue
+        status = parse_fields(text)
         if stat := parse_stat(procfs.read(f"/proc/{pid}/stat")):
             candidates[pid] = Candidate(pid, stat, status)
     for pid, result in each_within(SECONDS, _command_and_environment, candidates).items():

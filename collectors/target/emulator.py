@@ -6,6 +6,7 @@ import ctypes
 import errno
 import mmap
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -21,8 +22,9 @@ from .address_space import AddressSpace
 PAGE_BYTES = 4096
 STDERR = 2
 _LAST_WORDS = re.compile("assert|abort|fatal", re.IGNORECASE)
-CHUNK = 64 << 10
-MAX_CHUNKS = 1024
+# Each chunk makes unicorn slower to map the next, so code that reads widely wants larger ones.
+SMALL_CHUNK, LARGE_CHUNK = 64 << 10, 128 << 10
+MAX_COPIED_BYTES = 96 << 20
 MAX_INSTRUCTIONS = 300_000
 MAX_FUTEX_WAITS = 16  # in one call; no other thread runs in the copy, so nothing would end them
 PR_SET_THP_DISABLE = 41
@@ -52,7 +54,14 @@ class AbortedError(EmulationError):
 class Emulator:
     """One copy of a process, in which code runs as one of its threads. Raises EmulationError."""
 
-    def __init__(self, space: AddressSpace, tid: int, patches: dict[int, bytes], seconds: float):
+    def __init__(
+        self,
+        space: AddressSpace,
+        tid: int,
+        patches: dict[int, bytes],
+        seconds: float,
+        chunk_bytes: int = SMALL_CHUNK,
+    ) -> None:
         """`patches` replace code in the copy, by common address. `seconds` is for all calls."""
         if not space.architecture.emulation:
             raise EmulationError(f"{space.architecture.name} is not emulated")
@@ -63,6 +72,7 @@ class Emulator:
         self._patches = {space.real(address): code for address, code in patches.items()}
         self._deadline = time.monotonic() + seconds
         self.borrows_pages = False  # see Target.borrowed_pages, which is slow
+        self._chunk_bytes = chunk_bytes
         self._chunks: set[int] = set()
         self._memory: list[mmap.mmap] = []
         self._free = SCRATCH + STACK_SIZE
@@ -81,7 +91,7 @@ class Emulator:
         missing = self._emulation.missing_instructions
         self._missing_instructions = missing(self._cpu, self) if missing else None
         # unicorn reports no new block of code until it has run one.
-        self.call(self.allocate(PAGE_BYTES, self._emulation.return_zero))
+        self.call(self.allocate(PAGE_BYTES, self._emulation.return_zero), steps=0)
 
     def allocate(self, size: int, content: bytes = b"") -> int:
         """The address of fresh, zeroed pages that begin with `content`."""
@@ -146,6 +156,7 @@ class Emulator:
                 return int(cpu.reg_read(emulation.result))
             if self._has_new_code:
                 continue
+            self._check_deadline()
             if not fault:
                 raise OutOfStepsError(f"still at {self._describe(pc)} after {steps} instructions")
             if fault.errno == unicorn.UC_ERR_INSN_INVALID:
@@ -153,6 +164,16 @@ class Emulator:
             # The CPU remembers its exceptions, and would halt for good at the third.
             cpu.context_restore(self._fresh_cpu)
             raise EmulationError(f"{fault} at {self._describe(pc)}")
+
+    def call_until_deadline(self, function: int, *arguments: int) -> int | None:
+        """Runs a function with no limit on its instructions, since counting them is slow."""
+        timer = threading.Timer(self._deadline - time.monotonic(), self._cpu.emu_stop)
+        timer.start()
+        try:
+            return self.call(function, *arguments, steps=0)
+        finally:
+            timer.cancel()
+            timer.join()
 
     def stop(self) -> None:
         """Ends the running call, from a hook."""
@@ -256,12 +277,13 @@ class Emulator:
 
     def _load(self, address: int, size: int) -> bool:
         """Copies the chunks of a range that are still missing. False if one is not mapped."""
-        for start in range(address - address % CHUNK, address + size, CHUNK):
+        chunk = self._chunk_bytes
+        for start in range(address - address % chunk, address + size, chunk):
             if start in self._chunks or in_scratch(start):
                 continue
-            end = start + CHUNK
+            end = start + chunk
             mappings = self.space.mappings_between(start, end)
-            if not mappings or len(self._chunks) >= MAX_CHUNKS:
+            if not mappings or len(self._chunks) * chunk >= MAX_COPIED_BYTES:
                 return False
             self._chunks.add(start)
             self._map_chunk(start)
@@ -282,10 +304,11 @@ class Emulator:
 
     def _map_chunk(self, start: int) -> None:
         """Its pages are all about to be written, and come faster together than one by one."""
-        memory = mmap.mmap(-1, CHUNK, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+        memory = mmap.mmap(-1, self._chunk_bytes, flags)
         self._memory.append(memory)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        self._cpu.mem_map_ptr(start, CHUNK, unicorn.UC_PROT_ALL, address)
+        self._cpu.mem_map_ptr(start, self._chunk_bytes, unicorn.UC_PROT_ALL, address)
 
 
 @cache

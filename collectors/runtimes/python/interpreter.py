@@ -14,7 +14,7 @@ import msgspec
 
 from ...stacks.symbols import binary_of
 from ...target.address_space import AddressSpace, Image
-from ...target.emulator import EmulationError, Emulator
+from ...target.emulator import LARGE_CHUNK, EmulationError, Emulator
 from ...words import to_bytes
 from ..libc import Libc
 from .allocators import forget_free_memory
@@ -22,7 +22,6 @@ from .allocators import forget_free_memory
 Answer = TypeVar("Answer")
 
 SECONDS = 8
-MAX_STEPS = 150_000_000  # for one call
 MAX_ANSWER_BYTES = 32 << 20
 HEAP_BYTES = 64 << 20  # for a malloc of our own, since the copy of libc's may be locked or torn
 FILE_NAME = "<hangscope>"
@@ -58,7 +57,7 @@ class Interpreter:
         ]
         patches = _libc_patches(space, tid)
         patches |= dict.fromkeys(skipped, space.architecture.emulation().return_zero)
-        self.emulator = Emulator(space, tid, patches, SECONDS)
+        self.emulator = Emulator(space, tid, patches, SECONDS, LARGE_CHUNK)
         heap = self.emulator.allocate(HEAP_BYTES)
         self.emulator.write(heap, (heap + 16).to_bytes(8, "little"))
         allocator_code = space.architecture.emulation().allocator_code
@@ -126,7 +125,7 @@ class Interpreter:
         symbols = binary_of(self.space, self._image).symbols_named(function)
         if not symbols:
             raise EmulationError(f"the interpreter has no {function}")
-        return self.emulator.call(symbols[0].address, *arguments, steps=MAX_STEPS) or 0
+        return self.emulator.call_until_deadline(symbols[0].address, *arguments) or 0
 
     def _object(self, function: str, *arguments: int) -> int:
         """Call a function that returns NULL for an exception, and raise that as EmulationError."""
