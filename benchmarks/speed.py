@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -18,13 +19,15 @@ from hangscope import collectors, errors
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support.jobs import local_job, mpi_job
-from support.lab import running_lab
+from support.lab import launch, running_lab
 from support.mpis import OPENMPI4, published
 from support.tools import HANGSCOPE, PROGRAMS, causes, diagnosis_of, run, wait_until
 
 GDB = "gdb -nx -batch -ex 'thread apply all bt' -p"
 PDSH = ("pdsh", "-R", "ssh", "-f", "64", "-w")
 YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+STORE = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29517", "GLOO_SOCKET_IFNAME": "lo"}
+HANGS = {"mismatch": "collective-mismatch", "halo": "tag-mismatch", "cycle": "recv-cycle"}
 LIBRARIES = f"{sys.executable} -c 'import drgn, msgspec, psutil, unicorn'"
 FAN_OUT = """
 import sys, time
@@ -51,19 +54,48 @@ def seconds(lab, *command, repeats=5):
     return statistics.median(times)
 
 
-def attach():
-    script = f"nice -n 19 {OPENMPI4.mpiexec} -n 64 {OPENMPI4.command('extra_gather.c')[0]}"
-    settings = OPENMPI4.environment | YIELDING | {"OMPI_MCA_rmaps_base_mapping_policy": "node"}
-    with running_lab(4) as lab, lab.job(script, "-N4", environment=settings, ready=64) as job:
-        assert causes(lab.attach(job, window="0")) == ["root-stuck-in-gather"]
-        ours = seconds(lab, HANGSCOPE, "attach", job, "--window=0")
-        print(f"attach --window 0, 64 ranks on 4 nodes: {ours:.2f} s")
-        for name, command in (("true", "true"), ("only the collector's libraries", LIBRARIES)):
-            print(f"pdsh with {name}: {seconds(lab, *PDSH, 'node[1-4]', command):.2f} s")
-        for name, tool, repeats in (("eu-stack -s", "eu-stack -s -p", 5), ("gdb -batch", GDB, 3)):
-            each = f"for pid in $(pgrep -x extra_gather); do {tool} $pid; done; true"
-            theirs = seconds(lab, *PDSH, "node[1-4]", each, repeats=repeats)
-            print(f"pdsh with {name}: {theirs:.2f} s, {theirs / ours:.1f} times as long")
+def against_debuggers():
+    for kind, cause in HANGS.items():
+        program = OPENMPI4.command("common_hangs.c")[0]
+        script = f"nice -n 19 {OPENMPI4.mpiexec} -n 64 {program} {kind}"
+        settings = OPENMPI4.environment | YIELDING | {"OMPI_MCA_rmaps_base_mapping_policy": "node"}
+        with running_lab(4) as lab, lab.job(script, "-N4", environment=settings, ready=64) as job:
+            assert causes(lab.attach(job))[0] == cause
+            tools = {"eu-stack -s": "eu-stack -s -p", "gdb -batch": GDB}
+            each = "for pid in $(pgrep -x common_hangs); do {} $pid; done; true"
+            baselines = {name: (*PDSH, "node[1-4]", each.format(t)) for name, t in tools.items()}
+            baselines["the collector's libraries"] = (*PDSH, "node[1-4]", LIBRARIES)
+            compare(lab, f"{kind}, 64 ranks on 4 nodes", job, baselines)
+
+
+def against_py_spy():
+    spy = f"{sys.prefix}/bin/py-spy dump --native --pid"
+    mpi4py = f"nice -n 19 {launch(OPENMPI4, 'common_hangs.py', ranks=96)}"
+    rank = shlex.join([sys.executable, str(published(PROGRAMS / "idle_torch.py"))])
+    torch = f"for n in $(seq 0 7); do RANK=$n WORLD_SIZE=8 {rank} & done; wait"
+    settings = OPENMPI4.environment | YIELDING | STORE
+    for name, script, ranks in (("mpi4py", mpi4py, 96), ("torch", torch, 8)):
+        with running_lab(1) as lab, lab.job(script, environment=settings) as job:
+            wait_until(partial(are_ready, lab, job, ranks), f"the {name} ranks", seconds=600)
+            each = f"for pid in $(pgrep -x python); do {spy} $pid; done; true"
+            baselines = {"py-spy dump --native": (*PDSH, "node1", each)}
+            compare(lab, f"{name}, {ranks} ranks on a node", job, baselines)
+
+
+def are_ready(lab, job, ranks):
+    return lab.output(job).count("ready") == ranks
+
+
+def compare(lab, title, job, baselines):
+    attach = (HANGSCOPE, "attach", job, "--window=0")
+    cold = seconds(lab, "env", "XDG_CACHE_HOME=/nonexistent", *attach)
+    warm = seconds(lab, "env", "XDG_CACHE_HOME=/home/hpcuser/.cache", *attach)
+    print(f"{title}: attach --window 0 takes {cold:.2f} s, and {warm:.2f} s with a warm cache")
+    for name, command in baselines.items():
+        theirs = seconds(lab, *command, repeats=1 if "gdb" in name else 3)
+        print(
+            f"  pdsh with {name}: {theirs:.2f} s, {theirs / cold:.1f} and {theirs / warm:.1f} times"
+        )
 
 
 def peak_collector_memory(job, ranks):
@@ -104,8 +136,7 @@ def memory():
     rank = shlex.join([sys.executable, str(published(PROGRAMS / "idle_torch.py"))])
     # One after another: importing torch 128 times at once takes no less time, and much more memory.
     ranks = f"for n in $(seq 0 127); do RANK=$n WORLD_SIZE=128 {rank} & sleep 0.6; done; wait"
-    store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29517", "GLOO_SOCKET_IFNAME": "lo"}
-    with local_job(["sh", "-c", ranks], store) as job:
+    with local_job(["sh", "-c", ranks], STORE) as job:
         wait_until(lambda: job.output().count("ready") == 128, job.output, seconds=900)
         print(f"collector, 128 PyTorch processes: {peak_collector_memory(job, 128):.0f} MB")
 
@@ -120,7 +151,12 @@ def fan_out():
             print(f"pdsh, {label} key exchange: {theirs:.2f} s; ours is {ours / theirs:.2f} of it")
 
 
-PARTS = {"attach": attach, "memory": memory, "fan-out": fan_out}
+PARTS = {
+    "debuggers": against_debuggers,
+    "py-spy": against_py_spy,
+    "memory": memory,
+    "fan-out": fan_out,
+}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
 parts = parser.parse_args().parts

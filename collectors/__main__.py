@@ -79,15 +79,17 @@ def main() -> None:
         send(Report("done", Node(host), probe_traffic(processes, request), daemons=daemons))
         return
     from .node.node_capture import NodeCapture  # which a probe need not pay for
+    from .runtimes.known_layouts import KNOWN
 
+    KNOWN.entries.update(request.layouts)
     capture = NodeCapture(host, request)
     send(Report("listed", capture.node, daemons=capture.daemons), request.folds)
     capture.take_first_sample()
     if request.window:
-        send(Report("sampled", capture.node), request.folds)
+        send(Report("sampled", capture.node, layouts=KNOWN.news), request.folds)
         capture.watch(finish)
     capture.close()
-    send(Report("done", capture.node), request.folds)
+    send(Report("done", capture.node, layouts=KNOWN.news), request.folds)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 from support.lab import running_lab  # noqa: E402
+from support.tools import HOME  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -18,6 +19,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+os.environ["XDG_CACHE_HOME"] = str(HOME / "cache")
 os.umask(0o022)  # the lab's user runs what the tests build
 
 

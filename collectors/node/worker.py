@@ -18,6 +18,7 @@ from hangscope.model.verbose import log
 
 from ..log_lines import forward_log
 from ..runtimes.answers import Answers, Questions
+from ..runtimes.known_layouts import KNOWN
 from ..worker_results import CallReading, ThreadSample
 
 PR_SET_PDEATHSIG = 1
@@ -31,6 +32,10 @@ class _LogLine(NamedTuple):
     """Sent at once, so that the log shows how far a worker got before it stalled."""
 
     text: str
+
+
+class _Layouts(NamedTuple):
+    entries: dict[str, bytes]
 
 
 class Worker:
@@ -105,9 +110,12 @@ class Worker:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0 and self._connection.poll(left):
             message = self._connection.recv()
-            if not isinstance(message, _LogLine):
+            if isinstance(message, _LogLine):
+                log.debug("%s: %s", self._subject, message.text)
+            elif isinstance(message, _Layouts):
+                KNOWN.add_news(message.entries)
+            else:
                 return message
-            log.debug("%s: %s", self._subject, message.text)
         self.stop()
         raise WorkerError(f"no answer in {seconds:.0f} s")
 
@@ -119,6 +127,7 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
             os._exit(0)
         if log.isEnabledFor(logging.DEBUG):
             forward_log(lambda text: connection.send(_LogLine(text)))
+        KNOWN.on_news = lambda entries: connection.send(_Layouts(entries))
         os.environ["OMP_NUM_THREADS"] = "1"  # or drgn starts a thread for each of the job's CPUs
         from .stack_reader import StackReader
 

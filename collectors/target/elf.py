@@ -2,6 +2,7 @@
 takes to sample."""
 
 import os
+import re
 import struct
 from collections.abc import Sequence
 from itertools import takewhile
@@ -19,7 +20,7 @@ MAX_COPIED_BYTES = 64 << 20
 DT_PLTRELSZ, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_STRSZ, DT_JMPREL = 2, 5, 6, 7, 8, 10, 23
 DT_PLTGOT = 3
 MAX_TABLE_BYTES = 32 << 20
-PT_LOAD, PT_DYNAMIC, PT_GNU_EH_FRAME = 1, 2, 0x6474E550
+PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 PAGE_BYTES = 4096
 _SECTION_TABLE = struct.Struct("<40xQ12xHH")  # its offset and length, and which has the names
 _SECTION = struct.Struct("<I4xQ8xQQ24x")  # name, flags, offset, size
@@ -28,6 +29,8 @@ _SEGMENT = struct.Struct("<I12xQ32x")  # kind, address
 _RELOCATION = struct.Struct("<Q4xI8x")  # where, and which symbol
 _SYMBOL = struct.Struct("<I2xH16x")  # its name, and its section or 0
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"  # the one encoding of .eh_frame_hdr that linkers write
+# A note of the type NT_GNU_BUILD_ID: the lengths of its name and its value, the type and the name.
+_BUILD_ID = re.compile(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", re.DOTALL)
 
 
 class Section(NamedTuple):
@@ -86,6 +89,16 @@ def function_starts(read: Read, base: int) -> list[int]:
                 entries = read(header + 12, 8 * from_bytes(read(header + 8, 4)))
                 return [header + start for (start,) in struct.iter_unpack("<i4x", entries)]
     return []
+
+
+def build_id(read: Read, base: int) -> bytes | None:
+    """Return the linker's checksum of the image at `base`, if it has one."""
+    with Attempt("read a file's build id", struct.error):
+        bias, segments = _segments(read, base)
+        for notes in (read(bias + address, 256) for kind, address in segments if kind == PT_NOTE):
+            if found := _BUILD_ID.search(notes):
+                return notes[found.end() :][: found[1][0]]
+    return None
 
 
 def imports_of(read: Read, base: int, loaded_at: int, marks: Sequence[bytes] = ()) -> list[Import]:

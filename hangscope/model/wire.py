@@ -55,6 +55,7 @@ class Request(Record):
     with_source: bool = True  # read source text, and the values of variables
     source_folders: list[str] = []  # in which to look for source files first
     folds: bool = False  # send each node folded, as a large job needs
+    layouts: dict[str, bytes] = {}  # what is known of libraries; see collectors/runtimes
 
 
 class RankTraffic(Record):
@@ -80,6 +81,7 @@ class Report(Record):
     traffic: list[RankTraffic] = []
     log: list[str] = []  # the lines since the report before
     daemons: list[Daemon] = []
+    layouts: dict[str, bytes] = {}  # what the node has learned of libraries
     folded: msgspec.Raw = msgspec.Raw()  # a FoldedNode; `node` then has only its host and window
 
 

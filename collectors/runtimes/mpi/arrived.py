@@ -4,6 +4,7 @@ Receiving them all in a copy of its memory, with MPI_Improbe, tells their sender
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from hangscope.model.capture import Operation
 from hangscope.model.verbose import Attempt, log
@@ -28,6 +29,11 @@ EVENT_LOOPS = {
 }
 UNUSED_TAG = 32767
 OPEN_MPI_COLLECTIVE_TAGS = range(-26, -9)
+
+
+class EarlyMessages(NamedTuple):
+    of_program: list[Operation]
+    of_collectives: list[Operation]
 
 
 class Inbox:

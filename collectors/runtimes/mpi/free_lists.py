@@ -27,23 +27,40 @@ def objects_in(space: AddressSpace, record: int, classes: Iterable[int]) -> set[
     return found
 
 
-def holds_no_message(space: AddressSpace) -> bool:
-    """Say whether it is certain that a rank keeps no message for which no receive was posted.
+def queued_fragments(space: AddressSpace) -> list[int] | None:
+    """Return the records of the messages for which no receive was posted, or None if unsure.
 
-    The messaging layer `ob1` keeps each in a *fragment*, so it has none if all of those are free.
+    The messaging layer `ob1` keeps each in a *fragment*. Those of one sender come in order.
     """
     layer = _variable(space, "mca_pml_ob1")
     fragment_class = _variable(space, "mca_pml_ob1_recv_frag_t_class")
     words = _words(space, layer)
     if not fragment_class or fragment_class.start not in words:
-        return False
+        return None
     at = words.index(fragment_class.start)
     fragments = objects_in(space, layer.start + WORD_BYTES * at, [fragment_class.start])
     if not fragments or len(fragments) not in words[max(0, at - COUNT_REACH) : at]:
-        return False
-    # A free one leads to the next, and the last to the list itself. A queue leads elsewhere.
-    following = (space.word(fragment + NEXT_OFFSET) or 0 for fragment in fragments)
-    return all(address in fragments or address in layer for address in following)
+        return None
+    queued: list[int] = []
+    for fragment in sorted(fragments):
+        # A free one leads to the next, and the last to the list itself. A queue leads elsewhere.
+        following = space.word(fragment + NEXT_OFFSET) or 0
+        if following in fragments or following in layer:
+            continue
+        queue = _queue_at(space, following, fragments)
+        if queue[-1:] != [fragment]:
+            return None
+        queued += queue
+    return queued
+
+
+def _queue_at(space: AddressSpace, sentinel: int, items: set[int]) -> list[int]:
+    queue: list[int] = []
+    item = space.word(sentinel + NEXT_OFFSET)
+    while item in items and len(queue) < len(items):
+        queue.append(item)
+        item = space.word(item + NEXT_OFFSET)
+    return queue
 
 
 def _variable(space: AddressSpace, name: str) -> range:

@@ -35,6 +35,13 @@ def find_binary(space: AddressSpace) -> Binary | None:
     return next((binary for binary in binaries if binary.symbols_named("PMPI_Comm_size")), None)
 
 
+def messaging_layer(space: AddressSpace, binary: Binary) -> list[int]:
+    """Return the functions of the layer that Open MPI chose as it started, such as ob1 or UCX."""
+    tables = (space.read(symbol.address, symbol.size) for symbol in binary.symbols_named("mca_pml"))
+    words = (word for table in tables for word in memoryview(table).cast("Q"))
+    return [common for common in map(space.common, words) if space.image_at(common)]
+
+
 class RankLibrary:
     """Calls one rank's library in a copy of its memory.
 

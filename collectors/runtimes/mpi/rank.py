@@ -1,30 +1,31 @@
 """One rank's blocked call and the state of its library. What cannot be proved stays None."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from hangscope.model.calls import meaning_of
-from hangscope.model.capture import Call, MpiState, Window
+from hangscope.model.capture import Call, MpiState, Operation, Window
 from hangscope.model.verbose import Attempt, log
 
 from ...target.address_space import AddressSpace
 from ...target.emulator import EmulationError
 from ...worker_results import CallReading
 from ..interface import ThreadInCall
+from ..known_layouts import Layouts
 from ..learned import Learned
 from ..libc import Libc
 from .arrived import Inbox
 from .budget import Budget
 from .call import CallInRank
 from .communicators import CommunicatorLayout, Communicators
-from .free_lists import holds_no_message
-from .library import SECONDS, RankLibrary, find_binary
+from .fragments import small_messages_on_world
+from .library import SECONDS, RankLibrary, find_binary, messaging_layer
 from .pools import Pools
 from .program.entry import find_entry
-from .program.imports import Imports
+from .program.imports import Imports, preload_imports
 from .program.sites import CallSites
 from .requests.known import KnownRequests
 from .requests.rank_requests import RankRequests
@@ -37,13 +38,15 @@ WAITING_KINDS = ("collective", "send", "recv", "exchange", "requests")
 class LibraryCache:
     """Keeps what is learned of an MPI library once on each node."""
 
-    def __init__(self) -> None:
+    def __init__(self, layouts: Layouts) -> None:
+        self.layouts = layouts
         self.libc: Learned[Libc] = Learned("how to emulate libc")
         self.communicators: Learned[CommunicatorLayout] = Learned("how communicators are laid out")
         self.requests: Learned[KnownRequests] = Learned("how requests are laid out")
         self.requests_at_exit: Learned[KnownRequests] = Learned("requests, from MPI_Finalize")
         self.thread_level: Learned[int] = Learned("the thread level")
         self.pools = Pools()
+        self.trusts_fragments = bool(layouts.recall("early messages", bool))
         self.type_sizes: dict[int | None, int] = {}  # of the predefined ones
 
     def requests_for(self, is_torn_down: bool) -> Learned[KnownRequests]:
@@ -57,7 +60,7 @@ class LibraryCache:
 
 class RankReader:
     def __init__(self) -> None:
-        self._caches: dict[tuple[int, int], LibraryCache] = defaultdict(LibraryCache)
+        self._caches: dict[tuple[int, int], LibraryCache] = {}
         self._budget = Budget()
 
     def read(
@@ -72,7 +75,11 @@ class RankReader:
             return {}
         tid = next(iter(threads), space.target.main_thread)
         # Another program on the same library may have asked for another thread level.
-        cache = self._caches[binary.start, space.images[0].common]
+        program = binary.start, space.images[0].common
+        if program not in self._caches:
+            self._caches[program] = LibraryCache(Layouts(space, messaging_layer(space, binary)))
+            preload_imports(space, self._caches[program].layouts)
+        cache = self._caches[program]
         libc = cache.libc.get(lambda: Libc(space, tid, SECONDS))
         if not libc:
             return {}
@@ -176,17 +183,29 @@ class _Rank:
                 )
                 if self._imports.has_collective_starts:
                     state = replace(state, collective_counts=tuple(requests.collective_counts()))
-        if self._keeps_taking_messages_in(calls) and holds_no_message(self._library.space):
-            log.debug("its library has no buffer in use for a message that came early")
-            return replace(state, arrived=(), collective_messages=())
-        inbox = Inbox(self._library, self.communicators, is_leaving)
-        if inbox.arrived is not None:
-            state = replace(state, arrived=tuple(inbox.arrived[:MAX_LISTED]))
-        if inbox.collective_messages is not None:
-            state = replace(
-                state, collective_messages=tuple(inbox.collective_messages[:MAX_LISTED])
-            )
+        arrived, of_collectives = self._early_messages(calls, is_leaving)
+        if arrived is not None:
+            state = replace(state, arrived=tuple(arrived[:MAX_LISTED]))
+        if of_collectives is not None:
+            state = replace(state, collective_messages=tuple(of_collectives[:MAX_LISTED]))
         return state
+
+    def _early_messages(
+        self, calls: frozenset[str], is_leaving: bool
+    ) -> tuple[list[Operation] | None, list[Operation] | None]:
+        """Return the program's messages that have come, and those of collectives."""
+        quick = None
+        if self._keeps_taking_messages_in(calls):
+            quick = small_messages_on_world(self._library.space, self.communicators)
+        if quick and (not any(quick) or self._cache.trusts_fragments):
+            return quick
+        inbox = Inbox(self._library, self.communicators, is_leaving)
+        found = inbox.arrived, inbox.collective_messages
+        if quick and all(Counter(a) == Counter(b) for a, b in zip(quick, found, strict=True)):
+            log.debug("its early messages can be read without the emulator")
+            self._cache.trusts_fragments = True
+            self._cache.layouts.keep("early messages", True)
+        return found
 
     def _keeps_taking_messages_in(self, calls: frozenset[str]) -> bool:
         """Say whether the rank's calls empty shared memory.
@@ -199,7 +218,8 @@ class _Rank:
     @cached_property
     def _requests(self) -> RankRequests | None:
         library, layout, ranks = self._library, self.communicators.layout, self._ranks
-        known = self._known_requests.get(lambda: KnownRequests(library, layout, ranks))
+        layouts = self._cache.layouts
+        known = self._known_requests.get(lambda: KnownRequests(library, layout, ranks, layouts))
         if not known:
             return None
         return RankRequests(library, known, self.communicators, self._cache.pools)

@@ -50,6 +50,7 @@ class Peer:
     packed: bytes = b""  # the node in full, if it came folded
     traffic: list[RankTraffic] = field(default_factory=list)
     daemons: list[Daemon] = field(default_factory=list)
+    layouts: dict[str, bytes] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # by transport
     collector_failure: str | None = None
     silent: bool = False
@@ -206,6 +207,7 @@ class Fanout:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
                     peer.packed = pack(bytes(report.folded)) if report.folded else b""
                     peer.daemons = report.daemons or peer.daemons
+                    peer.layouts = report.layouts
                     self._reached[report.stage].set()
                     for text in (*report.log, f"reached the stage {report.stage}"):
                         log.debug("%s: %s", peer.host, text)

@@ -17,7 +17,7 @@ from hangscope.model.capture import Capture, Gap, Log, Node
 from hangscope.model.folding import outlined_nodes, received_nodes
 from hangscope.model.logfile import MAX_LOGS
 from hangscope.model.wire import Request, Selector
-from hangscope.sources.live import programs
+from hangscope.sources.live import layout_cache, programs
 from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
 from hangscope.sources.live.schedulers.base import Target
@@ -83,6 +83,7 @@ def capture_job(
     finally:
         with contextlib.suppress(KeyboardInterrupt):
             fanout.close()
+    layout_cache.save(target.uid, [peer.layouts for peer in fanout.peers.values()])
     _assemble(capture, list(fanout.peers.values()), interrupted)
     if interrupted and not any(node.window for node in outlined_nodes(capture)):
         capture.window = 0.0  # all that arrived is the first sample
@@ -96,6 +97,7 @@ def _fanout(
     request = Request(target.uid, selector, options.window, seconds, target.job.outputs)
     request.tries_watchpoint = options.tries_watchpoint
     request.folds = len(target.job.hosts) > MAX_PLAIN_HOSTS
+    request.layouts = layout_cache.load(target.uid)
     request.with_source = options.with_source
     request.source_folders = [str(folder.absolute()) for folder in options.source_folders]
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))

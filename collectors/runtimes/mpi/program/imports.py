@@ -5,6 +5,7 @@ call. A function that is still unbound in every file that imports it has never b
 """
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 
 from hangscope.model.calls import meaning_of
@@ -12,6 +13,7 @@ from hangscope.model.mpi_names import is_profiler_library, mpi_function
 
 from ....target.address_space import AddressSpace, Image
 from ....target.elf import Import, imports_of
+from ...known_layouts import Layouts
 
 # The MPI library's own files, and those that are large and never call it.
 _SKIPPED = ("libmpi", "mca_", "libmca_", "libopen-", "libc.", "libstdc++", "libtorch", "libcu")
@@ -32,10 +34,8 @@ class Imports:
         self.possible: set[str] = set()  # imported, and not known never to have been called
         self._unbound: set[str] = set()
         self._bound_lazily: set[str] = set()
-        for image in space.images:
-            is_skipped = os.path.basename(image.path).startswith(_SKIPPED)
-            if not is_skipped and not is_profiler_library(image.path):
-                self._add(space, image)
+        for image in _callers_of_mpi(space):
+            self._add(space, image)
 
     def was_never_called(self, name: str) -> bool:
         return name in self._unbound and name not in self.possible
@@ -73,11 +73,7 @@ class Imports:
         return _usable(self._unbound - self.possible)
 
     def _add(self, space: AddressSpace, image: Image) -> None:
-        if image.common not in _mpi_imports:
-            _mpi_imports[image.common] = imports_of(
-                space.read, image.common, image.start, (b"MPI_", b"mpi_")
-            )
-        for found in _mpi_imports[image.common]:
+        for found in _imports_from_mpi(space, image):
             if not (name := mpi_function(found.name)):
                 continue
             # Until it is bound, a slot leads back to its own file's stub.
@@ -87,6 +83,29 @@ class Imports:
                 self.possible.add(name)
                 if found.is_lazy:
                     self._bound_lazily.add(name)
+
+
+def preload_imports(space: AddressSpace, layouts: Layouts) -> None:
+    """Take the imports of a process's files from what is known, which spares reading each."""
+
+    def read_all() -> dict[int, list[Import]]:
+        return {image.common: _imports_from_mpi(space, image) for image in _callers_of_mpi(space)}
+
+    _mpi_imports.update(layouts.get("the program's imports", dict[int, list[Import]], read_all))
+
+
+def _callers_of_mpi(space: AddressSpace) -> Iterator[Image]:
+    for image in space.images:
+        is_skipped = os.path.basename(image.path).startswith(_SKIPPED)
+        if not is_skipped and not is_profiler_library(image.path):
+            yield image
+
+
+def _imports_from_mpi(space: AddressSpace, image: Image) -> list[Import]:
+    if image.common not in _mpi_imports:
+        found = imports_of(space.read, image.common, image.start, (b"MPI_", b"mpi_"))
+        _mpi_imports[image.common] = [one for one in found if mpi_function(one.name)]
+    return _mpi_imports[image.common]
 
 
 def starts_collective(name: str | None) -> bool:

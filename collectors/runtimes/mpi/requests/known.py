@@ -8,11 +8,12 @@ from hangscope.model.verbose import Attempt
 
 from ....target.emulator import EmulationError
 from ....words import from_bytes, to_bytes
+from ...known_layouts import Layouts
 from ...learned import Learned
 from ..communicators import CommunicatorLayout, Communicators
 from ..library import RankLibrary
 from .collectives import CollectiveLayout
-from .layouts import Variant, learn_completion, learn_kind, learn_variants
+from .layouts import Completion, Kinds, Variant, learn_completion, learn_kind, learn_variants
 from .persistent import PersistentLayout, first_word
 from .reading import Pending, Reading
 from .trials import POSTS, Header, Trials, own_header
@@ -31,28 +32,42 @@ class KnownRequests:
     Its methods raise EmulationError.
     """
 
-    def __init__(self, library: RankLibrary, layout: CommunicatorLayout, ranks: Sequence[int]):
+    def __init__(
+        self,
+        library: RankLibrary,
+        layout: CommunicatorLayout,
+        ranks: Sequence[int],
+        known: Layouts,
+    ) -> None:
         """Learn the layouts. `ranks` are those on this node, the library's own first."""
-        self._layout = layout
-        copy = library.fresh()
-        self._completion = learn_completion(copy)
-        self._ranks = ranks
+        self._layout, self._ranks, self._known = layout, ranks, known
         self._variants = {post: Learned[list[Variant]](f"MPI_{post}") for post in MESSAGE_POSTS}
-        headers = [own_header(copy, ranks[0], post) for post in PERSISTENT_POSTS]
+        # Most jobs have neither of these, so they are learned when one is met.
+        self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)
+        self._collectives: CollectiveLayout | None = None
+        copy = library.fresh()
+        self._completion = known.get("completion", Completion, lambda: learn_completion(copy))
+        self._kinds: Kinds | None = known.recall("kinds of request", Kinds)
+        if not self._kinds:
+            self._learn_kinds(library, copy)
+
+    def _learn_kinds(self, library: RankLibrary, copy: RankLibrary) -> None:
+        rank = self._ranks[0]
+        headers = [own_header(copy, rank, post) for post in PERSISTENT_POSTS]
         for post in MESSAGE_POSTS:
             # Open MPI's kinds are the same for all peers, so its trials can wait for a request.
             if library.is_open_mpi:
                 with Attempt(f"try MPI_{post} within the rank", EmulationError):
-                    headers.append(own_header(copy, ranks[0], post))
+                    headers.append(own_header(copy, rank, post))
                     continue
                 copy = library.fresh()
-            variants, tried = self._try(library, ranks, post)
+            variants, tried = self._try(library, self._ranks, post)
             self._variants[post].get(variants.copy)
             headers += tried
         self._kinds = learn_kind(library, headers)
-        # Most jobs have neither of these, so they are learned when one is met.
-        self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)
-        self._collectives: CollectiveLayout | None = None
+        # In the MPICH family, requests depend on the network that this node has.
+        if library.is_open_mpi and {header.post for header in headers} == set(POSTS):
+            self._known.keep("kinds of request", self._kinds)
 
     def collectives(self, library: RankLibrary, rank: int) -> CollectiveLayout:
         if not self._collectives:
@@ -142,7 +157,16 @@ class KnownRequests:
 
     def _variants_of(self, library: RankLibrary, rank: int, post: str) -> list[Variant]:
         ranks = list(dict.fromkeys([rank, *self._ranks]))
-        return self._variants[post].get(lambda: self._try(library, ranks, post)[0]) or []
+        return self._variants[post].get(lambda: self._learn_variants(library, ranks, post)) or []
+
+    def _learn_variants(self, library: RankLibrary, ranks: list[int], post: str) -> list[Variant]:
+        what = f"MPI_{post} among {self._layout.world_size} ranks"
+        variants: list[Variant] = self._known.recall(what, list[Variant])
+        if not variants:
+            variants = self._try(library, ranks, post)[0]
+            if library.is_open_mpi and _hold_for_any_rank(variants, post):
+                self._known.keep(what, variants)
+        return variants
 
     def _try(
         self, library: RankLibrary, ranks: Sequence[int], post: str
@@ -186,3 +210,10 @@ class KnownRequests:
         offset, size, _ = self._kinds
         word = from_bytes(header[offset : offset + size])
         return library.space.common(word) if size == 8 else word
+
+
+def _hold_for_any_rank(variants: list[Variant], post: str) -> bool:
+    """Say whether every trial succeeded, and found fields that no one peer was needed for."""
+    wildcards = {(variant.any_source, variant.any_tag) for variant in variants}
+    is_whole = len(wildcards) == (4 if POSTS[post] == "recv" else 1)
+    return is_whole and all(v.tag and v.communicator and (v.peer or v.any_source) for v in variants)

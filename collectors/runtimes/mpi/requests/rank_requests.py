@@ -113,7 +113,8 @@ class RankRequests:
         communicators, counts = self._communicators, []
         for handle in communicators.addresses:
             count = self._count(handle)
-            if count is None or communicators.parent_of(handle) != handle:
+            is_alone = handle == self._library.abi.self
+            if count is None or is_alone or communicators.parent_of(handle) != handle:
                 continue
             index = communicators.index(communicators.resolve(handle))
             if index is not None:
