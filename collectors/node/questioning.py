@@ -20,6 +20,8 @@ from .worker import Worker, WorkerError
 
 PROCESS_SECONDS, GRACE_SECONDS = 12, 1.5
 OPTIONAL_SECONDS = 3  # for a node, on processes that are asked for nothing but their variables
+# With more of those, time would run out before one that stands out was likely to be met.
+MAX_ALL_ASKED, ASKED_AT_A_PLACE = 32, 3
 _WORKER_LOOPS = {("_worker_loop", "worker.py"), ("worker", "pool.py")}
 _ASK_AGAIN = "Attach again, with a longer --deadline. --verbose shows how far the question got."
 
@@ -48,9 +50,11 @@ class Questioning:
 
         end = min(end, time.monotonic() + OPTIONAL_SECONDS)
         rest = [process for process in chosen if process not in needed]
-        for process in self._unlike_first(rest):
+        turns = self._turns_at_place(rest)
+        for process in sorted(rest, key=lambda process: turns[process.pid]):
             is_wanted = self._with_variables and process.role in ("rank", "other")
-            if is_wanted and time.monotonic() < end:
+            is_spared = len(rest) > MAX_ALL_ASKED and turns[process.pid] > ASKED_AT_A_PLACE
+            if is_wanted and not is_spared and time.monotonic() < end:
                 self._ask_one(process, end)
             else:
                 _forget_waits(process)
@@ -140,14 +144,14 @@ class Questioning:
                 return depth
         return None
 
-    def _unlike_first(self, processes: list[Process]) -> list[Process]:
-        """One of each place before a second of any, in case time runs out."""
+    def _turns_at_place(self, processes: list[Process]) -> dict[int, int]:
+        """Number the processes at each place, so that one of each is asked before a second."""
         seen: dict[int | None, int] = {}
         turns = {}
         for process in processes:
             place = process.threads[0].python_stack
             turns[process.pid] = seen[place] = seen.get(place, 0) + 1
-        return sorted(processes, key=lambda process: turns[process.pid])
+        return turns
 
     def _threads(self, process: Process) -> list[Thread]:
         return [t for t in process.threads if t.python_stack is not None and t.state not in "ZX"]
