@@ -103,7 +103,7 @@ def test_a_stalled_job_gets_one_bundle_and_is_ended_only_at_the_timeout():
 
 
 def test_a_timeout_alone_ends_nothing():
-    with guarded(["--timeout=2s", "--window=0.5"], "communicate", 5) as job:
+    with guarded(["--timeout=2s", "--window=0.5"], "communicate", 7) as job:
         assert job.process.wait(90) == 0
         assert outcome_in(*bundles(job))[0] == "progressing"
 

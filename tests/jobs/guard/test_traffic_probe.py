@@ -47,5 +47,5 @@ def test_a_probe_stops_no_thread():
         before = sleeps(job.family())
         traffic_of(job)
         assert sleeps(job.family()) == before
-        job.attach(window="0")
-        assert sleeps(job.family()) != before, "a stop would have shown"
+        job.family()[0].suspend()
+        wait_until(lambda: sleeps(job.family()) != before, "a stop to show")
