@@ -13,13 +13,16 @@ import traceback
 import msgspec
 
 from hangscope.model.capture import Node
-from hangscope.model.wire import FINISH, Report, Request, encode_report
+from hangscope.model.wire import FINISH, NO_MEMORY, Report, Request, encode_report
 
 from .log_lines import LogLines, forward_log
 from .node.discovery import find_job
 from .node.traffic_probe import probe_traffic
+from .target.cgroup_memory import limited_cgroups
 
 GRACE_SECONDS = 60
+SPARE_BYTES = 48 << 20  # under a memory limit
+MEMORY_CHECK_SECONDS = 0.02
 
 _log_lines = LogLines()
 
@@ -46,6 +49,16 @@ def exit_after(seconds: float) -> None:
     os._exit(1)
 
 
+def yield_memory() -> None:
+    """Exit before the job and the collector together reach a limit that they share."""
+    cgroups = limited_cgroups(os.getpid())
+    while cgroups:
+        if not all(cgroup.has_room(SPARE_BYTES) for cgroup in cgroups):
+            print(NO_MEMORY, file=sys.stderr, flush=True)
+            os._exit(1)
+        time.sleep(MEMORY_CHECK_SECONDS)
+
+
 def send(report: Report, folds: bool = False) -> None:
     if folds:
         from hangscope.model.folding import folded_for_sending  # a small job need not load it
@@ -63,6 +76,7 @@ def main() -> None:
     with contextlib.suppress(PermissionError):  # which a leader of a process group gets
         os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=yield_memory, daemon=True).start()
     send(Report("started", Node(host, complete=False)))
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
     become(request.uid)

@@ -8,7 +8,7 @@ import sysconfig
 import threading
 from typing import IO
 
-from .arrival import manifest
+from hangscope.model.parcel.arrival import manifest
 
 _sysconfig_lock = threading.Lock()  # its first use is not safe in two threads at once
 

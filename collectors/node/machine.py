@@ -4,7 +4,6 @@ import glob
 import ipaddress
 import os
 import platform
-import re
 import socket
 from collections.abc import Collection
 
@@ -17,6 +16,7 @@ from hangscope.model.verbose import Attempt
 
 from ..deadline import each_within
 from ..target import procfs
+from ..target.cgroup_memory import limited_cgroups
 
 LOCAL_FILESYSTEMS = {"tmpfs", "ext4", "xfs", "btrfs", "overlay"}
 
@@ -90,23 +90,6 @@ def _fabric_devices() -> list[str]:
 
 def _add_cgroup_memory(machine: Machine, pid: int) -> None:
     """From the nearest cgroup with a limit, which Slurm sets above the task's own."""
-    for line in procfs.read(f"/proc/{pid}/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers == "":
-            root, names = "/sys/fs/cgroup", ("max", "current", "events")
-        elif controllers == "memory":
-            root = "/sys/fs/cgroup/memory"
-            names = ("limit_in_bytes", "usage_in_bytes", "oom_control")
-        else:
-            continue
-        while path.strip("/"):
-            limit, usage, events = (f"{root}{path}/memory.{name}" for name in names)
-            if 0 < (_number(limit) or 0) < machine.memory_bytes:
-                stat = procfs.read(f"{root}{path}/memory.stat")
-                cache = re.findall(r"^(?:in)?active_file (\d+)", stat, re.MULTILINE)
-                kills = re.search(r"oom_kill (\d+)", procfs.read(events))
-                machine.cgroup_memory_limit = _number(limit)
-                machine.cgroup_memory_bytes = (_number(usage) or 0) - sum(map(int, cache))
-                machine.oom_kills = int(kills[1]) if kills else None
-                return
-            path = os.path.dirname(path)
+    for cgroup in limited_cgroups(pid)[:1]:
+        machine.cgroup_memory_limit, machine.cgroup_memory_bytes = cgroup.limit, cgroup.used()
+        machine.oom_kills = cgroup.oom_kills()

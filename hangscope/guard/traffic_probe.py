@@ -32,10 +32,10 @@ class Totals(NamedTuple):
 def probe(target: Target, transport: TransportChoice, seconds: float) -> Totals:
     request = Request(target.uid, target.selector, 0, seconds / 4, light=True)
     routes = routes_to(target, transport)
-    peers = run_once(routes, programs.collector(request), seconds)
+    peers = run_once(routes, programs.collectors(request), seconds)
     if wider := with_missed_daemons(target.selector, peers):
         request.selector = wider
-        peers = run_once(routes, programs.collector(request), seconds)
+        peers = run_once(routes, programs.collectors(request), seconds)
     return totals_of({peer.host: peer.traffic for peer in peers})
 
 

@@ -20,6 +20,7 @@ OWN_PROCESS = "HANGSCOPE_COLLECTOR"  # in the environment of all that we start o
 CHUNK = 720  # srun keeps lines of different nodes apart only up to about 1 kB
 MAX_REPORT_BYTES = 256 << 20
 PTRACE_DENIED = "no stacks or syscalls: ptrace is denied"
+NO_MEMORY = "too little memory is free beside the job"
 NO_SYSCALL_FILE = "this kernel has no /proc/PID/syscall, as under gVisor"
 NO_WATCHPOINTS = (
     "Ask for kernel.perf_event_paranoid=2 or less, and a container that allows perf_event_open. "

@@ -8,7 +8,7 @@ import pytest
 from hangscope.bundle.read import read_bundle
 from support.lab import on_login_node
 from support.mpis import INTEL_NEW, MPICH4, OPENMPI4, OPENMPI5
-from support.nodes import install_hidden, sshd_stopped
+from support.nodes import another_cpu, sshd_stopped
 from support.tools import HANGSCOPE, diagnosis_of, marked_line, outcome
 
 HUNG = ("hung", "root-stuck-in-gather", "0")
@@ -65,14 +65,14 @@ def test_the_pid_of_an_srun_is_followed_to_its_step(lab):
         assert outcome(lab.attach("--pid", pid)) == HUNG
 
 
-@pytest.mark.parametrize(("transport", "hanging"), [("srun", False), ("ssh", True)])
-def test_a_node_without_the_install_still_shows_a_disk_wait(lab, transport, hanging):
+def test_a_node_with_another_cpu_still_shows_a_disk_wait(lab):
     program = OPENMPI4.command("guard_cases.c")
-    with job_of(lab, *program, "disk") as job, install_hidden(lab, "node2", hanging):
-        diagnosis = lab.attach(job, f"--transport={transport}", "--deadline=20")
+    with job_of(lab, *program, "disk") as job, another_cpu(lab, "node2"):
+        diagnosis = lab.attach(job, "--transport=srun")
     assert outcome(diagnosis) == ("stalled", "uninterruptible-wait", "1")
     (gap,) = diagnosis["gaps"]
-    assert gap["hosts"] == "node2" and "the collector did not start" in gap["what"]
+    assert gap["hosts"] == "node2" and "its CPU is riscv64, and this install is for" in gap["what"]
+    assert "on a machine with the node's CPU" in gap["remedy"]
     nodes = read_bundle(Path(diagnosis["bundle"])).nodes
     (rank,) = (p for p in nodes[1].processes if p.role == "rank")
     assert rank.threads[0].syscall.name in ("vfork", "clone")
@@ -83,8 +83,8 @@ def test_a_node_without_the_install_still_shows_a_disk_wait(lab, transport, hang
 def test_a_healthy_job_seen_only_by_the_shell_is_not_called_stuck(lab):
     with (
         job_of(lab, *OPENMPI4.command("guard_cases.c"), "communicate", "600") as job,
-        install_hidden(lab, "node1"),
-        install_hidden(lab, "node2"),
+        another_cpu(lab, "node1"),
+        another_cpu(lab, "node2"),
     ):
         diagnosis = lab.attach(job)
         doctor = lab.hangscope("doctor", job, "--check")

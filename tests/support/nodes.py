@@ -30,3 +30,19 @@ def install_hidden(lab, node, hanging=False):
         yield
     finally:
         lab.root(node, "umount", "--lazy", folder)
+
+
+@contextlib.contextmanager
+def replaced(lab, node, program, script):
+    """Puts a shell script in the place of one of a node's programs."""
+    stand_in = lab.write(f"stand-in-{node}-{program}", f"#!/bin/sh\n{script}\n")
+    assert lab.root(node, "mount", "--bind", stand_in, f"/usr/bin/{program}").returncode == 0
+    try:
+        yield
+    finally:
+        lab.root(node, "umount", "--lazy", f"/usr/bin/{program}")
+
+
+def another_cpu(lab, node):
+    """Simulated by what `uname` prints."""
+    return replaced(lab, node, "uname", "echo riscv64")

@@ -1,8 +1,6 @@
 """What can run on a node: the collector, a shell script where it cannot, and short commands."""
 
 import logging
-import os
-import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -12,11 +10,14 @@ from msgspec.structs import replace
 from hangscope.model.capture import Node
 from hangscope.model.verbose import log
 from hangscope.model.wire import OWN_PROCESS, Report, ReportReader, Request
+from hangscope.sources.live.parcel.delivery import Sender
+from hangscope.sources.live.parcel.scripts import RUN_SCRIPT, installed_script
 from hangscope.sources.live.shell_fallback import ShellReader, shell_script
+from hangscope.sources.live.transports.base import IMAGE_PATH
 
 LOGGED_IN, EXITED, _RAN = "@hangscope-login", "@hangscope-exit", "@hangscope-ran"
-# A Python from a module system may need these to start.
-_PYTHON_SETTINGS = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PATH")
+# The user's own search path can lead to a filesystem that hangs.
+_SETTINGS = f'export {OWN_PROCESS}=1 PATH="${{{IMAGE_PATH}:-/usr/bin:/bin}}"; exec sh -c "$@"'
 # srun gives every node the same command, so the name comes from the node's environment. Its link
 # outlives a program that fails on one node, so each node reports its own end and last error.
 _START = (
@@ -34,18 +35,22 @@ class Program(NamedTuple):
     words: list[str]
     input: bytes
     reader: Callable[[], Reader]
+    sender: Sender | None = None  # of a parcel, which goes before the input
 
     def command(self, host: str) -> list[str]:
-        settings = [f"{OWN_PROCESS}=1", "PATH=/usr/bin:/bin"]
-        return ["/usr/bin/env", *settings, "sh", "-c", _START, "sh", host, *self.words]
+        return ["/bin/sh", "-c", _SETTINGS, "sh", _START, "sh", host, *self.words]
 
 
-def collector(request: Request) -> Program:
-    """Return the program that starts this install's collector, with its log on if ours is."""
+def collectors(request: Request) -> list[Program]:
+    """Return the programs that start the install's collector, and that send one in its place.
+
+    The collector's log is on if ours is."""
     request = replace(request, verbose=log.isEnabledFor(logging.DEBUG))
-    settings = [f"{name}={os.environ[name]}" for name in _PYTHON_SETTINGS if name in os.environ]
-    words = ["env", *settings, sys.executable, "-P", "-m", "hangscope.collectors"]
-    return Program(words, msgspec.json.encode(request) + b"\n", ReportReader)
+    line = msgspec.json.encode(request) + b"\n"
+    return [
+        Program(RUN_SCRIPT, installed_script(request.light) + line, ReportReader),
+        Program(RUN_SCRIPT, line, ReportReader, Sender(request)),
+    ]
 
 
 def shell_fallback(request: Request) -> Program:

@@ -20,6 +20,7 @@ from hangscope.model.wire import Request, Selector
 from hangscope.sources.live import layout_cache, programs
 from hangscope.sources.live.daemons import with_missed_daemons
 from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
+from hangscope.sources.live.parcel.delivery import remedy_for
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.spawned import join_spawned_ranks
 from hangscope.sources.live.transports.registry import TransportChoice, routes_to
@@ -28,6 +29,7 @@ DEFAULT_WINDOW = 2.0
 DEFAULT_DEADLINE = 45.0
 MAX_PLAIN_HOSTS = 64  # with more, each node folds its ranks before it sends them
 MIN_START_SECONDS, MAX_START_SECONDS = 4, 15
+SHARE_FOR_SENDING = 0.8  # of the time for the first sample; the rest is kept for the shell
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,15 @@ def capture_job(
     on_progress = on_progress or (lambda *_: None)
     start = time.monotonic()
     sampling_seconds = options.deadline * (0.65 if options.window else 1)
-    fanout = _fanout(target, target.selector, options, while_waiting)
+    sending_ends = start + sampling_seconds * SHARE_FOR_SENDING
+    fanout = _fanout(target, target.selector, options, sending_ends, while_waiting)
     interrupted = False
     try:
         # Daemons that were missed mean starting again, so half of the time is kept for that.
         fanout.await_listings(start + sampling_seconds / 2, on_progress)
         if wider := with_missed_daemons(target.selector, fanout.peers.values()):
             fanout.close()
-            fanout = _fanout(target, wider, options, while_waiting)
+            fanout = _fanout(target, wider, options, sending_ends, while_waiting)
         fanout.await_first_samples(start + sampling_seconds, on_progress)
         _watch(fanout, options, start + options.window + options.deadline, on_progress)
     except KeyboardInterrupt:
@@ -91,7 +94,11 @@ def capture_job(
 
 
 def _fanout(
-    target: Target, selector: Selector, options: Options, while_waiting: Callable[[], None]
+    target: Target,
+    selector: Selector,
+    options: Options,
+    sending_ends: float,
+    while_waiting: Callable[[], None],
 ) -> Fanout:
     seconds = options.deadline * (0.3 if options.window else 0.7)
     request = Request(target.uid, selector, options.window, seconds, target.job.outputs)
@@ -103,8 +110,9 @@ def _fanout(
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
     fanout = Fanout(
         routes_to(target, options.transport),
-        [programs.collector(request), programs.shell_fallback(request)],
+        [*programs.collectors(request), programs.shell_fallback(request)],
         min(start_seconds, MAX_START_SECONDS),
+        sending_ends,
     )
     idle = "sampled" if options.window or any(map(is_this_host, target.job.hosts)) else "started"
     threading.Thread(target=fanout.once_at, args=(idle, while_waiting), daemon=True).start()
@@ -163,12 +171,10 @@ def _gap_of(peer: Peer, interrupted: bool) -> tuple[str, str] | None:
     if peer.stage == "done" and not failure:
         return None
     if failure and peer.stage in ("listed", "sampled"):
-        return f"the capture broke off: {failure}", "Attach again."
+        return f"the capture broke off: {failure}", remedy_for(failure, "Attach again.")
     if failure:
-        return (
-            f"no stacks, because the collector did not start: {failure}",
-            "Install hangscope on a filesystem that the nodes see, and check that it answers.",
-        )
+        remedy = remedy_for(failure, "Install hangscope at the same path on the node.")
+        return f"no stacks, because the collector did not start: {failure}", remedy
     if interrupted:
         return "the capture was interrupted", "Attach again, and let it finish."
     if peer.stage:

@@ -1,19 +1,21 @@
 """What the transports have in common."""
 
 import contextlib
+import io
 import os
 import re
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
-from typing import IO, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Protocol, runtime_checkable
 
 from hangscope.model.wire import OWN_PROCESS
 
 MAX_LINE = 64 << 10
 MAX_ERROR_BYTES = 2000
 EXIT_SECONDS = 2
+IMAGE_PATH = "HANGSCOPE_IMAGE_PATH"  # in a container, where the standard tools are
 _SSH_TIMED_OUT = re.compile(r"(ssh: connect to host|Connection to) .* timed out")
 _SSH_NO_ROUTE = re.compile(r"ssh: connect to host .*: (No route to host)")
 
@@ -48,6 +50,18 @@ class Transport(Protocol):
         """Start `command` on `hosts` within `seconds`, or raise UnreachableError."""
 
 
+@runtime_checkable
+class Broadcaster(Protocol):
+    """A transport whose nodes can pass a file on to each other."""
+
+    def broadcast(
+        self, file: IO[bytes], step: str, destination: str, is_wanted: Callable[[], bool]
+    ) -> None:
+        """Copy a file over one that exists on each node of our step, or raise OSError.
+
+        It asks `is_wanted` several times a second, and gives up once that is false."""
+
+
 Routes = dict[str, list[Transport]]  # for each host, the transports to try, in order
 
 
@@ -64,6 +78,7 @@ class ProcessLink:
         try:
             self._process = subprocess.Popen(
                 command,
+                bufsize=0,  # or a write that blocks would keep the input from being closed
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -82,12 +97,12 @@ class ProcessLink:
 
     def send(self, data: bytes) -> None:
         with contextlib.suppress(OSError, ValueError):
-            stdin = _pipe(self._process.stdin)
-            stdin.write(data)
-            stdin.flush()
+            left = memoryview(data)
+            while left:
+                left = left[_pipe(self._process.stdin).write(left) :]
 
     def lines(self) -> Iterator[bytes]:
-        with _pipe(self._process.stdout) as stdout:
+        with _buffered(self._process.stdout) as stdout:
             yield from iter(lambda: stdout.readline(MAX_LINE), b"")
 
     def last_error(self) -> str:
@@ -108,7 +123,7 @@ class ProcessLink:
                     os.killpg(self._process.pid, ending)
 
     def _keep_errors(self) -> None:
-        with _pipe(self._process.stderr) as stderr:
+        with _buffered(self._process.stderr) as stderr:
             while data := stderr.readline(MAX_LINE):
                 self._errors = (self._errors + data)[-MAX_ERROR_BYTES:]
 
@@ -125,6 +140,11 @@ def failure_of(link: Link, seconds: float) -> UnreachableError:
 
 def last_line(errors: bytes) -> str:
     return errors.decode(errors="replace").strip().rpartition("\n")[2].strip().rstrip(".")[:300]
+
+
+def _buffered(stream: IO[bytes] | None) -> IO[bytes]:
+    assert isinstance(stream, io.FileIO)
+    return io.BufferedReader(stream)
 
 
 def _pipe(stream: IO[bytes] | None) -> IO[bytes]:

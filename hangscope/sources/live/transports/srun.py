@@ -1,11 +1,15 @@
 """Starting a command as a step beside the job's own, so that Slurm reaches all the nodes."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+import subprocess
+from collections.abc import Callable, Sequence
+from typing import IO
 
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports.base import Link, ProcessLink, Routes
+from hangscope.sources.live.transports.base import Link, ProcessLink, Routes, last_line
 
+TICK_SECONDS = 0.1
 _KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
@@ -17,12 +21,6 @@ class Srun:
         self._job = job
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
-        # Inside a job, these would give our step the shape of the job's.
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name in _KEPT_SETTINGS or not name.startswith(("SLURM_", "SRUN_", "PMI"))
-        }
         count = len(hosts)
         # Nothing is exported, because a search path can lead to a filesystem that hangs.
         options = (
@@ -31,7 +29,35 @@ class Srun:
             "--mpi=none --cpu-bind=none --chdir=/ --export=NONE --input=all --no-kill "
             f"--kill-on-bad-exit=0 --wait=0 --quiet --immediate={max(1, int(seconds))}"
         )
-        return ProcessLink(["srun", *options.split(), *command], environment)
+        return ProcessLink(["srun", *options.split(), *command], _environment())
+
+    def broadcast(
+        self, file: IO[bytes], step: str, destination: str, is_wanted: Callable[[], bool]
+    ) -> None:
+        with subprocess.Popen(
+            ["sbcast", "--force", f"--jobid={step}", "/proc/self/fd/0", destination],
+            stdin=file,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=_environment(),
+        ) as sbcast:
+            while is_wanted():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    errors = sbcast.communicate(timeout=TICK_SECONDS)[1]
+                    if sbcast.returncode:
+                        raise OSError(last_line(errors))
+                    return
+            sbcast.kill()
+        raise OSError("sbcast was too slow")
+
+
+def _environment() -> dict[str, str]:
+    """Leave out the settings that, inside a job, would give our step the shape of the job's."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT_SETTINGS or not name.startswith(("SLURM_", "SRUN_", "SBCAST_", "PMI"))
+    }
 
 
 def routes(target: Target) -> Routes:

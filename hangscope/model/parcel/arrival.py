@@ -72,7 +72,7 @@ def run() -> None:
 
     # It would run the node's ldconfig, or even its compiler, and find the wrong libraries.
     ctypes.util.find_library = lambda name: None
-    sys.modules["hangscope.collectors.arrival"] = sys.modules[__name__]
+    sys.modules["hangscope.model.parcel.arrival"] = sys.modules[__name__]
     runpy.run_module(sys.argv.pop(1), run_name="__main__")
 
 
@@ -86,7 +86,11 @@ def _read_manifest() -> Manifest:
 def _receive_pieces() -> None:
     import ctypes
     import struct
-    import zlib
+
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
 
     libc, made = ctypes.CDLL(None, use_errno=True), set()
     while True:
@@ -98,7 +102,7 @@ def _receive_pieces() -> None:
             if (file := libc.memfd_create(b"hangscope", 0)) < 0:
                 sys.exit(f"memfd_create failed: {os.strerror(ctypes.get_errno())}")
             _move(file, descriptor)
-        os.pwrite(descriptor, zlib.decompress(_read(size)), offset)
+        os.pwrite(descriptor, zstd.decompress(_read(size)), offset)
 
 
 def _read(size: int) -> bytes:

@@ -1,0 +1,109 @@
+"""The collector that is sent, on a machine that has nothing but BusyBox."""
+
+import shutil
+
+import pytest
+
+from hangscope.model.wire import NO_MEMORY
+from support.bare_root import TOOLS, bare_root, install
+from support.tools import marked_line, require_tools, wait_until
+
+MB = 1 << 20
+
+
+def assert_read_the_job(peer):
+    assert (peer.stage, peer.collector_failure, peer.node.gaps) == ("done", None, [])
+    (process,) = peer.node.processes
+    places = [(frame.function, frame.line) for frame in peer.node.stacks[process.threads[0].stack]]
+    assert ("update", marked_line("locked_twice.c", "second")) in places
+
+
+def cgroup(limit, used, cached=0):
+    """Simulates the files that a container sees of its own cgroup, of version 2."""
+    files = {"max": limit * MB, "current": used * MB, "stat": f"inactive_file {cached * MB}"}
+    return "; ".join(f"echo {text} >sys/fs/cgroup/memory.{name}" for name, text in files.items())
+
+
+def test_it_runs_under_a_read_only_root_and_leaves_nothing(tmp_path):
+    with bare_root(tmp_path, setup=cgroup(limit=1000, used=990, cached=500)) as machine:
+        assert_read_the_job(machine.capture())
+        wait_until(lambda: not machine.leftovers(), machine.leftovers)
+
+
+def test_with_no_gzip_and_no_folder_for_programs_perl_holds_it(tmp_path):
+    require_tools("perl")
+    with bare_root(tmp_path, "noexec", TOOLS.replace("gzip", "")) as machine:
+        refused = machine.capture(is_probe=True)
+        assert refused.collector_failure.startswith("nowhere to run from")
+        install(machine.folder, shutil.which("perl"), "perl")
+        assert_read_the_job(machine.capture())
+        wait_until(lambda: not machine.leftovers(), machine.leftovers)
+
+
+def test_it_does_not_fill_a_small_tmp(tmp_path):
+    with bare_root(tmp_path, "size=16m") as machine:
+        assert machine.capture(is_probe=True).collector_failure.startswith("nowhere to run from")
+
+
+def test_it_is_not_sent_to_a_job_near_its_memory_limit(tmp_path):
+    with bare_root(tmp_path, setup=cgroup(limit=1000, used=800)) as machine:
+        assert machine.capture().collector_failure.startswith(NO_MEMORY)
+        assert machine.capture(is_probe=True).stage == "done"
+
+
+class Interfering:
+    """A transport that calls `act` once it has sent `count` bytes."""
+
+    name, reaches_many = "interfering", False
+
+    def __init__(self, inner, count, act):
+        self.inner, self.count, self.act = inner, count, act
+
+    def open(self, hosts, command, seconds):
+        link = self.inner.open(hosts, command, seconds)
+        send, left = link.send, self.count
+
+        def counted(data):
+            nonlocal left
+            send(data)
+            if left >= 0 > (left := left - len(data)):
+                self.act(link)
+
+        link.send = counted
+        return link
+
+
+def test_it_leaves_when_the_job_grows_towards_its_limit(tmp_path):
+    with bare_root(tmp_path, setup=cgroup(limit=1000, used=100)) as machine:
+
+        def grow(_):
+            with open(f"/proc/{machine.pid}/root/sys/fs/cgroup/memory.current", "w") as usage:
+                print(990 * MB, file=usage)
+
+        peer = machine.capture(link_of=lambda inner: Interfering(inner, MB, grow))
+    assert peer.collector_failure == NO_MEMORY
+
+
+@pytest.mark.parametrize("megabytes", [1, 10])
+def test_a_parcel_that_is_cut_short_leaves_nothing(tmp_path, megabytes):
+    def cut(inner):
+        return Interfering(inner, megabytes * MB, lambda link: link.close())
+
+    with bare_root(tmp_path) as machine:
+        assert machine.capture(link_of=cut).stage is None
+        wait_until(lambda: not machine.leftovers(), machine.leftovers)
+
+
+@pytest.mark.parametrize("holder", ["shell", "perl"])
+def test_a_node_gives_up_on_a_sender_that_has_fallen_silent(tmp_path, holder):
+    with bare_root(tmp_path) as machine:
+        if holder == "perl":
+            require_tools("perl")
+            install(machine.folder, shutil.which("perl"), "perl")
+
+        def stall(_):
+            wait_until(lambda: not machine.leftovers(), machine.leftovers)
+
+        peer = machine.capture(True, lambda inner: Interfering(inner, MB, stall), seconds=0.25)
+        assert peer.stage is None and "no answer" not in peer.collector_failure
+        wait_until(lambda: not machine.leftovers(), machine.leftovers)
