@@ -14,6 +14,7 @@ from hangscope.model.capture import Node
 from hangscope.model.folding import pack
 from hangscope.model.verbose import log
 from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
+from hangscope.sources.live.layout_cache import first_that_fit
 from hangscope.sources.live.parcel.delivery import READY, TOO_SLOW, Delivery, is_cured_by_sending
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
 from hangscope.sources.live.transports.base import (
@@ -55,7 +56,6 @@ class Peer:
     packed: bytes = b""  # the node in full, if it came folded
     traffic: list[RankTraffic] = field(default_factory=list)
     daemons: list[Daemon] = field(default_factory=list)
-    layouts: dict[str, bytes] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # by transport
     collector_failure: str | None = None
     silent: bool = False
@@ -87,6 +87,7 @@ class Fanout:
                 peer.forgo_sending()
         self._start_seconds, self._sending_ends = start_seconds, sending_ends
         self._listening: list[Link] = []  # those that have been sent all their input
+        self.layouts: dict[str, bytes] = {}  # that the nodes have learned
         self._changed = threading.Condition()
         self._logins = threading.Semaphore(MAX_LOGINS_AT_ONCE)
         self._links: list[Link] = []
@@ -238,7 +239,7 @@ class Fanout:
         if attempt.delivery and not attempt.delivery.send(link, still_waiting, note_progress):
             link.close()
             return
-        link.send(attempt.program.input)
+        link.send(attempt.program.whole_input(self.layouts))
         self._listening.append(link)
 
     def _listen(self, attempt: Connection, link: Link, peers: list[Peer]) -> None:
@@ -262,7 +263,7 @@ class Fanout:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
                     peer.packed = pack(bytes(report.folded)) if report.folded else b""
                     peer.daemons = report.daemons or peer.daemons
-                    peer.layouts = report.layouts
+                    self.layouts = first_that_fit(self.layouts | report.layouts)
                     self._reached[report.stage].set()
                     for text in (*report.log, f"reached the stage {report.stage}"):
                         log.debug("%s: %s", peer.host, text)

@@ -6,7 +6,7 @@ The entries are never opened here. They go back only to collectors of the user t
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -25,12 +25,11 @@ def load(uid: int) -> dict[str, bytes]:
     return dict(found)
 
 
-def save(uid: int, news: Iterable[dict[str, bytes]]) -> None:
-    """Add what some nodes have learned. The oldest entries make room for it."""
-    entries = {key: value for of_node in news for key, value in of_node.items()}
-    if entries:
-        entries |= {key: value for key, value in load(uid).items() if key not in entries}
-        _try_briefly("write", lambda: _write(uid, _first_that_fit(entries)))
+def save(uid: int, news: dict[str, bytes]) -> None:
+    """Add what the nodes have learned. The oldest entries make room for it."""
+    if news:
+        entries = news | {key: value for key, value in load(uid).items() if key not in news}
+        _try_briefly("write", lambda: _write(uid, first_that_fit(entries)))
 
 
 def _try_briefly(verb: str, work: Callable[[], None]) -> None:
@@ -43,7 +42,7 @@ def _try_briefly(verb: str, work: Callable[[], None]) -> None:
     thread.join(SECONDS)
 
 
-def _first_that_fit(entries: dict[str, bytes]) -> dict[str, bytes]:
+def first_that_fit(entries: dict[str, bytes]) -> dict[str, bytes]:
     kept, room = {}, MAX_BYTES
     for key, value in entries.items():
         room -= len(key) + len(value)

@@ -36,6 +36,14 @@ class Program(NamedTuple):
     input: bytes
     reader: Callable[[], Reader]
     sender: Sender | None = None  # of a parcel, which goes before the input
+    request: Request | None = None  # which follows the input
+
+    def whole_input(self, layouts: dict[str, bytes]) -> bytes:
+        """Return all that is sent, with the layouts that other nodes have learned by now."""
+        if not self.request:
+            return self.input
+        request = replace(self.request, layouts=self.request.layouts | layouts)
+        return self.input + msgspec.json.encode(request) + b"\n"
 
     def command(self, host: str) -> list[str]:
         return ["/bin/sh", "-c", _SETTINGS, "sh", _START, "sh", host, *self.words]
@@ -46,10 +54,9 @@ def collectors(request: Request) -> list[Program]:
 
     The collector's log is on if ours is."""
     request = replace(request, verbose=log.isEnabledFor(logging.DEBUG))
-    line = msgspec.json.encode(request) + b"\n"
     return [
-        Program(RUN_SCRIPT, installed_script(request.light) + line, ReportReader),
-        Program(RUN_SCRIPT, line, ReportReader, Sender(request)),
+        Program(RUN_SCRIPT, installed_script(request.light), ReportReader, None, request),
+        Program(RUN_SCRIPT, b"", ReportReader, Sender(request), request),
     ]
 
 

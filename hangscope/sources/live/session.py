@@ -86,7 +86,7 @@ def capture_job(
     finally:
         with contextlib.suppress(KeyboardInterrupt):
             fanout.close()
-    layout_cache.save(target.uid, [peer.layouts for peer in fanout.peers.values()])
+    layout_cache.save(target.uid, fanout.layouts)
     _assemble(capture, list(fanout.peers.values()), interrupted)
     if interrupted and not any(node.window for node in outlined_nodes(capture)):
         capture.window = 0.0  # all that arrived is the first sample

@@ -1,12 +1,21 @@
 """What is learned of a library is kept, and never changes an answer."""
 
+import logging
+import os
+import time
+
 import msgspec
 import pytest
 
 from hangscope import load_bundle
+from hangscope.model.verbose import log
+from hangscope.model.wire import Request, Selector
+from hangscope.sources.live import programs
+from hangscope.sources.live.fanout import Fanout
+from hangscope.sources.live.transports.local import Local
 from support.jobs import mpi_job
 from support.mpis import OPENMPI4, OPENMPI5
-from support.tools import HANGSCOPE, run
+from support.tools import HANGSCOPE, run, wait_until
 from support.training import await_stillness
 
 
@@ -14,10 +23,10 @@ def attach(job):
     """Returns the log, and all that was read of each rank's library."""
     bundle = job.folder / "bundle.zip"
     bundle.unlink(missing_ok=True)
-    log = run([HANGSCOPE, "attach", "--pid", job.pid, "-v", "--window=0", "-o", bundle]).stderr
+    said = run([HANGSCOPE, "attach", "--pid", job.pid, "-v", "--window=0", "-o", bundle]).stderr
     (node,) = load_bundle(bundle).nodes
     ranks = [process for process in node.processes if process.role == "rank"]
-    return log, {p.rank: (p.threads[0].call, node.mpi_states[p.mpi_state]) for p in ranks}
+    return said, {p.rank: (p.threads[0].call, node.mpi_states[p.mpi_state]) for p in ranks}
 
 
 @pytest.mark.parametrize("mpi", [OPENMPI4, OPENMPI5], ids=lambda mpi: mpi.name)
@@ -25,12 +34,12 @@ def test_a_warm_or_damaged_cache_gives_the_same_reading(mpi, tmp_path, monkeypat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with mpi_job(mpi, "common_hangs.c", "halo", ranks=4) as job:
         await_stillness(job, running=4)
-        log, cold = attach(job)
-        assert "knew" not in log
+        said, cold = attach(job)
+        assert "knew" not in said
         assert [message.tag for message in cold[2][1].arrived].count(99) >= 1
-        log, warm = attach(job)
-        assert "knew MPI_Irecv" in log
-        assert "knew early messages" in log
+        said, warm = attach(job)
+        assert "knew MPI_Irecv" in said
+        assert "knew early messages" in said
         assert warm == cold
 
         (cache,) = (tmp_path / "hangscope").iterdir()
@@ -40,6 +49,22 @@ def test_a_warm_or_damaged_cache_gives_the_same_reading(mpi, tmp_path, monkeypat
         first = next(iter(entries))
         misplaced[first] = entries[first][:-1] + bytes([entries[first][-1] ^ 1])
         cache.write_bytes(msgspec.msgpack.encode((install, misplaced)))
-        log, damaged = attach(job)
-        assert "knew" not in log
+        said, damaged = attach(job)
+        assert "knew" not in said
         assert damaged == cold
+
+
+def test_a_node_that_starts_later_is_sent_what_the_first_has_learned(caplog):
+    class Late(Local):
+        def open(self, *arguments):
+            wait_until(lambda: fanout.peers["first"].is_over, "the first node")
+            return super().open(*arguments)
+
+    caplog.set_level(logging.DEBUG, log.name)
+    with mpi_job(OPENMPI4, "common_hangs.c", "cycle", ranks=2) as job:
+        selector = Selector(pids={"first": [job.pid], "late": [job.pid]})
+        collectors = programs.collectors(Request(os.getuid(), selector, 0, 60))
+        fanout = Fanout({"first": [Local()], "late": [Late()]}, collectors, 90)
+        fanout.await_first_samples(time.monotonic() + 120, lambda *_: None)
+        fanout.close()
+    assert {line.split(":")[0] for line in caplog.messages if " knew " in line} == {"late"}

@@ -8,7 +8,7 @@ from hangscope.sources.live import layout_cache
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    layout_cache.save(7, [{"old": b"1"}, {}])
+    layout_cache.save(7, {"old": b"1"})
     return tmp_path / "hangscope/layouts-7"
 
 
@@ -18,7 +18,7 @@ def test_entries_go_back_only_to_their_user(cache):
 
 def test_the_oldest_entries_make_room(cache):
     large = {"new": bytes(layout_cache.MAX_BYTES - 4)}
-    layout_cache.save(7, [large])
+    layout_cache.save(7, large)
     assert layout_cache.load(7) == large
 
 
