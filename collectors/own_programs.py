@@ -36,6 +36,17 @@ def run_py_spy(arguments: list[str], seconds: float) -> subprocess.CompletedProc
     )
 
 
+def start_py_spy(arguments: list[str], output: int) -> subprocess.Popen[bytes]:
+    """Start py-spy in silence, with one more descriptor to write to. Raises OSError."""
+    return subprocess.Popen(
+        [*(manifest.py_spy if manifest else [installed_py_spy()]), *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[output, *(manifest.descriptors if manifest else ())],
+    )
+
+
 def installed_py_spy() -> str:
     with _sysconfig_lock:
         scripts, users = sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")

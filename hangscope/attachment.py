@@ -63,7 +63,10 @@ def attach_to(
 def analyze_files(
     paths: Sequence[Path], signature_folders: Sequence[Path] = (), output: Path | None = None
 ) -> Attachment:
-    """Diagnose one bundle, or what a dead job left behind. With `output`, also write a bundle."""
+    """Diagnose a bundle, the later of two, or what a dead job left behind.
+
+    With `output`, also write a bundle."""
+    from hangscope.analysis.pace.comparison import seconds_between
     from hangscope.bundle.read import looks_like_bundle, read_bundle
     from hangscope.sources.files import capture_files
     from hangscope.sources.unpacking import is_zip_of_files
@@ -71,22 +74,24 @@ def analyze_files(
     signatures = load_signatures(signature_folders)
     bundles = [path for path in paths if not path.is_dir() and looks_like_bundle(path)]
     bundles = [path for path in bundles if not (path.is_file() and is_zip_of_files(path))]
-    if bundles and len(paths) > 1:
+    if bundles and (len(bundles) < len(paths) or len(bundles) > 2):
         raise HangscopeError(
-            f"{bundles[0]} is a bundle, which is a whole capture.", "Analyze it by itself."
+            f"{bundles[0]} is a bundle, which is a whole capture.",
+            "Analyze it by itself, or with one other bundle of the same job.",
         )
+    captures = list(map(read_bundle, bundles))
+    if len(captures) == 2 and seconds_between(*captures) < 0:
+        captures, bundles = captures[::-1], bundles[::-1]
     capture = (
-        read_bundle(paths[0])
-        if bundles
-        else capture_files(paths, Search(log_phrases(signatures), {}))
+        captures.pop() if bundles else capture_files(paths, Search(log_phrases(signatures), {}))
     )
-    diagnosis = diagnose(capture, signatures)
+    diagnosis = diagnose(capture, signatures, *captures)
     if output:
         path = bundle_path(capture.job.id, output)
         check_writable(path)
         return Attachment(capture, diagnosis, save(capture, diagnosis, path))
-    diagnosis.bundle = str(paths[0]) if bundles else None
-    return Attachment(capture, diagnosis, paths[0] if bundles else None)
+    diagnosis.bundle = str(bundles[-1]) if bundles else None
+    return Attachment(capture, diagnosis, bundles[-1] if bundles else None)
 
 
 def capture_output(
@@ -100,10 +105,12 @@ def capture_output(
     return capture_finished_job(job, Search(log_phrases(signatures), starts or {}))
 
 
-def diagnose(capture: Capture, signatures: list[Signature]) -> Diagnosis:
+def diagnose(
+    capture: Capture, signatures: list[Signature], earlier: Capture | None = None
+) -> Diagnosis:
     from hangscope.analysis.diagnose import diagnose_capture
 
-    return diagnose_capture(folded_if_large(capture), signatures)
+    return diagnose_capture(folded_if_large(capture), signatures, earlier)
 
 
 def save(capture: Capture, diagnosis: Diagnosis, path: Path) -> Path | None:

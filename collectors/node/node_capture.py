@@ -17,6 +17,7 @@ from hangscope.model.verbose import log
 from hangscope.model.wire import Request
 
 from ..deadline import each_within, within
+from ..pace.data_files import last_written
 from ..progress.partners import Partners
 from ..progress.polled_files import describe_polled_files
 from ..progress.return_watchpoints import has_watchpoints
@@ -48,7 +49,7 @@ class NodeCapture:
     """Making one lists the job's processes. `node` is a whole report after each method."""
 
     def __init__(self, host: str, request: Request) -> None:
-        self.request = request
+        self.request, self._began = request, time.monotonic()
         self.node = Node(host)
         self._tables = Tables(self.node)
         self._sampler = NodeSampler(self._tables, request.with_source, request.source_folders)
@@ -106,11 +107,13 @@ class NodeCapture:
 
     def watch(self, finish: threading.Event) -> None:
         """Samples until `finish` is set, then once more, and records what changed."""
+        profiler = self._sampler.start_profile(self.request.window)
         for _ in range(MAX_SAMPLES):
             if finish.wait(self.request.window / SAMPLES_PER_WINDOW * 1.05):
                 break
             self._sampler.sample(self.request.seconds, finish)
         finish.wait()
+        profiler.stop()
         self._sampler.last_sample(self.request.seconds)
         if self._shared:
             self.node.shared_activity = self._once("shared memory", self._shared.activity)
@@ -133,6 +136,10 @@ class NodeCapture:
         self._once("partners of waits", Partners(self.node.processes, sockets.unix_peers).record)
         self.node.window = round(time.monotonic() - self._start, 2)
         self._sampler.ask_interpreters(self.request.seconds / 4, is_last=True)
+        # On a slow node the profile must give way, or the whole report would come too late.
+        left = self._began + self.request.window + 2.4 * self.request.seconds - time.monotonic()
+        self._sampler.record_profile(profiler, min(left, self.request.seconds / 2))
+        self.node.data_files = last_written(self.node.processes)
         self._once("polled files", lambda: describe_polled_files(self.node.processes))
         read_node(self._tables)
 

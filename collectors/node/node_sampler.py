@@ -15,6 +15,7 @@ from hangscope.model.wire import NO_SYSCALL_FILE, NO_WATCHPOINTS, PTRACE_DENIED
 
 from ..arch.registry import HOST
 from ..deadline import within
+from ..pace.profiler import Profiler
 from ..progress.return_watchpoints import ReturnWatchpoints
 from ..progress.tracks import Track
 from ..progress.wait_loops import WaitLoops
@@ -119,6 +120,13 @@ class NodeSampler:
         """After a sample. It can change the roles of processes."""
         readable = [p for p in self._tables.node.processes if p.pid not in self._failed]
         self._questioning.ask(readable, time.monotonic() + seconds, is_last)
+
+    def start_profile(self, window: float) -> Profiler:
+        return Profiler(self._tables, self._interpreters, window)
+
+    def record_profile(self, profiler: Profiler, seconds: float) -> None:
+        if profiler.record(self._worker.place_samples, seconds) and self._sources:
+            self._sources.quote()
 
     def close(self) -> None:
         self._worker.stop()

@@ -10,6 +10,8 @@ from hangscope.model.recording.variables import FrameValues
 from hangscope.model.syscalls import decode_syscall
 from hangscope.model.verbose import Attempt
 
+from ..pace.placing import SamplePlacer
+from ..pace.sightings import Sighting
 from ..progress.fingerprints import fingerprint_of_caller, fingerprint_of_place, return_slot_of
 from ..progress.outside_calls import OutsideCalls, sleeps_in_callback
 from ..runtimes.answers import Answers, Questions
@@ -18,6 +20,7 @@ from ..stacks.snapshots import NoStackError, Unwound, sample_on_entry, sample_th
 from ..stacks.symbols import binary_of
 from ..stacks.unwind import RawFrame, Unwinder
 from ..target.address_space import AddressSpace
+from ..target.interface import Snapshot
 from ..target.live import LiveProcess
 from ..target.perf_events import RefusedError
 from ..worker_results import CallReading, ThreadSample
@@ -82,6 +85,14 @@ class StackReader:
 
         with closing(LiveProcess(pid)) as process:
             return answers_of(AddressSpace(process), questions)
+
+    def place_samples(
+        self, pid: int, snapshots: list[Snapshot], seconds: float
+    ) -> list[Sighting | None]:
+        """Of any process. No other method may follow before the next `sample`."""
+        with closing(LiveProcess(pid)) as process:
+            placer = SamplePlacer(AddressSpace(process), self._unwinder, self._threads)
+            return placer.place(snapshots, seconds)
 
     def catch_syscalls(self, tid: int, seconds: float) -> list[Syscall]:
         """Returns those of a thread that spins in and out of the kernel."""

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple, NoReturn
 from hangscope.model.capture import Process, Syscall
 from hangscope.model.recording.tables import label_of
 from hangscope.model.recording.variables import FrameValues
-from hangscope.model.verbose import log
+from hangscope.model.verbose import Attempt, log
 
 from ..log_lines import forward_log
+from ..pace.sightings import Sighting
 from ..runtimes.answers import Answers, Questions
 from ..runtimes.known_layouts import KNOWN
+from ..target.interface import Snapshot
 from ..worker_results import CallReading, ThreadSample
 
 PR_SET_PDEATHSIG = 1
@@ -77,6 +79,15 @@ class Worker:
     def catch_syscalls(self, seconds: float, tid: int) -> list[Syscall]:
         caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds)
         return caught
+
+    def place_samples(
+        self, seconds: float, process: Process, snapshots: list[Snapshot]
+    ) -> list[Sighting | None]:
+        """The result is empty if the worker fails."""
+        self._subject, placed = label_of(process), []
+        with Attempt(f"place the samples of {self._subject}", WorkerError):
+            placed = self._ask(seconds + 3, "place_samples", process.pid, snapshots, seconds)
+        return placed
 
     def start(self) -> None:
         self._connection, theirs = Pipe()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from threading import Event
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:  # drgn belongs in the worker alone
@@ -59,6 +60,9 @@ class InterpreterReader(Protocol):
 
     def read_threads(self, pid: int) -> Any:
         """Called from a pool of threads, under a deadline. The result goes to `record`."""
+
+    def sample_main_thread(self, pid: int, interval: float, stopped: Event) -> list[Stack]:
+        """The main thread's stacks in the order of time, until `stopped` is set. Raises OSError."""
 
     def record(self, process: Process, threads: Any, tables: Tables) -> None: ...
 

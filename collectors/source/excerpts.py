@@ -15,6 +15,7 @@ from .files import CLOCK_SLACK, READ_SECONDS, SourceFile, SourceFiles, is_source
 
 MAX_EXCERPTS = 200  # on one node
 MAX_FRAMES = 12  # of one stack
+MAX_PLACES = 3  # of one profile
 MAX_BLOCKS = 8  # around one line
 MAX_LINE_LENGTH = 200
 LINES_AROUND = 2
@@ -69,6 +70,11 @@ class ExcerptRecorder:
                         yield from ((process, frame) for frame in own[:MAX_FRAMES])
                 for held in (*thread.variables, *thread.earlier_variables):
                     yield process, node.scopes[held.scope].frame
+                if profile := thread.profile:
+                    busiest = (*profile.places[:MAX_PLACES], *profile.python_places[:MAX_PLACES])
+                    for index in {*profile.revisited, *(place.stack for place in busiest)} - stacks:
+                        stacks.add(index)
+                        yield from ((process, f) for f in node.stacks[index] if is_users_source(f))
             for history in process.torch.groups if process.torch else ():
                 unfinished = {call.stack for call in history.calls if not call.finished}
                 for stack in (node.stacks[index] for index in unfinished if index is not None):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from hangscope.model.capture import Block
 
 MAX_TESTS = 6  # of one block
@@ -15,6 +17,9 @@ _NAME = re.compile(r"(?<![\w.>%])[A-Za-z_]\w*")
 _NONBLOCKING_CALL = re.compile(r"\bmpi_i(?!nit|nfo|nter|s_)", re.IGNORECASE)
 _INCREMENT = re.compile(
     r"\+\+\s*(\w+)|(?<![\w.>%])(\w+)\s*(?:\+\+|(?:\+=|=\s*\2\s*\+)\s*1\s*(?:[;,)]|$))", re.MULTILINE
+)
+_SUM = re.compile(
+    r"(?<![\w.>%])(\w+)\s*(?:\+=|=\s*\1\s*\+)\s*([A-Za-z_]\w*)\s*(?:[;,)#]|$)", re.MULTILINE
 )
 
 
@@ -155,7 +160,9 @@ class Outline:
         # After the loop its index tells how far it went, unless it is left early or used again.
         is_reused = sum(other.index == block.index for other in self.blocks) > 1
         index = block.index if len(tests) == 1 and not is_reused else None
-        return Block("loop", block.first, block.last, tests, names, counters, index)
+        sums = dict.fromkeys(pair for pair in _SUM.findall(body) if pair[0] in names)
+        loop = Block("loop", block.first, block.last, tests, names, counters, index)
+        return replace(loop, increments=tuple(sums)[:MAX_NAMES])
 
 
 def names_in(code: str) -> list[str]:

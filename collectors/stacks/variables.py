@@ -73,7 +73,7 @@ class VariableReader:
             for number in call.numbers if is_users_source(place) else ():
                 values.setdefault(number.name, _value(number, memory))
             if values:
-                yield FrameValues(self._corrected.get(place, place), values)
+                yield FrameValues(self._corrected.get(place, place), values, snapshot.taken)
 
 
 def _value(number: Number, memory: FrameMemory) -> bool | int | float | None:

@@ -40,6 +40,7 @@ class Snapshot(NamedTuple):
     stack: bytes
     syscall: RawSyscall | None
     asleep: bool = False  # in that syscall, where only its pc and stack pointer are known
+    taken: float | None = None  # by the monotonic clock, for a live thread
 
     def copied(self, address: int, size: int) -> bytes:
         """Empty for what lies outside the copy."""

@@ -66,7 +66,7 @@ class LiveThread:
         end = time.monotonic() + WAIT_SECONDS
         while time.monotonic() < end:
             if snapshot := self._snapshot_asleep() or self._snapshot_running(end):
-                return snapshot
+                return snapshot._replace(taken=time.monotonic())
         raise TimeoutError(f"it got no CPU in {WAIT_SECONDS} s")
 
     def _snapshot_asleep(self) -> Snapshot | None:

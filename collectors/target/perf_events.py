@@ -20,14 +20,15 @@ from ..arch.record import Registers
 from ..arch.registry import HOST
 
 PERIOD_NANOSECONDS = 50_000  # of the thread's own CPU time
-RING_BYTES = 64 << 10
+RING_BYTES, STREAM_BYTES = 64 << 10, 128 << 10
 
 _TYPE_SOFTWARE, _TYPE_BREAKPOINT, _TASK_CLOCK = 1, 5, 1
 _ON_WRITE, _ON_EXECUTION = 2, 4
 _SAMPLE_REGISTERS, _SAMPLE_STACK, _RECORD_SAMPLE = 1 << 12, 1 << 13, 9
 _DISABLED, _NOT_IN_KERNEL, _NOT_IN_HYPERVISOR = 1, 1 << 5, 1 << 6
 _CLOSE_ON_EXEC, _REFRESH, _ANY_CPU, _NO_GROUP = 8, 0x2402, -1, -1
-_HEAD_OFFSET, _ABI_64 = 1024, 2
+_SET_PERIOD = 0x40082404
+_HEAD_OFFSET, _TAIL_OFFSET, _ABI_64 = 1024, 1032, 2
 _HEADER = struct.Struct("I2xH")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -74,14 +75,7 @@ class Sampling:
         """Returns the samples so far, as soon as all have been taken or the time is up."""
         self._poller.poll(1000 * seconds)
         (head,) = struct.unpack_from("Q", self._ring, _HEAD_OFFSET)
-        records = self._ring[mmap.PAGESIZE : mmap.PAGESIZE + head]
-        samples, at = [], 0
-        while at < len(records):
-            kind, size = _HEADER.unpack_from(records, at)
-            if kind == _RECORD_SAMPLE and (sample := _parse(records[at + _HEADER.size :][:size])):
-                samples.append(sample)
-            at += size
-        return samples
+        return _samples_in(self._ring[mmap.PAGESIZE : mmap.PAGESIZE + head])
 
 
 @contextlib.contextmanager
@@ -122,6 +116,51 @@ def sampling(
         yield Sampling(event, ring)
 
 
+class SampleStream:
+    """A sample after each `period` of a thread's CPU time, until it is closed.
+
+    Raises RefusedError, or ProcessLookupError for a thread that has ended.
+    """
+
+    def __init__(self, tid: int, period: float, stack_bytes: int) -> None:
+        attributes = _Attributes(
+            type=_TYPE_SOFTWARE,
+            config=_TASK_CLOCK,
+            sample_period=round(1e9 * period),
+            sample_type=_SAMPLE_REGISTERS | _SAMPLE_STACK,
+            flags=_NOT_IN_HYPERVISOR,
+            sample_regs_user=sum(1 << bit for bit in HOST.sampled_registers),
+            sample_stack_user=stack_bytes,
+        )
+        try:
+            self._event = _open(tid, attributes)
+        except RefusedError:
+            attributes.flags |= _NOT_IN_KERNEL
+            self._event = _open(tid, attributes)
+        self.sees_kernel = not attributes.flags & _NOT_IN_KERNEL
+        try:
+            self._ring = mmap.mmap(self._event, mmap.PAGESIZE + STREAM_BYTES)
+        except OSError as error:
+            os.close(self._event)
+            raise RefusedError(f"no memory for perf events ({error.strerror})") from None
+
+    def take(self) -> list[Sample]:
+        """Returns the samples since the last call. The kernel drops those that find no room."""
+        head, tail = struct.unpack_from("QQ", self._ring, _HEAD_OFFSET)
+        start = mmap.PAGESIZE + tail % STREAM_BYTES
+        records = self._ring[start : start + head - tail]
+        records += self._ring[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(records)]
+        struct.pack_into("Q", self._ring, _TAIL_OFFSET, head)
+        return _samples_in(records)
+
+    def set_period(self, period: float) -> None:
+        fcntl.ioctl(self._event, _SET_PERIOD, struct.pack("Q", round(1e9 * period)))
+
+    def close(self) -> None:
+        self._ring.close()
+        os.close(self._event)
+
+
 def count_write(tid: int, address: int) -> int:
     """Returns a descriptor that counts a thread's next write to a word, in a debug register.
 
@@ -150,6 +189,16 @@ def _open(tid: int, attributes: _Attributes) -> int:
     if isinstance(error, ProcessLookupError):
         raise error
     raise RefusedError(f"perf_event_open is denied ({error.strerror})")
+
+
+def _samples_in(records: bytes) -> list[Sample]:
+    samples, at = [], 0
+    while at < len(records):
+        kind, size = _HEADER.unpack_from(records, at)
+        if kind == _RECORD_SAMPLE and (sample := _parse(records[at + _HEADER.size : at + size])):
+            samples.append(sample)
+        at += size
+    return samples
 
 
 def _parse(record: bytes) -> Sample | None:

@@ -8,6 +8,12 @@ from hangscope.analysis.graph.wait_graph import WaitGraph
 from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.wording import library_text, listed
+from hangscope.analysis.pace.comparison import comparison_of, earlier_launches, is_same_launch
+from hangscope.analysis.pace.facts import Pace
+from hangscope.analysis.pace.loops import rate_of
+from hangscope.analysis.pace.profiles import add_wait_shares
+from hangscope.analysis.pace.readings import Earlier, Movements
+from hangscope.analysis.pace.since import elapsed_seconds, node_count, since_when
 from hangscope.analysis.program.commands import program_summaries
 from hangscope.analysis.program.distinguishing import variable_summaries
 from hangscope.analysis.program.explain import explain
@@ -47,15 +53,21 @@ class _Judged(NamedTuple):
     findings: list[Finding]
     verdict: Verdict
     summary: str
+    movements: Movements
+    pace: Pace | None  # of a job that would be progressing but for it
 
     @property
     def launch(self) -> Launch:
         return self.analysed.analysis.launch
 
 
-def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis:
-    """Of several launches in one job, that of the one that is worst off."""
-    diagnosis, program, graph, groups = _conclude(capture, signatures)
+def diagnose_capture(
+    capture: Capture, signatures: list[Signature], earlier: Capture | None = None
+) -> Diagnosis:
+    """Of several launches in one job, that of the one that is worst off.
+
+    With an `earlier` capture of the job, it also tells what has moved since."""
+    diagnosis, program, graph, groups = _conclude(capture, signatures, earlier)
     launch = program.launch
     # In this order, each step of a large job can take the memory that the one before gave back.
     awaited = AwaitedRanks(graph)
@@ -68,6 +80,7 @@ def diagnose_capture(capture: Capture, signatures: list[Signature]) -> Diagnosis
     if diagnosis.verdict != "progressing":
         diagnosis.output = last_output(capture)
     diagnosis.ranks = rank_summaries(launch, groups, waits_for, Source(capture))
+    add_wait_shares(diagnosis.ranks, launch)
     return diagnosis
 
 
@@ -79,18 +92,21 @@ def verdict_and_findings(
     return worst.verdict, worst.findings
 
 
-def _worst_first(capture: Capture, signatures: list[Signature]) -> list[_Judged]:
-    judged = [_judge(analysed, signatures) for analysed in analysed_launches(capture)]
+def _worst_first(
+    capture: Capture, signatures: list[Signature], earlier: Capture | None = None
+) -> list[_Judged]:
+    before = earlier_launches(earlier, capture) if earlier else []
+    judged = [_judge(analysed, signatures, before) for analysed in analysed_launches(capture)]
     return sorted(
         judged, key=lambda j: (_WORST_FIRST.index(j.verdict), not j.findings, -j.launch.size)
     )
 
 
 def _conclude(
-    capture: Capture, signatures: list[Signature]
+    capture: Capture, signatures: list[Signature], earlier: Capture | None
 ) -> tuple[Diagnosis, Program, WaitGraph, list[int]]:
     """All that needs the runtimes, and what the rest is made from."""
-    worst, *others = _worst_first(capture, signatures)
+    worst, *others = _worst_first(capture, signatures, earlier)
     launch, causes = worst.launch, [finding for finding in worst.findings if not finding.note]
     culprits = unfold_all(cause.culprits for cause in causes)
     victims = unfold_all(cause.victims for cause in causes)
@@ -111,7 +127,14 @@ def _conclude(
         differences=[difference.text() for difference in differences(launch)],
         gaps=gaps,
         ranks=[],
+        since=since_when(capture, worst.verdict),
     )
+    if worst.pace:
+        diagnosis.variables, diagnosis.source = worst.pace.variables, worst.pace.source
+    if worst.pace or earlier:
+        diagnosis.rate = rate_of(worst.movements)
+    if earlier:
+        diagnosis.comparison = comparison_of(worst.movements)
     return diagnosis, worst.program, worst.analysed.analysis.graph, grouping.of_each_rank()
 
 
@@ -119,6 +142,8 @@ def _add_variables_and_source(diagnosis: Diagnosis, program: Program) -> None:
     causes = [finding for finding in diagnosis.findings if not finding.note]
     culprits = unfold_all(cause.culprits for cause in causes)
     odd = culprits or _nan_ranks(diagnosis.findings)
+    if diagnosis.source or diagnosis.variables:
+        return  # those that explain the job's pace
     # Among ranks at work, values and places differ for no reason.
     if causes or odd:
         diagnosis.variables = variable_summaries(program, odd)
@@ -130,7 +155,7 @@ def _add_variables_and_source(diagnosis: Diagnosis, program: Program) -> None:
         diagnosis.gaps += debug_info_gaps(program, diagnosis.variables)
 
 
-def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:
+def _judge(analysed: AnalysedLaunch, signatures: list[Signature], before: list[Earlier]) -> _Judged:
     analysis, runtimes = analysed
     facts = list(general_facts(analysis))
     facts += [fact for runtime in runtimes for fact in runtime.facts(analysis)]
@@ -142,7 +167,15 @@ def _judge(analysed: AnalysedLaunch, signatures: list[Signature]) -> _Judged:
             runtime.annotate(analysis, fact)
         log.debug("fact %s of %d processes: %s", fact.kind, len(fact.subjects), fact.values)
     findings = find_causes(analysis, facts, signatures)
-    return _Judged(analysed, program, findings, *verdict_of(analysis, findings))
+    verdict, summary = verdict_of(analysis, findings)
+    earlier = next((each for each in before if is_same_launch(each.launch, analysis.launch)), None)
+    movements = Movements(program, earlier)
+    is_sound = verdict == "progressing" and not _nan_ranks(findings)
+    pace = Pace(movements) if is_sound else None
+    if pace and pace.facts:
+        findings = find_causes(analysis, [*facts, *pace.facts], signatures)
+        verdict, summary = verdict_of(analysis, findings)
+    return _Judged(analysed, program, findings, verdict, summary, movements, pace)
 
 
 def _nan_ranks(findings: list[Finding]) -> frozenset[int]:
@@ -161,4 +194,8 @@ def _job_summary(launch: Launch) -> JobSummary:
         library=listed(library_text(library) for library in libraries if library),
         window=launch.capture.window,
         step=launch.step,
+        user=job.user,
+        elapsed_seconds=elapsed_seconds(launch.capture),
+        nodes=node_count(launch.capture),
+        cpus=job.cpus,
     )

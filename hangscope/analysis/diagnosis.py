@@ -159,6 +159,51 @@ class JobSummary(Struct):
     library: str
     window: float
     step: str | None
+    user: str = ""
+    elapsed_seconds: int | None = None
+    nodes: int = 0
+    cpus: int | None = None  # that the scheduler has given it
+
+
+class Rate(Struct):
+    """The counter of the program's outermost loop that moved."""
+
+    name: str
+    value: str
+    per_second: float
+    loop: str  # its file and line
+
+
+class Since(Struct):
+    """How long a job has stood still. It is an estimate, from when its files were last written."""
+
+    seconds: int | None
+    output_age_seconds: int | None
+    data_file: str | None
+    data_age_seconds: int | None
+    node_hours_lost: float | None
+
+
+class Change(Struct):
+    """A variable that has another value in the later of two captures, on the first rank with it."""
+
+    name: str
+    function: str | None
+    ranks: str  # on which it changed
+    before: str
+    after: str
+    per_second: float | None
+
+
+class Comparison(Struct):
+    """What moved between two captures of a job."""
+
+    seconds: float
+    moved_ranks: str  # that are at another line, or have other values
+    still_ranks: str
+    changes: list[Change]
+    output_bytes: int | None  # that were added
+    data_file: str | None  # one that was written in between
 
 
 class Diagnosis(Struct):
@@ -177,3 +222,6 @@ class Diagnosis(Struct):
     source: list[Listing] = []
     programs: list[ProgramSummary] = []  # only where the ranks' commands differ
     output: LastOutput | None = None  # of a live job that is not progressing
+    rate: Rate | None = None
+    since: Since | None = None  # of a live job that is hung or stalled
+    comparison: Comparison | None = None  # with an earlier capture

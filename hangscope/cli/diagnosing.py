@@ -71,7 +71,7 @@ def analyze(
         list[Path],
         Argument(
             metavar="FILE...",
-            help="A bundle; or any logs, stacks, recorder dumps, core files and folders of them.",
+            help="One or two bundles; or any logs, stacks, recorder dumps, core files and folders.",
         ),
     ],
     output: Annotated[

@@ -329,6 +329,7 @@ class Profile(Value, frozen=True):
     places: tuple[Place, ...] = ()
     python_places: tuple[Place, ...] = ()
     revisited: tuple[Index, ...] = ()  # into Node.stacks: lines that it kept coming back to
+    ended_calls: int = 0  # how often it was seen to leave a call that waits for other ranks
     is_rough: bool = False  # without perf events, a running thread shows only its latest calls
     cpu_percent: int = 0  # of all the process's threads, as is the next
     queued_percent: int = 0
@@ -627,3 +628,4 @@ class Capture(Record):
     gaps: list[Gap] = []
     reports: list[Report] = []
     is_saved: bool = False  # put together from text and core files, and not by collectors
+    seconds: float = 0.0  # from `taken` to the arrival of the last node's report

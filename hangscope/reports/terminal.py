@@ -16,6 +16,7 @@ from hangscope.analysis.diagnosis import Diagnosis, Finding, Listing
 from hangscope.analysis.job.wording import gap_text, plural
 from hangscope.model.ranksets import runs_of, shortened
 from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label, where_label
+from hangscope.reports.pace import is_long, pace_rows
 from hangscope.reports.quotes import NEWER, listings_within, output_label, ranks_mark, variable_rows
 from hangscope.reports.text import first_of, one_line
 
@@ -90,6 +91,7 @@ class _Screen:
         differing = [v for v in self.diagnosis.variables if v.telling in ("not finite", "differs")]
         output = self.diagnosis.output
         brief = replace(self.diagnosis, output=output and replace(output, lines=output.lines[-1:]))
+        brief.since = brief.since if is_long(brief.since) else None
         sparing = replace(brief, variables=differing)
         rooms = range(MAX_QUOTED_LINES, 1, -1) if self.diagnosis.source else ()
         screens = [Stack(*_parts(self.diagnosis, False)), Stack(*_parts(brief, False))]
@@ -144,7 +146,8 @@ def _parts(
     def most(limit: int) -> int:
         return 200 if complete else limit
 
-    first = next((finding for finding in diagnosis.findings if not finding.note), None)
+    answers = (f for f in diagnosis.findings if not f.note or f.title == diagnosis.summary)
+    first = next(answers, None)
     yield headline(diagnosis)
     yield Text()
     yield Text(one_line(diagnosis.summary), "bold")
@@ -164,6 +167,7 @@ def _parts(
     if output := diagnosis.output:
         *earlier, last = (one_line(line, most(MAX_OUTPUT_WIDTH)) for line in output.lines)
         rows.append(("Last output", [*earlier, f"{last}  ({output_label(output)})"]))
+    rows += pace_rows(diagnosis)
     if first:
         rows.append(("Seen", first.evidence if complete else _first(first.details, MAX_DETAILS)))
         rows.append(("Likely cause", [first.cause]))

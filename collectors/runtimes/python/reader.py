@@ -10,11 +10,14 @@ from hangscope.model.verbose import Attempt
 from ...target.interface import Mapping
 from ...target.live import LiveProcess
 from .loops import polled_in_loop
+from .profile import sample_main_thread
 from .stacks import SpyThread, python_threads, runs_python
 
 
 class PythonReader:
     """See InterpreterReader."""
+
+    sample_main_thread = staticmethod(sample_main_thread)
 
     def runs_in(self, mappings: Sequence[Mapping]) -> bool:
         return runs_python(mappings)

@@ -75,6 +75,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "startup": ("stage", "launchers", "ranks", "absent"),
     "network": ("problem", "peers", "address", "interface", "use"),
     "delay": ("reason", "waiters", "doing", "difference", "differences", "variable", "framework"),
+    "pace": ("reason", "because", "what", "waiters", "share", "variable", "step"),
     "setup": ("problem", "what"),
     "scheduler": ("interruption", "scheduler", "state"),
 }

@@ -53,7 +53,8 @@ class Hit:
 
         With nothing but a log, what would be a note is the cause.
         """
-        return self.signature.note and self.fact.kind != "log"
+        is_note = self.signature.note if self.rule.note is None else self.rule.note
+        return is_note and self.fact.kind != "log"
 
 
 def lowest_confidence(*confidences: Confidence) -> Confidence:

@@ -66,6 +66,7 @@ class Rule(Conditions, kw_only=True):
     first_rank: int = 0
     confidence: Confidence = "high"
     verdict: Verdict | None = None
+    note: bool | None = None
     title: Text | None = None
     cause: Text | None = None
     advice: list[Text] | None = None

@@ -22,8 +22,11 @@ from hangscope.analysis.job.wording import (
     name_ranks,
     ranks_are,
 )
+from hangscope.analysis.pace.profiles import profiles_of
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
+WORKING = "The job is doing work; no rank is held up for good"
+MIN_ENDED_CALLS = 2
 MAX_QUOTED = 200
 CRASH = re.compile(
     r"BAD TERMINATION|Segmentation fault|forrtl: severe|MPI_ABORT was invoked|called MPI_Abort"
@@ -59,10 +62,10 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     if all(state.status == Status.ENDED for state in states):
         return _of_ended_job(launch, states)
     helpers = helpers_that_matter(launch)
-    if any(map(was_seen_working, chain(states, helpers))):
-        return "progressing", _awaited_work(
-            analysis
-        ) or "The job is doing work; no rank is held up for good"
+    if any(map(was_seen_working, chain(states, helpers))) or _kept_ending_calls(launch):
+        # The notes that tell of a job that runs are the answer to why it is slow.
+        of_pace = (f.title for f in findings if f.verdict == "progressing")
+        return "progressing", next(of_pace, None) or _awaited_work(analysis) or WORKING
     statuses = {state.status for state in chain(states, helpers)}
     if not statuses.isdisjoint(IN_CALL):
         return "stalled", "Ranks waited for the whole window, and no known hang matches"
@@ -71,6 +74,12 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     if not statuses.isdisjoint((Status.UNKNOWN, Status.COMPUTING)):
         return "unknown", "Too little could be seen to tell waiting from working"
     return "stalled", _stillness(launch)
+
+
+def _kept_ending_calls(launch: Launch) -> bool:
+    """Ranks that sleep in each step are hardly ever caught in their calls, but by the profile."""
+    ending = sum(each.profile.ended_calls >= MIN_ENDED_CALLS for each in profiles_of(launch))
+    return 2 * ending > launch.size
 
 
 def _stillness(launch: Launch) -> str:

@@ -13,6 +13,8 @@ Entry = TypeVar("Entry")
 class Tables:
     def __init__(self, node: Node) -> None:
         self.node = node
+        # When the variables of a thread's native, or other, frames were first read.
+        self.first_readings: dict[tuple[int, bool], float] = {}
         self._indices: dict[tuple[int, object], int] = {}
         self._gaps: dict[tuple[str, str], set[int]] = defaultdict(set)
 

@@ -1,6 +1,7 @@
 """Recording the numbers and booleans that a thread's frames hold, in any language."""
 
 import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,12 +16,13 @@ MAX_INTEGER_BITS = 64  # a longer one may be a key, and not a number
 class FrameValues(NamedTuple):
     frame: Frame  # equal to the one in the thread's stack
     values: Mapping[str, bool | int | float | None]  # None for one that could not be read
+    taken: float | None = None  # when a live thread had them, by the monotonic clock
 
 
 def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tables) -> None:
     """Store the values in a thread's frames, innermost first. A second reading keeps the first."""
     recorded = []
-    for frame, values in frames[:MAX_FRAMES]:
+    for frame, values, _ in frames[:MAX_FRAMES]:
         read_first = sorted(values.items(), key=lambda entry: entry[1] is None)
         if kept := dict(read_first[:MAX_VARIABLES]):
             scope = tables.index(tables.node.scopes, Scope(frame, tuple(kept)))
@@ -31,6 +33,10 @@ def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tabl
     is_native = bool(frames[0].frame.module)
     scopes = tables.node.scopes
     before = [v for v in thread.variables if bool(scopes[v.scope].frame.module) == is_native]
+    taken = frames[0].taken or time.monotonic()
+    first = tables.first_readings.setdefault((thread.tid, is_native), taken)
+    if before:
+        thread.variables_interval = round(taken - first, 2)
     thread.earlier_variables += tuple(before)
     thread.variables = (*recorded, *(v for v in thread.variables if v not in before))
 

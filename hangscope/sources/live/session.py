@@ -81,6 +81,7 @@ def capture_job(
             fanout = _fanout(target, wider, options, sending_ends, while_waiting)
         fanout.await_first_samples(start + sampling_seconds, on_progress)
         _watch(fanout, options, start + options.window + options.deadline, on_progress)
+        capture.seconds = round(time.time() - datetime.fromisoformat(capture.taken).timestamp(), 1)
     except KeyboardInterrupt:
         interrupted = True
     finally:
