@@ -48,3 +48,4 @@ class CallReading(NamedTuple):
     thread_multiple: bool | None = None
     holds_window_lock: bool = False
     mpi_state: MpiState | None = None
+    stacks: tuple[Stack, ...] = ()  # of the calls in that state's history

@@ -174,8 +174,11 @@ class Track:
 
     def add_reading(self, reading: CallReading, process: Process, tables: Tables) -> None:
         """Records a call's arguments, with its communicators moved to the node's table."""
-        indices = [tables.index(tables.node.communicators, c) for c in reading.communicators]
-
+        node = tables.node
+        indices = {
+            "communicator": [tables.index(node.communicators, c) for c in reading.communicators],
+            "stack": [tables.index(node.stacks, stack) for stack in reading.stacks],
+        }
         if reading.call:
             self.thread.call = _reindexed(reading.call, indices)
         if reading.mpi_state:
@@ -187,13 +190,14 @@ class Track:
             process.thread_multiple = reading.thread_multiple
 
 
-def _reindexed(value: Any, communicators: list[int]) -> Any:
-    """A copy in which each field called `communicator` holds the entry that it was the index of."""
+def _reindexed(value: Any, tables: dict[str, list[int]]) -> Any:
+    """A copy in which each field that is named in `tables` holds the entry that it indexed."""
     if isinstance(value, tuple):
-        return tuple(_reindexed(item, communicators) for item in value)
+        return tuple(_reindexed(item, tables) for item in value)
     if not isinstance(value, Struct):
         return value
-    fields = {name: _reindexed(field, communicators) for name, field in asdict(value).items()}
-    if fields.get("communicator") is not None:
-        fields["communicator"] = communicators[fields["communicator"]]
+    fields = {name: _reindexed(field, tables) for name, field in asdict(value).items()}
+    for name, table in tables.items():
+        if fields.get(name) is not None:
+            fields[name] = table[fields[name]]
     return type(value)(**fields)

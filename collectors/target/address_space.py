@@ -13,6 +13,7 @@ from ..words import from_bytes
 from .descriptors import memory_file
 from .elf import function_starts
 from .interface import LoadedFile, Mapping, Target
+from .recorder_stubs import binding_of
 
 COMMON_START, SLOT_BITS = 1 << 53, 36  # above every user address
 
@@ -69,6 +70,9 @@ class AddressSpace:
         index = bisect.bisect(self._starts, plain) - 1
         if index < 0 or plain >= self.images[index].end:
             return address
+        # An import that leads to one of the recorder's stubs stands for the function behind it.
+        if binding := binding_of(self.target, self.images[index].path, plain):
+            return self.common(binding.target)
         return plain - self.images[index].start + self.images[index].common
 
     def real(self, address: int) -> int:

@@ -23,6 +23,7 @@ from hangscope.analysis.program.listings import listings
 from hangscope.analysis.program.loops import nan_loop_facts
 from hangscope.analysis.program.program import Program
 from hangscope.analysis.program.source import Source
+from hangscope.analysis.recorded.evidence import unrecorded_gaps
 from hangscope.analysis.rules.matcher import find_causes
 from hangscope.analysis.rules.signatures import Signature
 from hangscope.analysis.runtimes.registry import AnalysedLaunch, analysed_launches
@@ -111,7 +112,7 @@ def _conclude(
     culprits = unfold_all(cause.culprits for cause in causes)
     victims = unfold_all(cause.victims for cause in causes)
     grouping = Grouping(worst.analysed, culprits, victims)
-    gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch)]
+    gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch), *unrecorded_gaps(launch)]
     if worst.verdict == "stalled" and not causes:
         gaps += unread_gaps(worst.analysed.analysis)
     gaps += [other_launch_gap(other.launch, other.verdict) for other in others[:MAX_OTHER_LAUNCHES]]

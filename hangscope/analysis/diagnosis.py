@@ -13,6 +13,20 @@ Reason = Literal["not finite", "differs", "in condition", "counter"]  # the most
 LineRole = Literal["here", "caller", "test", "through", "context"]  # the most important first
 
 
+class HistoryRow(Struct):
+    number: int | None  # of a collective on its communicator
+    calls: list[str]  # one for each column
+    is_first_difference: bool = False
+
+
+class History(Struct):
+    """The recorded calls of a few ranks, side by side."""
+
+    title: str
+    ranks: list[str]  # of each column
+    rows: list[HistoryRow]
+
+
 class Finding(Struct):
     signature: str
     title: str
@@ -28,6 +42,7 @@ class Finding(Struct):
     details: list[str]  # the evidence that the groups do not show already
     victims: str = ""  # the ranks that only wait
     tied: list[str] = []  # the culprits of each of several repairs that are equally small
+    history: History | None = None  # only of a job that ran under `run --record`
 
 
 class Location(Struct, frozen=True, gc=False):

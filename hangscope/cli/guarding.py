@@ -32,6 +32,9 @@ KillStalled = Annotated[
     str,
     Option(metavar="DURATION", help="End a job that stays stalled or hung this long; 0 for never."),
 ]
+Record = Annotated[
+    bool, Option("--record", help="Keep a history of each rank's MPI calls, in its own memory.")
+]
 OnHang = Annotated[
     str | None, Option(metavar="CMD", help="A shell command that gets the report on stdin.")
 ]
@@ -49,6 +52,7 @@ def run(
     output: options.Output = None,
     signatures: options.Signatures = None,
     no_source: options.NoSource = False,
+    record: Record = False,
 ) -> None:
     """Run a job, and capture it when it stalls or is about to time out."""
     from hangscope.guard.launch import run_guarded
@@ -65,7 +69,7 @@ def run(
         signatures,
         no_source,
     )
-    run_guarded(command, settings)
+    run_guarded(command, settings, record)
 
 
 def watch(

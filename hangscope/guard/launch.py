@@ -14,7 +14,7 @@ MARKER = "SLURM_HANGSCOPE_RUN"
 PLAIN_MARKER = "HANGSCOPE_RUN"
 
 
-def run_guarded(command: list[str], settings: Settings) -> NoReturn:
+def run_guarded(command: list[str], settings: Settings, record: bool = False) -> NoReturn:
     uses_slurm = "SLURM_JOB_ID" in os.environ or shutil.which("srun")
     marker = {MARKER if uses_slurm else PLAIN_MARKER: os.urandom(8).hex()}
     launch = StartedCommand(command, marker, _output_files())
@@ -24,7 +24,12 @@ def run_guarded(command: list[str], settings: Settings) -> NoReturn:
 
         return guard_command(launch, settings, pid, news)
 
-    supervise(command, marker, guard)
+    variables = dict(marker)
+    if record:
+        from hangscope.guard.recording.environment import recording_variables
+
+        variables |= recording_variables(command, bool(uses_slurm))
+    supervise(command, variables, guard)
 
 
 def _output_files() -> dict[str, int]:

@@ -31,7 +31,7 @@ Guard = Callable[[int, int], bool]
 def supervise(command: list[str], variables: Mapping[str, str], guard: Guard) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
-    added = {name.encode(): value.encode() for name, value in variables.items()}
+    added = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
 
     def start(words: list[str]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(

@@ -190,6 +190,38 @@ class CollectiveCount(Value, frozen=True):
     started: int  # nonblocking and persistent collectives, since the communicator was made
 
 
+class RecordedCall(Value, frozen=True):
+    """A call that `hangscope run --record` noted, or all the calls that were like it."""
+
+    name: Public
+    stack: Index | None = None  # into Node.stacks: the frames that made it
+    communicator: Index | None = None
+    kind: Literal["send", "recv"] | None = None  # None for a collective
+    peer: RankOrAny | None = None  # or the root
+    tag: int | Literal["any"] | None = None
+    count: Index | None = None  # how often it was made
+    first: Index | None = None  # for a collective, its first number on the communicator, from 1
+
+
+class CollectiveHistory(Value, frozen=True):
+    """The collectives that a rank has begun on one communicator."""
+
+    communicator: Index
+    count: Index
+    sites: tuple[RecordedCall, ...] = ()  # the lines that made them
+    latest: bytes = b""  # their sites and roots in order: see recording/collective_order.py
+
+
+class CallHistory(Value, frozen=True):
+    """What the recorder holds in a rank."""
+
+    recent: tuple[RecordedCall, ...] = ()  # oldest first
+    collectives: tuple[CollectiveHistory, ...] = ()
+    messages: tuple[RecordedCall, ...] = ()  # counted by line and envelope, the latest last
+    has_all_messages: bool = False
+    has_all_collectives: bool = False  # so it has made none on a communicator that is not listed
+
+
 class MpiState(Value, frozen=True):
     """What a rank's MPI library holds besides its current call. No list is sure to be complete."""
 
@@ -202,6 +234,7 @@ class MpiState(Value, frozen=True):
     # From the dynamic linker, which binds a function when it is first called.
     called: tuple[Public, ...] = ()
     never_called: tuple[Public, ...] = ()
+    history: CallHistory | None = None
 
 
 class IssuedCall(Value, frozen=True):

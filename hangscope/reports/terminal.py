@@ -16,6 +16,7 @@ from hangscope.analysis.diagnosis import Diagnosis, Finding, Listing
 from hangscope.analysis.job.wording import gap_text, plural
 from hangscope.model.ranksets import runs_of, shortened
 from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label, where_label
+from hangscope.reports.history import history_table, with_history_or_source
 from hangscope.reports.pace import is_long, pace_rows
 from hangscope.reports.quotes import NEWER, listings_within, output_label, ranks_mark, variable_rows
 from hangscope.reports.text import first_of, one_line
@@ -92,6 +93,7 @@ class _Screen:
         output = self.diagnosis.output
         brief = replace(self.diagnosis, output=output and replace(output, lines=output.lines[-1:]))
         brief.since = brief.since if is_long(brief.since) else None
+        brief = with_history_or_source(brief)
         sparing = replace(brief, variables=differing)
         rooms = range(MAX_QUOTED_LINES, 1, -1) if self.diagnosis.source else ()
         screens = [Stack(*_parts(self.diagnosis, False)), Stack(*_parts(brief, False))]
@@ -157,6 +159,8 @@ def _parts(
         yield _indented(_groups_table(diagnosis, most(MAX_ROWS)))
     if listings := listings_within(diagnosis, None if complete else quoted_lines):
         yield _indented(_Listings(listings))
+    if first and first.history:
+        yield _indented(history_table(first.history, complete))
     if telling := [variable for variable in diagnosis.variables if variable.telling]:
         shown = variable_rows(diagnosis, telling[: most(MAX_VARIABLES)])
         yield _indented(_labelled([(name, [values]) for name, values in shown], "bold"))

@@ -68,7 +68,7 @@ class _Rewriter:
             return {self.rewrite(k, kind): self.rewrite(v, kind) for k, v in value.items()}
         if isinstance(value, FoldedNodes):
             return FoldedNodes(self.folded_node(outline.folded()) for outline in value.outlines)
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, int | float | bytes):
             return value
         raise TypeError(f"cannot look into a {type(value).__name__}")
 
@@ -127,5 +127,5 @@ def declared_classes(annotation: Any) -> Iterator[Privacy | None]:
     elif origin and origin is not Literal:
         for argument in arguments:
             yield from declared_classes(argument)
-    elif not origin and annotation not in (int, float, bool, type(None), ...):
+    elif not origin and annotation not in (int, float, bool, bytes, type(None), ...):
         yield None

@@ -22,6 +22,7 @@ from .budget import Budget
 from .call import CallInRank
 from .communicators import CommunicatorLayout, Communicators
 from .fragments import small_messages_on_world
+from .history import HistoryReader
 from .library import SECONDS, RankLibrary, find_binary, messaging_layer
 from .pools import Pools
 from .program.entry import find_entry
@@ -62,6 +63,7 @@ class RankReader:
     def __init__(self) -> None:
         self._caches: dict[tuple[int, int], LibraryCache] = {}
         self._budget = Budget()
+        self._histories = HistoryReader()
 
     def read(
         self, space: AddressSpace, threads: dict[int, ThreadInCall], ranks: Sequence[int]
@@ -108,10 +110,12 @@ class RankReader:
         if self._budget.allows(names):
             with self._budget.spending():
                 state = rank.with_rest(state, names)
+        history, stacks = self._histories.read(library, communicators)
         reading = reading._replace(
             communicators=tuple(communicators.records),
             holds_window_lock=any(window.locked for window in state.windows),
-            mpi_state=state,
+            mpi_state=replace(state, history=history),
+            stacks=stacks,
         )
         return {at: reading._replace(call=calls.get(at)) for at in calls or [tid]}
 

@@ -58,7 +58,7 @@ def _repairs_of(
     values = _values(argument, receive, send)
     ends = {"destination": [send], "source": [receive]}.get(argument, [receive, send])
     if pattern := _taken_by_wildcard(deadlock, argument, receive):
-        values["pattern"], ends = pattern, [receive]
+        values["pattern"], values["taken_by"], ends = pattern, receive.taken_by, [receive]
     # Where each has its own partner ahead, the two are the same call in different orders.
     are_swapped = send.inside and receive.inside and send.before and receive.before
     is_for_later = bool(send.before or (receive.before and not receive.any_of))
@@ -78,13 +78,16 @@ def _repairs_of(
 def _taken_by_wildcard(deadlock: Deadlock, argument: str, receive: Message) -> str | None:
     """Return a pattern if an earlier receive of the rank may have taken the awaited message."""
     if argument == "tags":
-        takes_any_tag = any(step.tag == "any" for step in _earlier_receives(deadlock, receive))
+        earlier = _earlier_receives(deadlock, receive)
+        takes_any_tag = receive.taken_by or any(step.tag == "any" for step in earlier)
         return "any-tag" if receive.have_sent and takes_any_tag else None
     return "wildcard" if argument == "source" and has_used_wildcard(deadlock, receive) else None
 
 
 def has_used_wildcard(deadlock: Deadlock, receive: Message) -> bool:
     """Say whether a rank may have received that tag from MPI_ANY_SOURCE before."""
+    if receive.taken_by:
+        return True
     if not deadlock.routes.of(receive.rank):
         return bool(receive.thread.call and receive.thread.call.after_wildcard)
     tags = (None, "any", receive.operation.tag)
@@ -119,6 +122,7 @@ def _evidence(values: dict[str, str], receive: Message, send: Message) -> list[s
     size = "" if send.operation.size is None else f" ({size_text(send.operation.size)})"
     route = f"from rank {send.rank} to rank {send.operation.peer}"
     return [
+        *(receive.evidence if receive.taken_by else ()),
         f"rank {receive.rank} {verb} {operation_text(receive.operation)}{on}",
         f"nobody has received tag {send.operation.tag}{size} {route}{its_on}",
     ]

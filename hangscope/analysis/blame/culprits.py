@@ -26,7 +26,9 @@ def smallest_repair(deadlock: Deadlock, more: Iterable[Repair] = ()) -> Choice |
     ]
     # A rank that can still go on is to blame for nothing.
     stuck = deadlock.core | deadlock.analysis.graph.deadlocked
-    choice = choose(deadlock, [repair for repair in repairs if repair.culprits <= stuck])
+    repairs = [repair for repair in repairs if repair.culprits <= stuck]
+    # A repair of the stuck calls would leave all the calls since an earlier difference mismatched.
+    choice = choose(deadlock, [repair for repair in repairs if repair.is_from_history] or repairs)
     if choice:
         log.debug("smallest repair: %s; the next: %s", choice.cost, choice.runner_up)
     return choice
@@ -51,7 +53,8 @@ def fact_of(deadlock: Deadlock, choice: Choice, whereabouts: list[str]) -> Fact:
     if repair.fact == "collectives" or repair.values["pattern"] == "unanswered":
         fact.majority = 0 if fact.tied else max(0, len(involved) - 2 * len(culprits))
     fact.blame_is_certain = _stands_whatever_was_unread(fact, repair, analysis.launch.size)
-    if repair.fact == "collectives" and not fact.tied:
+    fact.history = repair.history
+    if repair.fact == "collectives" and not fact.tied and not repair.is_from_history:
         _add_earlier_difference(deadlock, fact)
     if repair.fact == "collectives" and fact.tied and _have_parted_earlier(deadlock, fact.tied):
         fact.confidence = "medium"

@@ -90,9 +90,8 @@ def _call_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Repair
             and peers <= alike[0].have_sent
             and has_used_wildcard(deadlock, alike[0])
         ):
-            evidence.append(
-                f"{values['peers']} did send, and an earlier wildcard may have taken it"
-            )
+            guess = f"{values['peers']} did send, and an earlier wildcard may have taken it"
+            evidence += [] if alike[0].taken_by else [guess]
             left_out.assumptions += 1
         yield from (left_out, extra)
 

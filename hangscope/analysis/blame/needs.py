@@ -93,6 +93,7 @@ class Message(Need):
     have_sent: Ranks = NOBODY  # the ranks that are known to have sent such a message earlier
     left_it_out: Ranks = NOBODY  # the ranks that are known to have avoided the other end's call
     lacks_other_end: bool = False  # the source shows no call that could complete it
+    taken_by: str = ""  # the wildcard receive that is known to have taken the awaited message
 
     @property
     def line(self) -> Hashable:

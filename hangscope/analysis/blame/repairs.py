@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from hangscope.analysis.blame.needs import Deadlock, Message, Need, Ranks
-from hangscope.analysis.diagnosis import Confidence
+from hangscope.analysis.diagnosis import Confidence, History
 
 MAX_TRIED = 200
 MAX_WORK = 400_000  # repairs that are tried, times needs; so a large job tries only a few
@@ -28,6 +28,8 @@ class Repair:
     assumptions: int = 0  # that it makes about unknown positions
     wins_ties: bool = False  # as where a condition on the culprits' numbers guards the call
     is_indirect: bool = False  # the argument that it changes was inferred, and not read
+    is_from_history: bool = False  # it undoes a difference that was recorded before the hang
+    history: History | None = None
     detail: int = 0  # how much its words say. Of equal repairs, the most detailed is reported
 
     @property

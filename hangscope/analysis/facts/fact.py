@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from hangscope.analysis.diagnosis import Confidence
+from hangscope.analysis.diagnosis import Confidence, History
 from hangscope.analysis.graph.waits import Vertex
 from hangscope.analysis.job.states import ProcessState
 
@@ -28,3 +28,5 @@ class Fact:
     # The culprits of each of several repairs that are equally small. `culprits` has them all.
     tied: list[frozenset[int]] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)  # particular to this job, so it comes first
+    experiment: str = ""  # likewise, and so in place of the signature's
+    history: History | None = None

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from hangscope.analysis.job.states import ProcessState
-from hangscope.model.capture import CollectiveCount, MpiState, Operation, Window
+from hangscope.model.capture import CallHistory, CollectiveCount, MpiState, Operation, Window
 from hangscope.model.folding import Outline
 
 _NOT_READ = MpiState()
@@ -54,6 +54,11 @@ class LibraryState(Struct, gc=False):
     @property
     def never_called(self) -> tuple[str, ...]:
         return tuple(self._field("never_called"))
+
+    @property
+    def history(self) -> CallHistory | None:
+        found: CallHistory | None = self._field("history")
+        return found
 
     def _field(self, name: str) -> Any:
         if self.outline is None or self.place is None:

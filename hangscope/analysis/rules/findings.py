@@ -121,6 +121,7 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
     experiment = signature.experiment if rule.experiment is None else rule.experiment
     if is_saved and signature.experiment_needs_live_job:
         experiment = None
+    experiment = fact.experiment or experiment
     return Finding(
         signature=signature.id,
         title=hedge + text.fill(rule.title or signature.title, **text.without_hedge),
@@ -136,6 +137,7 @@ def finding_of(analysis: WaitAnalysis, hit: Hit, log: LogIndex) -> Finding:
         verdict=verdict,
         note=hit.is_note,
         tied=[fold(side) for side in tied[:MAX_EVIDENCE]],
+        history=fact.history,
     )
 
 

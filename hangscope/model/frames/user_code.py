@@ -7,6 +7,7 @@ from hangscope.model.capture import Frame
 
 _SYSTEM_MODULE = re.compile(
     r"\[vdso\]|ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|gfortran|ifcore\w*|ffi|SegFault)[.-]"
+    r"|libhangscope-recorder\."
 )
 _SYSTEM_FUNCTION = re.compile(
     r"_gfortran_|_?for_(rtl|_)|std::|__gnu_cxx::|__gthread|_start$|__libc_"

@@ -132,10 +132,10 @@ def _capture_when_quiet(command, pid, job, size, is_healthy):
         return None
     with zipfile.ZipFile(bundle) as archive:
         names = (name for name in archive.namelist() if name.endswith((".json", ".jsonl")))
-        return {"members": {name: _portable(archive.read(name).decode()) for name in names}}
+        return {"members": {name: portable(archive.read(name).decode()) for name in names}}
 
 
-def _portable(text):
+def portable(text):
     """Return the text with the usual paths in place of this checkout's."""
     text = text.replace(f"{REPOSITORY}/", "/src/hangscope/")
     return text.replace(f"{HOME}/", "/opt/hangscope-test/")

@@ -5,7 +5,7 @@ from importlib.util import resolve_name
 
 from support.tools import REPOSITORY
 
-LAYERS = ["arch", "target", "source", "stacks", "runtimes", "progress", "node"]
+LAYERS = ["arch", "target", "source", "stacks", "recorder", "runtimes", "progress", "node"]
 
 
 def test_no_package_imports_a_later_one():

@@ -13,6 +13,7 @@ from hangscope.model.mpi_names import is_profiler_library, mpi_function
 
 from ....target.address_space import AddressSpace, Image
 from ....target.elf import Import, imports_of
+from ....target.recorder_stubs import RECORDER_NAME, binding_of
 from ...known_layouts import Layouts
 
 # The MPI library's own files, and those that are large and never call it.
@@ -34,6 +35,7 @@ class Imports:
         self.possible: set[str] = set()  # imported, and not known never to have been called
         self._unbound: set[str] = set()
         self._bound_lazily: set[str] = set()
+        self._recorder = next(iter(space.images_named(RECORDER_NAME)), None)
         for image in _callers_of_mpi(space):
             self._add(space, image)
 
@@ -73,15 +75,20 @@ class Imports:
         return _usable(self._unbound - self.possible)
 
     def _add(self, space: AddressSpace, image: Image) -> None:
+        recorder = self._recorder
         for found in _imports_from_mpi(space, image):
             if not (name := mpi_function(found.name)):
                 continue
             # Until it is bound, a slot leads back to its own file's stub.
-            if found.is_lazy and image.start <= (space.word(found.slot) or 0) < image.end:
+            pointer = space.word(found.slot) or 0
+            recorded = binding_of(space.target, recorder.path, pointer) if recorder else None
+            if (recorded and not recorded.was_called) or (
+                found.is_lazy and image.start <= pointer < image.end
+            ):
                 self._unbound.add(name)
             else:
                 self.possible.add(name)
-                if found.is_lazy:
+                if found.is_lazy or recorded:
                     self._bound_lazily.add(name)
 
 

@@ -15,6 +15,8 @@ from hangscope.analysis.blame.needs import NOBODY, UNNAMED, Collective, Deadlock
 from hangscope.analysis.blame.source_positions import Reading, at_collective, own_step
 from hangscope.analysis.job.states import Status, ranks_of
 from hangscope.analysis.job.wording import listed, name_ranks, size_text
+from hangscope.analysis.recorded.histories import Histories
+from hangscope.analysis.recorded.positions import Positions, recorded_positions
 from hangscope.analysis.runtimes.messaging.amounts import has_counts_per_rank, size_for
 from hangscope.analysis.runtimes.messaging.collective_waits import (
     CollectiveKey,
@@ -33,7 +35,11 @@ Key = TypeVar("Key", CollectiveKey, Started)
 
 
 def collective_needs(
-    deadlock: Deadlock, blocking: CollectiveWaits, started: StartedWaits, libraries: Libraries
+    deadlock: Deadlock,
+    blocking: CollectiveWaits,
+    started: StartedWaits,
+    libraries: Libraries,
+    histories: Histories,
 ) -> Iterator[Collective]:
     """Yield each collective of a deadlock once, although not all its members read it in full."""
     for keys in _joined([key for key in blocking.waiters if key.point in deadlock.core]):
@@ -49,14 +55,16 @@ def collective_needs(
             members = _Members(
                 deadlock, libraries, call, waiters, awaited_by(waiters), rivals=rivals
             )
-            yield members.placed()
+            yield members.placed(recorded_positions(histories, call))
     for alike in _joined([key for key in started.waiters if key.point in deadlock.core]):
         one, waiters = alike[0], [waiter for key in alike for waiter in started.waiters[key]]
         call = _collective(waiters, one.name, one.root, Communicator(one.members, one.context))
         call.is_nonblocking, call.sequence = True, one.sequence
         awaited = NOBODY.union(*map(started.awaited_in, alike))
         behind = started.behind[one]
-        yield _Members(deadlock, libraries, call, waiters, awaited, behind).placed()
+        yield _Members(deadlock, libraries, call, waiters, awaited, behind).placed(
+            recorded_positions(histories, call)
+        )
 
 
 def _joined(keys: list[Key]) -> list[list[Key]]:
@@ -106,20 +114,31 @@ class _Members:
         path = self.call.path or self.call.thread.site.path
         return at_collective(self.deadlock.routes, rank, self.first, path, self.step)
 
-    def placed(self) -> Collective:
-        """Return the collective with its positions filled in."""
+    def placed(self, recorded: Positions | None) -> Collective:
+        """Return the collective with its positions filled in. Recorded ones overrule the rest."""
         call, missing = self.call, self._missing()
         call.made_it, reason = self._that_made_it(missing)
+        self._all_have_called = bool(recorded and not recorded.missing)
+        recorded = None if self._all_have_called else recorded
+        if recorded:
+            missing, call.made_it, reason = recorded.missing, recorded.made_it, recorded.evidence
         call.may_have_made_it = self.absent - missing - call.made_it
         call.before = missing & self._where(lambda reading: reading.is_before) - self._leaving
         call.past = self._gone_on(missing - call.before)
+        if recorded:
+            call.before = (call.before | recorded.before) - recorded.past
+            call.past = (call.past | recorded.past) - recorded.before
         call.unknown = missing - call.before - call.past
         if self.meaning.among_neighbours and missing:  # the others have no part in it
             call.may_have_made_it = NOBODY
         suspects = call.past or call.unknown or call.may_have_made_it
         skipped = self._where(lambda reading: reading.made_it is False) | self.never_called
-        call.is_absence_inferred = skipped.isdisjoint(suspects)
+        call.is_absence_inferred = skipped.isdisjoint(suspects) and not (
+            recorded and has_counts_per_rank(call.label)
+        )
         call.instead = self._instead(suspects) if suspects else None
+        if recorded and (recorded.instead or (call.instead and call.instead.what == "zero")):
+            call.instead = recorded.instead
         if call.instead and call.instead.what == "zero":  # which is a fault of few ranks
             call.made_it, call.may_have_made_it = call.made_it | call.may_have_made_it, NOBODY
         outsiders = islice(self.launch.everyone - self.absent - call.inside, MAX_READ // 4)
@@ -293,7 +312,11 @@ class _Members:
     def _has_surely_called(self, suspects: Ranks, reading: Reading) -> bool:
         is_made_once = self.deadlock.routes.is_in_a_loop(self.first) is False
         have_called = self.libraries.that_called(self.call.label, suspects) == suspects
-        return bool(reading.made_it) or (is_made_once and have_called and not self.step)
+        return (
+            self._all_have_called
+            or bool(reading.made_it)
+            or (is_made_once and have_called and not self.step)
+        )
 
     def _amounts(self, suspect: int) -> str:
         needing = [rank for rank, call in self._calls.items() if suspect in (call.awaits or ())]

@@ -10,6 +10,10 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, Wait
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.recorded.evidence import add_history, suggest_recording
+from hangscope.analysis.recorded.histories import Histories
+from hangscope.analysis.recorded.messages import add_counts
+from hangscope.analysis.recorded.repairs import history_repairs
 from hangscope.analysis.runtimes.messaging.collective_needs import collective_needs
 from hangscope.analysis.runtimes.messaging.collective_waits import CollectiveWaits
 from hangscope.analysis.runtimes.messaging.descriptions import (
@@ -35,7 +39,7 @@ class Messaging(Runtime):
         super().__init__(launch, waiters)
         self._libraries, self._routes = Libraries(launch), Routes(launch)
         self._collectives = CollectiveWaits(launch)
-        self._messages = MessageWaits(launch)
+        self._messages, self._histories = MessageWaits(launch), Histories(launch)
 
     def take(self, waiter: Waiter) -> bool:
         thread = waiter.thread
@@ -55,6 +59,9 @@ class Messaging(Runtime):
                 yield fact
         yield from dispute_facts(analysis, self._routes, self._collectives, self._messages.started)
 
+    def annotate(self, analysis: WaitAnalysis, fact: Fact) -> None:
+        add_history(self._histories, fact)
+
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         if states[0].lead.meaning.is_collective:
             return collective_text(analysis, self._collectives, states[0])
@@ -68,16 +75,18 @@ class Messaging(Runtime):
             MessageNeeds(deadlock, self._messages, libraries),
         )
         deadlock.collectives = list(
-            collective_needs(deadlock, self._collectives, started, libraries)
+            collective_needs(deadlock, self._collectives, started, libraries, self._histories)
         )
         deadlock.messages = messages.read()
         if not deadlock.collectives and not deadlock.messages:
             return None
+        add_counts(self._histories, deadlock.messages)
         starts = start_repairs(deadlock) if libraries.have_made_persistent_requests() else []
-        choice = smallest_repair(deadlock, starts)
+        choice = smallest_repair(deadlock, [*starts, *history_repairs(deadlock, self._histories)])
         if not choice:
             return None
         fact = fact_of(deadlock, choice, describe_ranks(deadlock, self._messages, messages.waiters))
+        suggest_recording(deadlock, choice, fact)
         self._collectives.note_left_out(deadlock.collectives, fact.culprits)
         polling = (w.state for w in messages.waiters if w.thread.status == Status.POLLING)
         if (pollers := ranks_of(polling)) and fact.values.get("pattern") in _SHAPES:

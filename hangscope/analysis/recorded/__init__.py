@@ -1,0 +1,1 @@
+"""What follows from the histories that `hangscope run --record` keeps in each rank."""
