@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from hangscope.model.capture import Process, Stack, Thread
-from hangscope.model.frames.python_names import plain_name, standard_name
+from hangscope.model.frames.event_loops import runs_event_loop
+from hangscope.model.frames.python_names import standard_name
 from hangscope.model.recording.tables import Tables, label_of
 from hangscope.model.roles import Claim, adopt_claims
 from hangscope.model.verbose import log
@@ -14,7 +15,8 @@ from hangscope.model.verbose import log
 from ..arch.registry import HOST
 from ..deadline import within
 from ..runtimes.answers import Answers, Questions, has_call_ended
-from ..runtimes.registry import record_answers
+from ..runtimes.interface import stacks_of
+from ..runtimes.registry import is_needed_at_work, libraries_to_ask, record_answers
 from ..source.waiting_loops import WaitingLoop, waiting_loop
 from .worker import Worker, WorkerError
 
@@ -44,7 +46,9 @@ class Questioning:
             if answers.torch:
                 torch = answers.torch
                 claims[process.pid] = Claim(torch.rank, torch.world_size, torch.port)
-            if answers.failure and is_last and not _has_moved(process, process.threads):
+            elif jax := process.jax:
+                claims[process.pid] = Claim(jax.rank, jax.world_size, str(jax.port), "jax")
+            if answers.failure and is_last and self._lacks_answer(process):
                 self._tables.gap(answers.failure, _ASK_AGAIN, process)
         adopt_claims(self._tables.node.processes, claims)
 
@@ -68,13 +72,13 @@ class Questioning:
         # A sleeping thread's own storage holds still while it is copied.
         still = (t.tid for t in process.threads if t.state == "S" and t.stack is not None)
         as_thread = next(still, tids[0])
-        is_running = any(thread.state == "R" and not thread.call for thread in threads)
+        keeps_ticking = any(map(self._keeps_ticking, threads))
+        is_running = keeps_ticking or any(t.state == "R" and not t.call for t in threads)
         wanted = self._with_variables, self._may_be_rank(process)
         questions = Questions(tids, sleepers, as_thread, is_running, *wanted)._replace(
             polled_paths=self._polled_paths(threads[0]),
-            has_event_loop=any(
-                plain_name(frame) == "_run_once" for frame in self._stack(threads[0])[:3]
-            ),
+            libraries=libraries_to_ask(process, self._tables.node),
+            keeps_ticking=keeps_ticking,
         )
         try:
             left = end - time.monotonic()
@@ -93,6 +97,16 @@ class Questioning:
         self._end_marks[process.pid] = answers.torch.end_marks if answers.torch else []
         return answers
 
+    def _lacks_answer(self, process: Process) -> bool:
+        """Of a process that has moved, an answer would be outdated, unless only its loops tick."""
+        threads = [thread for thread in process.threads if not self._keeps_ticking(thread)]
+        has_lasting_answer = process.dask is not None
+        return not has_lasting_answer and not _has_moved(process, threads)
+
+    def _keeps_ticking(self, thread: Thread) -> bool:
+        may_wake = thread.state == "R" or not thread.syscall or thread.syscall.timed
+        return may_wake and runs_event_loop(*stacks_of(thread, self._tables.node))
+
     def _polled_paths(self, thread: Thread) -> tuple[tuple[int, str, str], ...]:
         loop = None if thread.call else within(1, lambda: waiting_loop(self._stack(thread)))
         if isinstance(loop, WaitingLoop) and loop.path:
@@ -101,7 +115,7 @@ class Questioning:
 
     def _is_known_to_move(self, process: Process) -> bool:
         """It has told its rank, and has no wait that a second answer could explain."""
-        return process.torch is not None and _has_moved(process, process.threads[:1])
+        return bool(process.torch or process.jax) and _has_moved(process, process.threads[:1])
 
     def _has_news(self, process: Process) -> bool:
         if process.pid not in self._answered:
@@ -119,6 +133,8 @@ class Questioning:
         in_call = bool(process.threads[0].call)
         if self._is_worker(process):
             return is_asleep and not self._is_idle_worker(process)
+        if is_needed_at_work(process, self._tables.node):
+            return True
         has_helpers = in_call and len(self._threads(process)) > 1
         return self._may_be_rank(process) or (is_asleep and not in_call) or has_helpers
 
@@ -179,4 +195,5 @@ def _has_moved(process: Process, threads: Iterable[Thread]) -> bool:
 
 def _forget_waits(process: Process) -> None:
     for thread in process.threads:
-        thread.python_wait = thread.torch_call = None
+        thread.python_wait = thread.torch_call = thread.event_loop = None
+    process.thread_pools = None

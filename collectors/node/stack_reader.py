@@ -84,7 +84,7 @@ class StackReader:
         from ..runtimes.questions import answers_of  # unicorn is not installed for every CPU
 
         with closing(LiveProcess(pid)) as process:
-            return answers_of(AddressSpace(process), questions)
+            return answers_of(AddressSpace(process), questions, process.keep_present_state)
 
     def place_samples(
         self, pid: int, snapshots: list[Snapshot], seconds: float

@@ -53,7 +53,11 @@ class Partners:
         by_fd = {file.fd: file for file in process.files}
         fds = [fd for own in syscall.fds if own in by_fd for fd in by_fd[own].watches or (own,)]
         files = [by_fd[fd] for fd in fds if fd in by_fd]
-        if not files or len(files) < len(fds) or not all(map(_is_unnamed, files)):
+        if len(files) < len(fds):
+            return None
+        # libuv's threads wake their loop through one. A fork that shares it shares the rest too.
+        files = [file for file in files if file.target != "anon_inode:[eventfd]"]
+        if not files or not all(map(_is_unnamed, files)):
             return None
         ends = [self._far_ends(process, file) for file in files]
         return set().union(*filter(None, ends)) if all(ends) else None

@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Literal, NamedTuple
 
-from hangscope.model.capture import PythonWait, Stack, StuckTask
+from hangscope.model.capture import PythonWait, Stack
 from hangscope.model.flight_recorder import Dump, Group
 from hangscope.model.recording.variables import FrameValues
 from hangscope.model.verbose import Attempt
@@ -19,7 +19,8 @@ class Questions(NamedTuple):
     variables: bool
     torch: bool
     polled_paths: tuple[tuple[int, str, str], ...] = ()  # a thread, a source file, an expression
-    has_event_loop: bool = False
+    libraries: tuple[str, ...] = ()  # the runtimes whose own questions apply, by name
+    keeps_ticking: bool = False  # an event loop of it wakes by itself
 
 
 class PythonAnswer(NamedTuple):
@@ -31,7 +32,6 @@ class PythonAnswer(NamedTuple):
     replaced_workers: int
     reporting_threads: frozenset[int] = frozenset()
     polled_paths: tuple[tuple[int, str], ...] = ()
-    stuck_tasks: tuple[StuckTask, ...] = ()
 
 
 class TorchWait(NamedTuple):
@@ -64,6 +64,7 @@ class Answers(NamedTuple):
     python: PythonAnswer | None = None
     torch: TorchAnswer | None = None
     failure: str | None = None  # what was not read, and why
+    libraries: tuple[tuple[str, object], ...] = ()  # each runtime's name and answer
 
 
 def has_call_ended(pid: int, end_marks: list[int]) -> bool:

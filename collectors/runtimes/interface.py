@@ -8,7 +8,9 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:  # drgn belongs in the worker alone
-    from hangscope.model.capture import Library, Node, Process, Stack
+    from pathlib import Path
+
+    from hangscope.model.capture import Library, Node, Process, Stack, Thread
     from hangscope.model.recording.tables import Tables
 
     from ..stacks.unwind import RawFrame
@@ -72,6 +74,26 @@ class InterpreterReader(Protocol):
         """The call that polls in a small loop around the main thread's line. It may block."""
 
 
+class LibraryQuestion(NamedTuple):
+    """What a Python library is asked, in the emulated copy of a process's interpreter."""
+
+    subject: str  # in words, for the gap that a failure leaves
+    source: Path  # of the code that runs there, after python/object_question.py
+    function: str
+    answer_type: Any  # to which the function's literals are converted
+    applies: Callable[[Process, Node], bool]
+    record: Callable[[Process, Node, Any], None]  # given None, it forgets an outdated answer
+    is_needed_at_work: bool = False  # and not only of a process that waits
+
+
+def stacks_of(thread: Thread, node: Node) -> tuple[Stack, Stack]:
+    """Return a thread's native and Python stacks, each empty if it was not read."""
+    native, python = (
+        () if at is None else node.stacks[at] for at in (thread.stack, thread.python_stack)
+    )
+    return native, python
+
+
 @dataclass(frozen=True)
 class Runtime:
     name: str
@@ -84,5 +106,6 @@ class Runtime:
     read_source: Callable[[Process, Node], None] | None = None
     # Puts its part of what a process's interpreter answered into the capture.
     record_answers: Callable[[Process, Answers, Tables], None] | None = None
+    question: LibraryQuestion | None = None
     # Reads what belongs to the whole node, such as its GPUs, after the last sample.
     read_node: Callable[[Tables], None] | None = None

@@ -11,14 +11,21 @@ from hangscope.model.recording.tables import Tables
 
 from ..target.interface import Mapping, OpenFile
 from .answers import Answers
+from .asyncio import ASYNCIO
+from .dask import DASK
 from .interface import InterpreterReader
+from .jax import JAX
 from .mpi import MPI
 from .openmp import OPENMP
+from .pools import POOLS
 from .python import PYTHON
+from .shmem import SHMEM
 from .torch import TORCH
+from .zeromq import ZEROMQ
 
 # Where two recognise a library or a call, the first counts.
-RUNTIMES = (MPI, TORCH, OPENMP, PYTHON)
+RUNTIMES = (SHMEM, MPI, TORCH, JAX, OPENMP, PYTHON, ASYNCIO, POOLS, DASK, ZEROMQ)
+QUESTIONS = {runtime.name: runtime.question for runtime in RUNTIMES if runtime.question}
 
 _FABRIC = re.compile(r"lib(\w+)-fi\.so|lib(ucp|psm2|nccl|hcoll)\.so|mca_((?:pml|mtl)_\w+)\.so")
 
@@ -49,6 +56,18 @@ def record_answers(process: Process, answers: Answers, tables: Tables) -> None:
     for runtime in RUNTIMES:
         if runtime.record_answers:
             runtime.record_answers(process, answers, tables)
+    for name, question in QUESTIONS.items():
+        question.record(process, tables.node, dict(answers.libraries).get(name))
+
+
+def libraries_to_ask(process: Process, node: Node) -> tuple[str, ...]:
+    """Return the names of the runtimes whose questions apply to a process."""
+    return tuple(name for name, question in QUESTIONS.items() if question.applies(process, node))
+
+
+def is_needed_at_work(process: Process, node: Node) -> bool:
+    """Return whether some runtime needs the process's answer even if none of its threads waits."""
+    return any(q.is_needed_at_work and q.applies(process, node) for q in QUESTIONS.values())
 
 
 def read_node(tables: Tables) -> None:

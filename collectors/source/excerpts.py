@@ -68,6 +68,9 @@ class ExcerptRecorder:
                         stacks.add(index)
                         own = list(filter(is_users_source, node.stacks[index]))
                         yield from ((process, frame) for frame in own[:MAX_FRAMES])
+                if loop := thread.event_loop:
+                    places = [task.frame for task in loop.failed] + [t.frame for t in loop.tasks]
+                    yield from ((process, f) for f in places if f and is_users_source(f))
                 for held in (*thread.variables, *thread.earlier_variables):
                     yield process, node.scopes[held.scope].frame
                 if profile := thread.profile:
@@ -75,6 +78,9 @@ class ExcerptRecorder:
                     for index in {*profile.revisited, *(place.stack for place in busiest)} - stacks:
                         stacks.add(index)
                         yield from ((process, f) for f in node.stacks[index] if is_users_source(f))
+            for member in process.dask.threads if process.dask else ():
+                if member.frame and is_users_source(member.frame):
+                    yield process, member.frame
             for history in process.torch.groups if process.torch else ():
                 unfinished = {call.stack for call in history.calls if not call.finished}
                 for stack in (node.stacks[index] for index in unfinished if index is not None):

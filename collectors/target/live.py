@@ -34,6 +34,9 @@ class LiveProcess:
     def read(self, address: int, size: int) -> bytes:
         return self._memory.read(address, size)
 
+    def keep_present_state(self) -> None:
+        self._memory.keep_present_state()
+
     def harmless_runs(self, mapping: Mapping, start: int, end: int) -> list[tuple[int, int]]:
         return self._memory.harmless_runs(mapping, start, end)
 

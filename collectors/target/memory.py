@@ -7,7 +7,9 @@ from functools import cached_property
 from . import procfs
 from .interface import Mapping
 from .procfs import PAGE
+from .still_copy import StillCopy
 
+MAX_COPIED_MAPPING = 1 << 30  # merely listing the pages of a vast one would take long
 _MEMORY_UNDER_DEV = ("/dev/shm/", "/dev/zero")
 _KERNEL_PAGES = ("[vvar", "anon_inode")
 
@@ -19,6 +21,14 @@ class LiveMemory:
         self._pid = pid
         self._file = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115
         self.maps = procfs.read(f"/proc/{pid}/maps")
+        self._copy: StillCopy | None = None
+
+    def keep_present_state(self) -> None:
+        """From now on, reads of the process's own writable memory give what it holds now."""
+        self._copy = None
+        own = (m for m in self.mappings if m.permissions == "rw-p" and not is_device(m))
+        small = (m for m in own if m.end - m.start <= MAX_COPIED_MAPPING)
+        self._copy = StillCopy((self.resident_runs(m.start, m.end) for m in small), self._read)
 
     def close(self) -> None:
         self._file.close()
@@ -81,9 +91,10 @@ class LiveMemory:
 
     def _read(self, address: int, size: int) -> bytes:
         try:
-            return os.pread(self._file.fileno(), size, address)
+            data = os.pread(self._file.fileno(), size, address)
         except (OSError, OverflowError):
             return b""
+        return self._copy.laid_over(address, data) if self._copy else data
 
 
 def is_device(mapping: Mapping) -> bool:

@@ -112,6 +112,7 @@ def _conclude(
     culprits = unfold_all(cause.culprits for cause in causes)
     victims = unfold_all(cause.victims for cause in causes)
     grouping = Grouping(worst.analysed, culprits, victims)
+    worst.program.other_places = grouping.places
     gaps = [*capture.gaps, *node_gaps(capture), *rank_gaps(launch), *unrecorded_gaps(launch)]
     if worst.verdict == "stalled" and not causes:
         gaps += unread_gaps(worst.analysed.analysis)

@@ -20,7 +20,7 @@ from hangscope.errors import HangscopeError
 from hangscope.sources.live.launchers import family_of
 
 DEFAULT_CASE = "root-stuck-in-gather"
-PYTHON_CASE = "producer-gone"  # which needs no MPI
+PLAIN_PROGRAMS = {"producer-gone": "loader.py", "asyncio": "tasks.py"}  # these need no MPI
 CASES = (
     DEFAULT_CASE,
     "recv-cycle",
@@ -33,7 +33,7 @@ CASES = (
     "communicator-mismatch",
     "file-lock",
     "straggler",
-    PYTHON_CASE,
+    *PLAIN_PROGRAMS,
 )
 RANKS = 4
 PR_SET_PDEATHSIG = 1
@@ -54,9 +54,9 @@ def hanging_job(case: str) -> Iterator[int]:
     """Yield the launcher's pid, once every rank has reached the part that hangs."""
     if case not in CASES:
         raise HangscopeError(f"There is no demo {case!r}.", f"Choose from {', '.join(CASES)}.")
-    is_plain = case == PYTHON_CASE
+    is_plain = case in PLAIN_PROGRAMS
     starter = [] if is_plain else [_mpiexec(), "-n", str(RANKS)]
-    source, arguments = ("loader.py", []) if is_plain else ("solver.py", [case])
+    source, arguments = (PLAIN_PROGRAMS[case], []) if is_plain else ("solver.py", [case])
     with tempfile.TemporaryDirectory(prefix="hangscope-demo-") as name:
         folder = Path(name)
         # From a copy, as a user's own program would be: not inside an installed package.

@@ -206,6 +206,17 @@ _OTHER_RUNTIMES = {
     r"dist\.send": Meaning("send"),
     r"dist\.recv": Meaning("recv"),
     r"Work\.wait": Meaning("requests"),
+    r"jax\.distributed\.initialize": Meaning("startup"),
+    r"jax\.distributed\.shutdown": Meaning("collective", synchronising=True, leaving=True),
+    "XLA collective-permute": Meaning("collective", among_neighbours=True),
+    "(jax[. ]|XLA ).+": Meaning("collective", synchronising=True),
+    "shmem_init|shmem_init_thread": Meaning("startup"),
+    "shmem_finalize": Meaning("collective", synchronising=True, leaving=True),
+    "shmem_broadcast": Meaning("collective", rooted=True),
+    r"shmem_((barrier|sync)(_all)?|\w+_to_all|f?collect|alltoalls?|[mc]alloc|realloc|align|free)": (
+        Meaning("collective", synchronising=True)
+    ),
+    r"shmem_(wait|(signal_)?wait_until\w*|set_lock)": Meaning("window"),
 }
 _UNLISTED = Meaning("other")
 

@@ -10,6 +10,7 @@ from functools import cache
 
 from hangscope.model.capture import Frame, Stack, Syscall
 from hangscope.model.frames.openmp_names import is_openmp_library
+from hangscope.model.frames.shmem_names import is_waiting_in_shmem
 from hangscope.model.mpi_names import is_binding_library, is_core_library, mpi_entry
 from hangscope.model.syscall_names import EPOLLS, POLLS, SLEEPS
 
@@ -47,6 +48,8 @@ def shows_waiting(stack: Stack, syscall: Syscall | None) -> bool:
     """Return whether one sample of a thread in MPI catches it waiting.
 
     The innermost sign decides."""
+    if is_waiting_in_shmem(stack):
+        return True
     _, entry = mpi_entry(stack)
     if entry is None:
         # An OpenMP runtime's tasks would lie on top of it, so one that is innermost is waiting.

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from hangscope.model.capture import MAX_RANKS, Process
+from hangscope.model.capture import MAX_RANKS, JaxState, Process, TorchState
 
 Environment = Mapping[str, str]
 
@@ -44,11 +44,12 @@ FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps
 
 
 class Claim(NamedTuple):
-    """What a process's own torch.distributed says that it is."""
+    """What a process's own torch.distributed or JAX says that it is."""
 
     rank: int
     world_size: int | None
     port: str
+    runtime: str = "torch"
 
 
 def is_launcher(name: str, command: Sequence[str]) -> bool:
@@ -120,13 +121,12 @@ def adopt_claims(processes: Sequence[Process], claims: Mapping[int, Claim]) -> N
     for process in processes:
         claim, above = claims.get(process.pid), adopted.get(process.parent)
         parent = by_pid.get(process.parent)
+        is_own_rank = _own_state(process) and process.role == "rank"
         if claim and _is_news(claim, process, parent):
             process.role, process.rank, process.world_size = "rank", claim.rank, claim.world_size
-            process.world, process.local_size = f"torch {claim.port}", None
+            process.world, process.local_size = f"{claim.runtime} {claim.port}", None
             adopted[process.pid] = process
-        elif (
-            above and process.role != "launcher" and not (process.torch and process.role == "rank")
-        ):
+        elif above and process.role != "launcher" and not is_own_rank:
             adopted[process.pid] = above
             process.role, process.rank, process.world = "child", above.rank, above.world
             process.world_size = above.world_size
@@ -138,20 +138,24 @@ def adopt_claims(processes: Sequence[Process], claims: Mapping[int, Claim]) -> N
             ancestor = by_pid.get(ancestor.parent)
     for process in processes:
         is_beside = process.parent in starters and process.role == "child"
-        if (process.pid in starters or is_beside) and not process.torch:
+        if (process.pid in starters or is_beside) and not _own_state(process):
             is_parent = any(rank.parent == process.pid for rank in adopted.values())
             is_launching = process.role == "launcher" or (is_parent and not _is_wrapper(process))
             process.role = "launcher" if is_launching else "other"
             process.rank = process.world = process.world_size = process.local_size = None
 
 
+def _own_state(process: Process) -> TorchState | JaxState | None:
+    return process.torch or process.jax
+
+
 def _is_news(claim: Claim, process: Process, parent: Process | None) -> bool:
-    if parent and parent.torch and parent.torch.rank == claim.rank:
+    if parent and (inherited := _own_state(parent)) and inherited.rank == claim.rank:
         return False  # a forked child has a copy of its parent's groups
     if process.role != "rank":
         return True
     # Merely importing mpi4py makes a world of one, whose variables a child inherits.
-    has_mpi = process.library is not None and process.library.vendor != "PyTorch"
+    has_mpi = process.library is not None and process.library.vendor not in ("PyTorch", "JAX")
     is_in_mpi = has_mpi and (process.world_size or process.library_size or 1) > 1
     agrees = process.rank == claim.rank and process.world_size in (None, claim.world_size)
     return not (is_in_mpi or agrees)

@@ -71,7 +71,10 @@ class _Listings:
                 code.align("left", width)
                 yield Text.assemble(
                     (f"{'' if at else name:{name_width}}  {line.number:{digits}} ", "dim"),
-                    (f"{arrow if line.ranks else ' '} ", "red" * line.culprit),
+                    (
+                        f"{arrow if line.ranks or line.role == 'here' else ' '} ",
+                        "red" * line.culprit,
+                    ),
                     code,
                     (f"  {ranks_mark(line.ranks)}", "bold" * line.culprit),
                 )

@@ -44,7 +44,7 @@ def test_a_deadlock_of_processes_or_tasks_is_hung(way):
         diagnosis = job.attach(window="0.3")
     assert outcome(diagnosis)[:2] == ("hung", DEADLOCKS[way])
     rows = [group for group in diagnosis["groups"] if group["who"]]
-    assert bool(rows) == (way != "task_lock_order")
+    assert rows
     assert all(row["where"].startswith("closed_waits.py:") for row in rows)
 
 

@@ -47,13 +47,13 @@ class LocalJob:
 
 
 @contextlib.contextmanager
-def local_job(command, environment=None, ready=0, **options):
-    """Niced, because hung ranks spin."""
+def local_job(command, environment=None, ready=0, is_niced=True, **options):
+    """Niced by default, because hung ranks spin."""
     with tempfile.TemporaryDirectory(prefix="job-") as name:
         folder = Path(name)
         with (folder / "job.log").open("ab") as log:
             process = subprocess.Popen(
-                ["nice", *map(str, command)],
+                [*["nice"] * is_niced, *map(str, command)],
                 env=os.environ | {"TMPDIR": name} | (environment or {}),
                 **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "cwd": name}
                 | options,

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from functools import cache
 from itertools import zip_longest
 
 import networkx as nx
@@ -17,8 +18,13 @@ SOURCES = {
 }
 
 
+@cache
 def imports():
     """Each pair of our modules of which the first imports the second."""
+    return list(_imports())
+
+
+def _imports():
     for name, path in SOURCES.items():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hangscope.model.capture import Frame, PythonWait, Stack, StuckTask
+from hangscope.model.capture import Frame, PythonWait, Stack
 from hangscope.model.flight_recorder import plain_data
 from hangscope.model.proctext import RawSyscall
 from hangscope.model.recording.variables import FrameValues, printed_number
@@ -20,6 +20,7 @@ from .locks import Layout, Locks, ThreadFrames
 from .memory import Memory
 
 QUESTION = Path(__file__).with_name("question.py")
+OBJECT_QUESTION = Path(__file__).with_name("object_question.py")
 THREAD_QUESTION = Path(__file__).with_name("thread_question.py")
 MAX_ERROR_LENGTH, MAX_ERROR_FILE_BYTES = 300, 1 << 20
 CLOCK_MONOTONIC, TIMER_ABSTIME = 1, 1
@@ -27,7 +28,6 @@ _TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTIL
 _EXCEPTION = re.compile(r"^\w.*", re.MULTILINE)
 
 Variables = dict[int, list[tuple[str, int, dict[str, str]]]]
-Tasks = list[tuple[str, str, str, int]]
 
 
 class State(Layout):
@@ -94,7 +94,7 @@ def ask_about_code(
 ) -> PythonAnswer:
     """Adds what the threads' code polls, and what it can still do. Raises EmulationError."""
     has_helpers = len(questions.tids) > 1
-    if not (has_helpers or questions.polled_paths or questions.has_event_loop):
+    if not (has_helpers or questions.polled_paths):
         return answer
     interpreter.load(THREAD_QUESTION)
     idents = {tid: ident for ident, tid in threads.tids.items()}
@@ -103,11 +103,16 @@ def ask_about_code(
         if path := interpreter.ask("path_in_frame", str, interpreter.new_bytes(request)):
             answer = answer._replace(polled_paths=(*answer.polled_paths, (tid, path)))
     reporting = interpreter.ask("reporting_threads", list[int]) if has_helpers else []
-    tasks = interpreter.ask("stuck_tasks", Tasks) if questions.has_event_loop else []
     return answer._replace(
         reporting_threads=frozenset(threads.tids[at] for at in reporting if at in threads.tids),
-        stuck_tasks=tuple(StuckTask(task[0], Frame(*task[1:])) for task in tasks),
     )
+
+
+def prepare_for_libraries(interpreter: Interpreter, threads: Threads) -> None:
+    """Load what the questions of libraries share. Raises EmulationError."""
+    interpreter.load(OBJECT_QUESTION)
+    pairs = " ".join(f"{ident} {tid}" for ident, tid in threads.tids.items() if ident)
+    interpreter.ask("name_threads", int, interpreter.new_bytes(pairs.encode()))
 
 
 def _lock_waits(

@@ -60,7 +60,7 @@ def state() -> "dict[str, Any]":
         threads = [
             {
                 "ident": ident,
-                "frames": [_slots(frame) for frame in frames],
+                "frames": [_slots(frame) for frame in _since_fork(frames)],
                 "is_entering": _instruction(frames[0]) == entering,
                 "is_in_threading": is_in(frames[0], "/threading.py", *PRIVATE_WAITS),
                 "joins": _joined(frames),
@@ -78,6 +78,12 @@ def state() -> "dict[str, Any]":
         "replaced_workers": _replaced_workers(),
         "error_file": _error_file(),
     } | _uncaught_error()
+
+
+def _since_fork(frames: "list[FrameType]") -> "list[FrameType]":
+    """Leave out a forked child's copy of its parent's frames, whose locks it never releases."""
+    forks = (at for at, frame in enumerate(frames) if is_in(frame, "/popen_fork.py", "_launch"))
+    return frames[: next(forks, 0) or len(frames)]
 
 
 def _slots(frame: "FrameType") -> "tuple[int, int, int]":

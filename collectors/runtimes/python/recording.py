@@ -19,7 +19,6 @@ def record_python(process: Process, answers: Answers, tables: Tables) -> None:
         error_stack,
         answer.handles_signals,
         answer.replaced_workers,
-        answer.stuck_tasks,
     )
     polled_paths = dict(answer.polled_paths)
     for thread in process.threads:

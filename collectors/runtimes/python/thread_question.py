@@ -33,12 +33,6 @@ INERT_TYPES = (
 )
 INERT_MODULES = ("time", "sys", "os", "datetime", "logging", "mpi4py.MPI")
 THREAD_START = ("_bootstrap", "_bootstrap_inner", "run")
-ANOTHER_TASK = "another task"
-# Where a task of asyncio waits for something that only another task can give.
-TASK_WAITS = {
-    "/asyncio/locks.py": ("acquire",),
-    "/asyncio/queues.py": ("put", "join"),
-}
 
 
 def reporting_threads() -> "list[int]":
@@ -97,36 +91,3 @@ def path_in_frame(request: bytes) -> str:
             except Exception:
                 continue
     return ""
-
-
-def stuck_tasks() -> "list[tuple[str, str, str, int]]":
-    """Returns each task's wait, function, file and line, if all wait only for each other."""
-    tasks = sys.modules.get("asyncio.tasks")
-    for frames in stacks().values():
-        for frame in frames[:3]:
-            if tasks and is_in(frame, "/asyncio/base_events.py", "_run_once"):
-                everyone = tasks.all_tasks(frame.f_locals["self"])
-                waits = [_task_wait(task, everyone) for task in everyone]
-                found = [wait for wait in waits if wait]
-                found.sort(key=lambda wait: wait[0] == ANOTHER_TASK)
-                return found if all(waits) else []
-    return []
-
-
-def _task_wait(task: "Any", everyone: "set[Any]") -> "tuple[str, str, str, int] | None":
-    """Returns None for a task that awaits anything else, such as an event or a bare future."""
-    frames, awaited = [], task.get_coro()
-    while getattr(awaited, "cr_frame", None):
-        frames.append(awaited.cr_frame)
-        awaited = awaited.cr_await
-    own = [frame for frame in frames if "/asyncio/" not in frame.f_code.co_filename]
-    if not own:
-        return None
-    place = own[-1].f_code.co_name, own[-1].f_code.co_filename, own[-1].f_lineno
-    waiter = task._fut_waiter
-    if all(child in everyone or child.done() for child in getattr(waiter, "_children", [waiter])):
-        return ANOTHER_TASK, *place
-    for frame in frames[len(own) :]:
-        if any(is_in(frame, file, *functions) for file, functions in TASK_WAITS.items()):
-            return f"{type(frame.f_locals['self']).__name__}.{frame.f_code.co_name}", *place
-    return None

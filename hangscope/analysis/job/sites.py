@@ -54,7 +54,7 @@ class FrameRules:
         """Whether a thread that began in `start` is one that the runtime keeps for itself."""
         return start is not None and not python and self.owns(start)
 
-    def is_idle(self, native: Stack) -> bool:
+    def is_idle(self, native: Stack, python: Stack) -> bool:
         return False
 
     def is_blocked(self, names: str) -> bool:
@@ -86,7 +86,7 @@ class SiteReader:
             outside = native[: span.start] + outside
         programs = tuple(frame for frame in outside if not self._is_internal(frame))
         own = [frame for frame in programs if not is_installed(frame)]
-        scripts = [frame for frame in python if not is_standard_script(frame)]
+        scripts = [frame for frame in _without_starter(python) if not is_standard_script(frame)]
         own_scripts = [frame for frame in scripts if not is_installed(frame)]
         applications = [frame for frame in scripts if not self._is_owned(frame)]
         has_user_code = bool(own or own_scripts)
@@ -108,7 +108,7 @@ class SiteReader:
             is_working_in_call=any(rules.is_working(inside) for rules in self._rules),
             is_service=not has_user_code
             and any(rules.is_service(start, python) for rules in self._rules),
-            is_idle=any(rules.is_idle(native) for rules in self._rules),
+            is_idle=any(rules.is_idle(native, python) for rules in self._rules),
             is_blocked=any(rules.is_blocked(names) for rules in self._rules),
             wait_name=next(filter(None, (r.wait_name(native, python) for r in self._rules)), None),
             path=tuple(reversed(path)),
@@ -143,6 +143,13 @@ def place(frame: Frame | None) -> str:
     if frame.file and frame.line:
         return f"{os.path.basename(frame.file)}:{frame.line}"
     return frame.function or f"{module_name(frame) or '?'}+{frame.offset or 0:#x}"
+
+
+def _without_starter(python: Stack) -> Stack:
+    """Leave out the `python -c` with which multiprocessing starts its processes."""
+    files = [frame.file or "" for frame in python[-2:]]
+    is_started = files[1:] == ["<string>"] and "/multiprocessing/" in files[0]
+    return python[:-1] if is_started else python
 
 
 def _calls_back(native: Stack, span: range) -> bool:

@@ -30,6 +30,8 @@ def listings(program: Program, culprits: frozenset[int]) -> list[Listing]:
         if frame and (excerpt := program.source.excerpt(frame)):
             quotes.add(excerpt, [excerpt.line], "caller")
             quotes.ranks[frame.file or "", excerpt.line].add(state.rank or 0)
+    for at, excerpt in enumerate(filter(None, map(program.source.excerpt, program.other_places))):
+        quotes.add(excerpt, [excerpt.line], "caller" if at else "here")
     return quotes.listings(culprits)
 
 

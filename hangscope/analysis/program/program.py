@@ -18,6 +18,7 @@ class Program:
         self.launch = launch
         self.source = Source(launch.capture)
         self.variables = JobVariables(launch, self.source)
+        self.other_places: list[Frame] = []  # where tasks, threads and child processes are
 
     @cached_property
     def paths(self) -> dict[Path, list[int]]:

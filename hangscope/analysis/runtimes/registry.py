@@ -9,20 +9,39 @@ from hangscope.analysis.job.progress import helpers_that_matter, was_seen_workin
 from hangscope.analysis.job.sites import SiteReader
 from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
 from hangscope.analysis.program.divergence import at_diverging_frames
+from hangscope.analysis.runtimes.asyncio.runtime import Asyncio
+from hangscope.analysis.runtimes.dask.runtime import Dask
+from hangscope.analysis.runtimes.jax.runtime import Jax
 from hangscope.analysis.runtimes.kernel.runtime import Kernel
 from hangscope.analysis.runtimes.messaging.runtime import Messaging
 from hangscope.analysis.runtimes.mpi.runtime import Mpi
 from hangscope.analysis.runtimes.openmp.runtime import OpenMp
+from hangscope.analysis.runtimes.pools.runtime import Pools
 from hangscope.analysis.runtimes.python.runtime import Python
 from hangscope.analysis.runtimes.runtime import Runtime
+from hangscope.analysis.runtimes.shmem.runtime import Shmem
 from hangscope.analysis.runtimes.torch.runtime import Torch
+from hangscope.analysis.runtimes.zeromq.runtime import ZeroMq
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiters
 from hangscope.model.capture import Capture
 from hangscope.model.roles import WRAPPERS
 
 # The most specific first: to the kernel, every wait is a futex or a poll.
-RUNTIMES: tuple[type[Runtime], ...] = (Torch, Python, OpenMp, Mpi, Messaging, Kernel)
+RUNTIMES: tuple[type[Runtime], ...] = (
+    Torch,
+    Jax,
+    Dask,
+    ZeroMq,
+    Asyncio,
+    Pools,
+    Python,
+    OpenMp,
+    Shmem,
+    Mpi,
+    Messaging,
+    Kernel,
+)
 
 
 class AnalysedLaunch(NamedTuple):

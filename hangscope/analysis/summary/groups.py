@@ -14,6 +14,8 @@ from hangscope.analysis.job.wording import by_place, file_work_text, listed, nam
 from hangscope.analysis.runtimes.registry import AnalysedLaunch
 from hangscope.analysis.summary.awaited import AwaitedRanks
 from hangscope.analysis.summary.process_rows import process_rows
+from hangscope.analysis.summary.task_rows import task_rows
+from hangscope.model.capture import Frame
 from hangscope.model.ranksets import fold, without
 
 MAX_SINGLED_OUT = 4  # culprits that wait for different things get a row each, up to this many
@@ -41,8 +43,12 @@ class Grouping:
         self._members: dict[int, list[Vertex]] = defaultdict(list)
         self._add_ranks()
         self._add_unseen()
-        for row, vertices in process_rows(self._analysis):
-            self._add(row, vertices)
+        self.places: list[Frame] = []  # of the rows that are no ranks
+        tasks = (row for runtime in self._runtimes for row in runtime.task_rows(self._analysis))
+        for row, vertices, frame in chain(task_rows(tasks), process_rows(self._analysis)):
+            if not vertices or not self.index.keys() >= set(vertices):
+                self._add(row, vertices)
+                self.places += [frame] if frame else []
         self._add_helpers()
 
     def of_each_rank(self) -> list[int]:

@@ -12,6 +12,7 @@ from hangscope.analysis.job.states import IN_CALL, WORKING, ProcessState, Status
 from hangscope.analysis.job.wording import listed, polled_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import vertex_for
+from hangscope.model.capture import Frame
 from hangscope.model.roles import WRAPPERS
 
 MAX_ROWS = 8
@@ -20,8 +21,8 @@ MAX_RANKS_WITH_THREADS = 16
 Member = tuple[ProcessState, ThreadState]
 
 
-def process_rows(analysis: WaitAnalysis) -> Iterator[tuple[Group, list[Vertex]]]:
-    """Yields each row with its vertices. Those that do the same at one place share a row."""
+def process_rows(analysis: WaitAnalysis) -> Iterator[tuple[Group, list[Vertex], Frame | None]]:
+    """Yields each row with its vertices and its line. Those that do the same there share a row."""
     rows: dict[Hashable, list[Member]] = defaultdict(list)
     for state, thread in _members(analysis):
         is_lead = thread is state.lead
@@ -38,7 +39,7 @@ def process_rows(analysis: WaitAnalysis) -> Iterator[tuple[Group, list[Vertex]]]
         row = Group(
             "", 0, thread.status, thread.doing, where, waiting_for, False, who=_name(members)
         )
-        yield row, vertices
+        yield row, vertices, thread.site.location
 
 
 def _members(analysis: WaitAnalysis) -> Iterator[Member]:
@@ -51,7 +52,11 @@ def _members(analysis: WaitAnalysis) -> Iterator[Member]:
     resting = launch.ranks_where(lambda state: state.status not in (*IN_CALL, *WORKING))
     for state in (*resting[:MAX_RANKS_WITH_THREADS], *helpers):
         busy = (thread for thread in state.others if thread.thread.worked is not None)
-        yield from ((state, thread) for thread in busy if thread.site.location)
+        yield from ((state, thread) for thread in busy if _is_programs(thread))
+
+
+def _is_programs(thread: ThreadState) -> bool:
+    return thread.site.location is not None and not thread.site.is_idle
 
 
 def _is_worth_a_row(analysis: WaitAnalysis, state: ProcessState) -> bool:

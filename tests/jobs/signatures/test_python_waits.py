@@ -21,7 +21,7 @@ CASES = {
     "join_under_lock": ("hung", "mutex-deadlock", "Thread.join", "the lock `table` (owner"),
     "empty_queue": ("hung", "producer-gone", "Queue.get", "ValueError: corrupt sample"),
     "process_queue": ("hung", "producer-gone", "Queue.get", "ValueError: corrupt sample"),
-    "nested_future": ("hung", "mutex-deadlock", "Future.result", "another thread"),
+    "nested_future": ("hung", "pool-starved", "Future.result", "the pool's queue holds 1 task"),
     "killed_worker": ("hung", "producer-gone", "Pool.map", "every worker"),
     "failed_exit": ("hung", "exit-blocked", "exit", "raised ValueError: loss is NaN"),
     "stuck_child": ("stalled", "child-stuck", "subprocess.run", "cat (pid"),

@@ -69,4 +69,6 @@ def _inherited_a_lock(parent: ProcessState, child: ProcessState) -> bool:
     is_copy = child.process.command == parent.process.command
     is_shared = bool(child.lead.thread.partners)
     is_lock = child.lead.doing in ("futex", "Lock.acquire") and not is_shared
-    return is_copy and is_lock and len(child.process.threads) == 1
+    told = child.lead.thread.python_wait
+    has_holder = bool(told and told.threads)
+    return is_copy and is_lock and not has_holder and len(child.process.threads) == 1

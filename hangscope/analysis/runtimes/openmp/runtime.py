@@ -33,7 +33,7 @@ class OpenMpFrames(FrameRules):
         is_linked_in = (frame.function or "").startswith(("GOMP_", "__kmp"))
         return is_linked_in or is_openmp_library(frame.module)
 
-    def is_idle(self, native: Stack) -> bool:
+    def is_idle(self, native: Stack, python: Stack) -> bool:
         return bool(native and is_openmp_library(native[0].module))
 
 

@@ -6,12 +6,14 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, Status, ThreadState, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, doing_at, listed, plural
+from hangscope.analysis.runtimes.python.frames import is_within
 from hangscope.analysis.runtimes.python.tracebacks import last_process_error, last_traceback
 from hangscope.analysis.runtimes.python.waits import PythonWaiter, PythonWaits, call_of, is_exiting
 from hangscope.analysis.runtimes.python.workers import descendants, main_thread
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import vertex_for
 from hangscope.logs.lines import Line
+from hangscope.model.capture import Frame
 from hangscope.model.frames.python_names import standard_name
 
 
@@ -51,12 +53,32 @@ def _producer_fact(analysis: WaitAnalysis, record: PythonWaiter, error: list[Lin
     evidence += [f"log: {line.text.strip()}" for line in error]
     values = {
         "on": {"lock": "abandoned-lock", "pool": "pool"}.get(kind, "producer"),
+        "forked": "yes" if is_within(thread.site.python, "popen_fork._launch") else "no",
         "call": thread.doing,
         "location": place(thread.site.location),
         "error": error[-1].text.strip() if len(error) > 1 else "",
     }
     waiters = [record.waiter.vertex]
     return Fact("resource", [state], ranks_of([state]), evidence, values, waiters=waiters)
+
+
+def import_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
+    """Yield a fact for a module that waits, while it is imported, for a thread that imports too."""
+    for state in analysis.launch.processes_where(lambda s: s.others and call_of(s.lead)):
+        importing = [t for t in state.others if call_of(t) and _is_in_importlib(t.site.python[0])]
+        is_in_import = any(map(_is_in_importlib, state.lead.site.python[1:]))
+        if importing and is_in_import and not importing[0].thread.wakeups:
+            evidence = [
+                f"{state.name} is {doing_at(state.lead)}, while a module is being imported",
+                f"its thread {importing[0].thread.tid} waits for the lock of a module",
+            ]
+            fact = Fact("threads", [state], ranks_of([state]), evidence, {"through": "import"})
+            fact.waiters, fact.confidence = [state.vertex], "medium"  # which module was not read
+            yield fact
+
+
+def _is_in_importlib(frame: Frame) -> bool:
+    return frame.file == "<frozen importlib._bootstrap>"
 
 
 def exit_facts(analysis: WaitAnalysis) -> Iterator[Fact]:

@@ -75,6 +75,10 @@ class PythonFrames(FrameRules):
         is_thread = bool(python) and plain_name(python[-1]) == "_bootstrap"
         return is_thread and any(_HOUSEKEEPING.search(frame.file or "") for frame in python)
 
+    def is_idle(self, native: Stack, python: Stack) -> bool:
+        """The thread that watches a pool's workers spins while a result lies unread."""
+        return is_within(python, "pool._handle_workers")
+
     def is_blocked(self, names: str) -> bool:
         return bool(WANTS_GIL.search(names))
 

@@ -9,12 +9,7 @@ from hangscope.analysis.job.progress import was_seen_working
 from hangscope.analysis.job.states import ProcessState, Status
 from hangscope.analysis.job.wording import listed
 from hangscope.analysis.runtimes.kernel.children import child_facts
-from hangscope.analysis.runtimes.python.event_loops import (
-    event_loop_fact,
-    event_loop_waits,
-    is_stuck_event_loop,
-)
-from hangscope.analysis.runtimes.python.facts import exit_facts, producer_facts
+from hangscope.analysis.runtimes.python.facts import exit_facts, import_facts, producer_facts
 from hangscope.analysis.runtimes.python.frames import WANTS_GIL, PythonFrames
 from hangscope.analysis.runtimes.python.waits import PythonWaits, call_of, pool_workers
 from hangscope.analysis.runtimes.python.workers import descendants
@@ -44,16 +39,12 @@ class Python(Runtime):
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
         self._gil_waits: list[Wait] = []
-        self._event_loops: list[Waiter] = []
         self._waits = PythonWaits(launch, waiters)
 
     def take(self, waiter: Waiter) -> bool:
         thread, state = waiter.thread, waiter.state
         if call := call_of(thread):
             return self._waits.add(waiter, call)
-        if is_stuck_event_loop(waiter):
-            self._event_loops.append(waiter)
-            return True
         wants_gil = thread.status == Status.BLOCKED and WANTS_GIL.search(thread.site.names)
         if not wants_gil or thread.is_uninterruptible:
             return False
@@ -66,13 +57,11 @@ class Python(Runtime):
 
     def waits(self) -> Iterator[Wait]:
         yield from self._gil_waits
-        for waiter in self._event_loops:
-            yield from event_loop_waits(waiter)
         yield from self._waits.waits()
 
     def facts(self, analysis: WaitAnalysis) -> Iterator[Fact]:
         yield from exit_facts(analysis)
-        yield from map(event_loop_fact, self._event_loops)
+        yield from import_facts(analysis)
         yield from producer_facts(analysis, self._waits)
         yield from child_facts(analysis, self._waits.on_processes.records)
 

@@ -1,0 +1,1 @@
+"""The pools of concurrent.futures and multiprocessing."""

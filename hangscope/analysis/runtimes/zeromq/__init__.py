@@ -1,0 +1,1 @@
+"""ZeroMQ, which also joins the processes of inference engines such as vLLM."""

@@ -1,0 +1,82 @@
+"""Hangs in a Dask cluster: dask_jobs.py CASE [fixed]. A fixed case has a task that takes long.
+
+Everything is bound to loopback by name, since Dask would otherwise look for an outside route.
+"""
+
+import os
+import signal
+import sys
+import time
+
+from distributed import Client, LocalCluster, Lock, get_client, secede
+
+case, is_broken = sys.argv[1], "fixed" not in sys.argv
+LONG = 3600
+
+
+def ready():
+    os.write(1, b"ready\n")
+
+
+def prepare(is_broken):
+    tokens = get_client().submit(time.sleep, LONG, pure=False)
+    if not is_broken:
+        secede()
+    ready()
+    return tokens.result()  # at: nested_tasks
+
+
+def nested_tasks(client):
+    client.gather([client.submit(prepare, is_broken)])
+
+
+def take(seconds):
+    lock = Lock("manifest")
+    lock.acquire()
+    time.sleep(seconds)
+    return lock
+
+
+def append():
+    lock = Lock("manifest")
+    while not lock.locked():
+        time.sleep(0.05)
+    ready()
+    lock.acquire()  # at: lock_kept
+
+
+def lock_kept(client):
+    first = client.submit(take, 0 if is_broken else LONG)
+    client.gather([client.submit(append), first])
+
+
+def lost_worker(client):
+    (pid,) = client.run(os.getpid).values()
+    if is_broken:
+        os.kill(pid, signal.SIGKILL)
+        while client.nthreads():
+            time.sleep(0.05)
+    result = client.submit(time.sleep, LONG)
+    ready()
+    result.result()  # at: lost_worker
+
+
+def missing_resource(client):
+    result = client.submit(time.sleep, LONG, resources={"GPU": 1} if is_broken else None)
+    ready()
+    result.result()  # at: missing_resource
+
+
+if __name__ == "__main__":
+    if case == "lost_worker":
+        from distributed import Nanny
+
+        Nanny._on_worker_exit_sync = lambda *_: None  # as for a worker that has no nanny
+    cluster = LocalCluster(
+        n_workers=1,
+        threads_per_worker=2 if case == "lock_kept" else 1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+    globals()[case](Client(cluster))
