@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import groupby, islice
 
 from msgspec.structs import replace
 
@@ -15,10 +16,11 @@ from ..target.address_space import AddressSpace
 from .symbols import binary_of, symbol_at
 from .unwind import RawFrame
 
-BYTES_BACK = 64  # in which to look for the line of the code before a call
+BYTES_BACK = 512  # in which to look for the line of the code before a call
 _MAKES_NO_CALL = re.compile(
     r"\s*(end|contains|use|implicit|module|program|(\w+\s+)*(subroutine|function))\b|\s*[{}]?\s*$"
 )
+_OPENS_BLOCK = re.compile(r"\s*(\w+\s*:\s*)?(if|else|do|case)\b")
 
 
 class CallLines:
@@ -67,21 +69,23 @@ class CallLines:
     def _on_its_line(
         self, space: AddressSpace, frame: RawFrame, caller: Frame, callee: Frame
     ) -> Frame:
-        """gfortran puts some calls on the first line of their procedure, and a call of several
-        lines on its last."""
+        """Return a Fortran frame with the first line of the statement that makes its call.
+
+        gfortran puts a call of several lines on its last. To some calls it gives no line, and they
+        then get that of the `if` or `do` above them, or one spare line of their procedure."""
         if not is_fortran(caller) or not caller.line:
             return caller
         source = self._sources.read(caller.file or "")
-        text = source.text.lower().split("\n") if source else []
-        if caller.line > len(text) or _call_of(callee).search(text[caller.line - 1]):
+        outline = source.outline(caller.line) if source else None
+        if not outline:
             return caller
-        lines = self._lines_that_call(caller, callee)
-        if _MAKES_NO_CALL.match(text[caller.line - 1]):
-            before = _line_before(space, frame, caller) if len(lines) > 1 else 0
-            line = next((line for line in lines if before is not None and line >= before), None)
-        else:
-            line = _start_of_statement(text, caller.line)
-        if line not in lines:
+        code, lines = outline.code, self._lines_that_call(caller, callee)
+        line: int | None = _start_of_statement(code, caller.line)
+        if _is_spare_line(code, caller.line):
+            line = lines[0] if len(lines) == 1 else _line_by_order(space, frame, code, lines, 2)
+        elif line not in lines and _OPENS_BLOCK.match(code[(line or 1) - 1]):
+            line = _line_by_order(space, frame, code, lines, 1)
+        if line not in lines or line == caller.line:
             return caller
         log.debug("%s is called on line %d, and not %d", callee.function, line, caller.line)
         self.corrected[caller] = replace(caller, line=line)
@@ -104,14 +108,34 @@ def _call_of(callee: Frame) -> re.Pattern[str]:
     return re.compile(rf"\b{re.escape(name)}\s*(\(|&|$)", re.IGNORECASE)
 
 
-def _line_before(space: AddressSpace, frame: RawFrame, caller: Frame) -> int | None:
+def _is_spare_line(code: list[str], line: int) -> bool:
+    """Say whether a line makes no call, or is the last before `contains`."""
+    following = next(filter(str.strip, code[line:]), "")
+    return bool(_MAKES_NO_CALL.match(code[line - 1])) or following.strip() == "contains"
+
+
+def _line_by_order(
+    space: AddressSpace, frame: RawFrame, code: list[str], lines: list[int], runs: int
+) -> int | None:
+    """Return that of `lines` which makes a frame's call, by the machine code before the call.
+
+    It goes back over some `runs` of code with one line each, and counts the calls of the same
+    function in them. The earliest of those runs has a line that can be trusted."""
     assert frame.image
-    binary = binary_of(space, frame.image)
-    for address in range(frame.pc - 1, frame.pc - BYTES_BACK, -4):
-        earlier = binary.frames(address, exact=True)[0]
-        if earlier.function == caller.function and earlier.line != caller.line:
-            return earlier.line
-    return None
+    binary, called = binary_of(space, frame.image), space.called_address(frame.pc)
+    start = max(space.function_at(frame.pc - 1) or 0, frame.pc - BYTES_BACK)
+    addresses = range(frame.pc - 1, start, -1) if lines else ()
+    by_line = groupby(addresses, lambda address: binary.frames(address, exact=True)[0].line)
+    found = [(line, list(run)) for line, run in islice(by_line, runs)]
+    if not found or not (trusted := found[-1][0]) or trusted > len(code):
+        return None
+    if _is_spare_line(code, trusted):
+        if start == frame.pc - BYTES_BACK:
+            return None
+        trusted = 1  # the procedure begins with the call
+    earlier = sum(space.called_address(address) == called for _, run in found for address in run)
+    later = [line for line in lines if line >= _start_of_statement(code, trusted)]
+    return later[earlier] if earlier < len(later) else None
 
 
 def _start_of_statement(text: list[str], line: int) -> int:

@@ -16,6 +16,7 @@ BASE_TYPE, ENUMERATION, TYPEDEF, REFERENCE = 0x24, 0x04, 0x16, 0x10
 QUALIFIERS = (0x26, 0x35, 0x37, 0x47)  # const, volatile, restrict and atomic
 LOCATION, BYTE_SIZE, CONST_VALUE, ARTIFICIAL, DECLARATION = 0x02, 0x0B, 0x1C, 0x34, 0x3C
 ENCODING, FRAME_BASE, TYPE, CALL_FILE, CALL_LINE = 0x3E, 0x40, 0x49, 0x58, 0x59
+DECLARATION_LINE = 0x3B
 
 Kind = Literal["boolean", "float", "signed", "unsigned"]
 _KINDS: dict[int | None, Kind] = {2: "boolean", 4: "float", 5: "signed", 7: "unsigned"}
@@ -31,6 +32,7 @@ class Number(NamedTuple):
     size: int
     location: tuple[Operation, ...]  # empty where the optimiser did not keep it
     is_reference: bool
+    declared_at: int = 0  # the line of a local variable; 0 for an argument
 
 
 class CallScope(NamedTuple):
@@ -75,7 +77,9 @@ def _number(variable: Entry, address: int) -> Number | None:
     location = variable.expression(LOCATION, address)
     if not location and (value := variable.number(CONST_VALUE)) is not None:
         location = constant(value)
-    return Number(name, kind, size, location, any(entry.tag == REFERENCE for entry in types))
+    is_reference = any(entry.tag == REFERENCE for entry in types)
+    line = variable.number(DECLARATION_LINE) if variable.tag == VARIABLE else None
+    return Number(name, kind, size, location, is_reference, line or 0)
 
 
 def _types_of(entry: Entry) -> Iterator[Entry]:

@@ -69,11 +69,14 @@ class VariableReader:
             lambda address, size: snapshot.copied(address, size) or space.read(address, size),
         )
         for place, call in zip(places, calls, strict=True):
-            values: dict[str, bool | int | float | None] = {}
+            numbers: dict[str, Number] = {}
             for number in call.numbers if is_users_source(place) else ():
-                values.setdefault(number.name, _value(number, memory))
-            if values:
-                yield FrameValues(self._corrected.get(place, place), values, snapshot.taken)
+                numbers.setdefault(number.name, number)
+            if numbers:
+                shown = self._corrected.get(place, place)
+                values = {name: _value(number, memory) for name, number in numbers.items()}
+                later = [n.name for n in numbers.values() if n.declared_at >= (shown.line or 1)]
+                yield FrameValues(shown, values, snapshot.taken, frozenset(later))
 
 
 def _value(number: Number, memory: FrameMemory) -> bool | int | float | None:

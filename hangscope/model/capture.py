@@ -64,6 +64,7 @@ class Scope(Value, frozen=True):
 
     frame: Frame
     names: tuple[SourceText, ...]
+    declared_later: tuple[SourceText, ...] = ()  # on the frame's line or below, by the debug info
 
 
 class Variables(Value, frozen=True):

@@ -183,7 +183,7 @@ def _variables(node: Node, process: Process, source: Source) -> Hashable:
     frames = []
     for held in (held for thread in process.threads for held in thread.variables):
         scope = node.scopes[held.scope]
-        unset = source.unset(scope.frame)
+        unset = source.unset(scope)
         values = (
             (name, "(may not be set yet)" if name in unset else value or "(optimised out)")
             for name, value in zip(scope.names, held.values, strict=False)

@@ -19,7 +19,7 @@ STRIPPED, WITH_SOURCE = ("-O2", "-s"), ("-g", "-O0")
 @pytest.mark.parametrize(
     ("mpi", "language", "flags", "fault"),
     [
-        (OPENMPI4, "c", WITH_SOURCE, ("crossing", "crossed")),
+        (OPENMPI4, "mpi", WITH_SOURCE, ("crossing", "crossed")),
         (OPENMPI5, "mpi4py", (), ("nonblocking", "communicator")),
         (MPICH4, "mpi", STRIPPED, ("nonblocking", "blocking form")),
         (MPICH5, "c", WITH_SOURCE, ("farm", "lost result")),

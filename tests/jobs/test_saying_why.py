@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from hangscope import load_bundle
+from hangscope.model.ranksets import unfold
 from support.blanking import overclaims
 from support.jobs import local_job, mpi_job
 from support.mpis import OPENMPI4, build
@@ -185,6 +186,12 @@ def test_a_fortran_module_and_the_lines_that_gfortran_gets_wrong():
     assert "field" not in json.dumps(diagnosis["variables"])
 
 
+def test_fortran_calls_with_no_line_of_their_own():
+    diagnosis = explained("why/lines.f90", flags=("-g", "-O0"))
+    lines = [location(diagnosis, rank)["line"] for rank in range(4)]
+    assert lines == [marked_line("why/lines.f90", str(rank)) for rank in range(4)]
+
+
 def test_a_python_loop():
     diagnosis = explained("why/converge.py")
     assert f"loop at converge.py:{marked_line('why/converge.py', 'loop')}" in diagnosis["summary"]
@@ -240,11 +247,18 @@ def test_a_separate_debug_file_and_a_source_that_changes_and_goes(tmp_path):
         fresh = job.attach()
         os.utime(source, (later, later))
         edited = job.attach()
+        os.unlink(source)
+        missing = job.attach(window="0")
     assert marked_line("why/commands.cpp", "agree") in quoted(fresh, "test")
     assert telling(fresh)["verbose"] == {"0": "true"}
-    assert "length" not in telling(fresh)  # rank 0 has not come to its declaration
+    for diagnosis in (fresh, edited, missing):  # rank 0 has not come to the declaration of length
+        on_rank_0 = {
+            variable["name"]
+            for variable in diagnosis["variables"]
+            if any(0 in unfold(entry["ranks"]) for entry in variable["values"])
+        }
+        assert "verbose" in on_rank_0 and "length" not in on_rank_0
     assert [d["source"][0]["is_newer"] for d in (fresh, edited)] == [False, True]
-    os.unlink(source)
     text = " ".join(hangscope("analyze", edited["bundle"]).stdout.split())
     assert (
         "commands.cpp is newer than the program" in text and "MPI_Barrier(MPI_COMM_WORLD)" in text

@@ -7,7 +7,15 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Vertex, Waitpoint, is_point, ranks_in
 from hangscope.analysis.job.differences import differences
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import HELD, IDLING, IN_CALL, ProcessState, Status, ranks_of
+from hangscope.analysis.job.states import (
+    HELD,
+    IDLING,
+    IN_CALL,
+    ProcessState,
+    Status,
+    ranks_of,
+    where,
+)
 from hangscope.analysis.job.wording import (
     MAX_LISTED,
     by_place,
@@ -64,7 +72,9 @@ def _late_ranks(analysis: WaitAnalysis) -> Iterator[Fact]:
     late = frozenset(
         rank for rank in outside & analysis.awaited if _waits_for_no_rank(analysis, rank)
     )
-    states = analysis.states_in(late)
+    # A rank whose stack was not read may be waiting in the very call that it seems to hold up.
+    states = where(analysis.states_in(late), lambda state: state.lead.site.native)
+    late = ranks_of(states)
     if not late or all(map(moves_through_a_file, states)):
         return
     waiting = ranks_in(graph.reach(late, backwards=True)) - late

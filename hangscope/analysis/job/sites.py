@@ -1,6 +1,7 @@
 """Where a thread is, in its user's terms: the source line, and the call that it is in."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,6 +10,8 @@ from hangscope.analysis.job.own_calls import Via, native_path, native_via, scrip
 from hangscope.model.capture import Call, Frame, Stack
 from hangscope.model.frames.user_code import is_installed, is_standard_script, is_system
 from hangscope.model.frames.user_code import module_name as module_name
+
+END_OF_SCRIPT = Frame("the end of the script")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,11 +99,14 @@ class SiteReader:
             f"{frame.function or '?'} ({os.path.basename(frame.module or frame.file or '')})"
             for frame in (*native, *python)
         )
+        location = next(iter(path), None)
+        if span and not python and not own and _is_past_its_script(names):
+            location, path = END_OF_SCRIPT, ()
         return Site(
             native,
             python,
             names,
-            location=next(iter(path), None),
+            location=location,
             has_user_code=has_user_code,
             interrupted=self._interrupted(native),
             in_library=bool(span),
@@ -150,6 +156,11 @@ def _without_starter(python: Stack) -> Stack:
     files = [frame.file or "" for frame in python[-2:]]
     is_started = files[1:] == ["<string>"] and "/multiprocessing/" in files[0]
     return python[:-1] if is_started else python
+
+
+def _is_past_its_script(names: str) -> bool:
+    """Return whether a stack is that of an interpreter which shuts down, and runs no Python."""
+    return bool(re.search(r"\bPy_(Finalize|Exit|RunMain)", names)) and "PyEval_Eval" not in names
 
 
 def _calls_back(native: Stack, span: range) -> bool:

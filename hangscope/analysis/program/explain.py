@@ -79,7 +79,10 @@ def _difference(variable: Variable, loop: SplitLoop) -> str:
 
 def own_call(thread: ThreadState) -> str:
     """Return the call as the user wrote it."""
-    return thread.site.via.name if thread.site.via and thread.call else thread.doing
+    if thread.site.via and thread.call:
+        return thread.site.via.name
+    started = {op.collective.name if op.collective else None for op in thread.operations}
+    return (started.pop() if len(started) == 1 else None) or thread.doing
 
 
 def _reword_with_own_calls(fact: Fact, leads: list[ThreadState]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from hangscope.analysis.program.divergence import Path, shared_depth
-from hangscope.model.capture import Block, Capture, Excerpt, Frame
+from hangscope.model.capture import Block, Capture, Excerpt, Frame, Scope
 from hangscope.model.folding import outlined_nodes
 
 
@@ -32,10 +32,14 @@ class Source:
         text = excerpt and dict(excerpt.text).get(excerpt.line)
         return text.strip() if text else None
 
-    def unset(self, frame: Frame) -> tuple[str, ...]:
-        """Return the variables that may have no value yet at a frame's line."""
-        excerpt = self.excerpt(frame)
-        return excerpt.unset if excerpt and not excerpt.is_newer else ()
+    def unset(self, scope: Scope) -> tuple[str, ...]:
+        """Return a scope's variables that may have no value yet.
+
+        Where the source is missing or was not understood, only their declarations tell."""
+        excerpt = self.excerpt(scope.frame)
+        if excerpt and self.blocks(scope.frame) is not None:
+            return excerpt.unset
+        return scope.declared_later
 
     def blocks(self, frame: Frame) -> tuple[Block, ...] | None:
         """Return the blocks around a frame's line, innermost first, or None without trusted

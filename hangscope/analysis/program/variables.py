@@ -83,7 +83,7 @@ class JobVariables:
         """Collect the variables with these names from all ranks, and reuse the `known` ones."""
         variables: dict[Key, Variable] = {}
         for scope, ranks, rows in self._rows_by_scope():
-            unset = self._source.unset(scope.frame)
+            unset = self._source.unset(scope)
             for name, column in zip(scope.names, zip(*rows, strict=True), strict=True):
                 key = scope.frame.file, scope.frame.function, name
                 if name in unset or name not in names:

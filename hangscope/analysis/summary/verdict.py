@@ -23,6 +23,7 @@ from hangscope.analysis.job.wording import (
     ranks_are,
 )
 from hangscope.analysis.pace.profiles import profiles_of
+from hangscope.analysis.runtimes.python.tracebacks import exception_after
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
 WORKING = "The job is doing work; no rank is held up for good"
@@ -122,5 +123,9 @@ def _of_ended_job(launch: Launch, states: list[ProcessState]) -> tuple[Verdict, 
 
 
 def _crash_line(launch: Launch) -> str | None:
-    crashes = (line.text.strip() for line in launch.lines if CRASH.search(line.text))
-    return next((text[:MAX_QUOTED] for text in crashes), None)
+    """Return the first line that shows a crash. For a traceback that is its exception."""
+    lines = launch.lines
+    at = next((at for at, line in enumerate(lines) if CRASH.search(line.text)), None)
+    if at is None:
+        return None
+    return (exception_after(lines, at) or lines[at]).text.strip()[:MAX_QUOTED]

@@ -17,15 +17,17 @@ class FrameValues(NamedTuple):
     frame: Frame  # equal to the one in the thread's stack
     values: Mapping[str, bool | int | float | None]  # None for one that could not be read
     taken: float | None = None  # when a live thread had them, by the monotonic clock
+    declared_later: frozenset[str] = frozenset()
 
 
 def record_variables(thread: Thread, frames: Sequence[FrameValues], tables: Tables) -> None:
     """Store the values in a thread's frames, innermost first. A second reading keeps the first."""
     recorded = []
-    for frame, values, _ in frames[:MAX_FRAMES]:
+    for frame, values, _, declared_later in frames[:MAX_FRAMES]:
         read_first = sorted(values.items(), key=lambda entry: entry[1] is None)
         if kept := dict(read_first[:MAX_VARIABLES]):
-            scope = tables.index(tables.node.scopes, Scope(frame, tuple(kept)))
+            later = tuple(name for name in kept if name in declared_later)
+            scope = tables.index(tables.node.scopes, Scope(frame, tuple(kept), later))
             recorded.append(Variables(scope, tuple(map(_text, kept.values()))))
     if not recorded:
         return

@@ -36,11 +36,9 @@ trainer = lightning.Trainer(
     strategy="ddp",
     devices=int(os.environ["WORLD_SIZE"]),
     plugins=[TorchElasticEnvironment()],
-    max_epochs=1 if mistake == "last_checkpoint" else -1,
+    max_epochs=-1,
     logger=False,
     enable_checkpointing=False,
     enable_progress_bar=False,
 )
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(96, 8), batch_size=4))
-if trainer.global_rank == 0:  # at: last_checkpoint
-    trainer.save_checkpoint("last.ckpt")

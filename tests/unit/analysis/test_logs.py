@@ -94,3 +94,16 @@ def test_a_good_run_and_then_a_bad_one(tmp_path):
 def test_no_log_is_ever_called_hung(lines):
     capture = Capture(Job("fuzz"), logs=[Log("fuzz", head="\n".join(lines))])
     assert diagnose_capture(capture, SIGNATURES).verdict in ("failed", "stalled", "unknown")
+
+
+def test_a_crash_is_headed_by_its_first_exception_and_not_by_traceback():
+    lines = [
+        "[rank0]: Traceback (most recent call last):",
+        '[rank0]:   File "train.py", line 46, in <module>',
+        "[rank1]: ValueError: of another rank",
+        "[rank0]: mesh.BadCell: cell 7 is inverted",
+        "Traceback (most recent call last):",
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ",
+    ]
+    capture = Capture(Job("crash"), logs=[Log("job.log", head="\n".join(lines))])
+    assert diagnose_capture(capture, SIGNATURES).summary.endswith("BadCell: cell 7 is inverted")

@@ -1,6 +1,7 @@
 """Python's tracebacks in a job's log."""
 
 import re
+from itertools import takewhile
 
 from hangscope.analysis.job.states import ProcessState
 from hangscope.logs.lines import Line
@@ -30,13 +31,29 @@ def last_traceback(lines: list[Line]) -> list[Line]:
         return []
     heading = lines[starts[-1]]
     rest = [line for line in lines[starts[-1] + 1 :] if line.rank == heading.rank]
-    ends = (
-        at for form in _EXCEPTION_FORMS for at, line in enumerate(rest) if form.match(line.text)
-    )
-    end = next(ends, None)
+    end = _place_of_exception(rest)
     frames = [line for line in rest[:end] if line.text.lstrip().startswith("File ")]
     exception = [] if end is None else [rest[end]]
     return [heading, *frames[-1:], *exception]
+
+
+def exception_after(lines: list[Line], at: int) -> Line | None:
+    """Return the exception of the traceback that a line heads, if it does and the log has it."""
+    if _HEADING not in lines[at].text:
+        return None
+    following = lines[at + 1 : at + MAX_TRACEBACK_LINES]
+    rest = [line for line in following if line.rank == lines[at].rank]
+    # A launcher's traceback often follows, and ends in an error that says less.
+    end = _place_of_exception(list(takewhile(lambda line: _HEADING not in line.text, rest)))
+    end = _place_of_exception(rest) if end is None else end
+    return None if end is None else rest[end]
+
+
+def _place_of_exception(lines: list[Line]) -> int | None:
+    ends = (
+        at for form in _EXCEPTION_FORMS for at, line in enumerate(lines) if form.match(line.text)
+    )
+    return next(ends, None)
 
 
 def last_thread_error(lines: list[Line]) -> list[Line]:
