@@ -73,12 +73,16 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         )
         for group, colour in zip(diagnosis.groups, colours, strict=True)
     ]
-    data = msgspec.json.encode(rank_details(capture, diagnosis) | {"groups": groups})
+    waiting = _shares_of_waiting(diagnosis)
+    slow = ",".join(note.culprits for note in diagnosis.findings if note.signature == "slow-rank")
+    for_map = {"groups": groups, "waitPercents": waiting, "slowRanks": slow}
+    data = msgspec.json.encode(rank_details(capture, diagnosis) | for_map)
     return template().render(
         diagnosis=diagnosis,
         headline=headline(diagnosis).plain,
         taken=capture.taken,
         colours=colours,
+        shows_waiting=bool(waiting),
         ranks_label=ranks_label,
         doing_label=doing_label,
         where_label=where_label,
@@ -125,6 +129,12 @@ def _colours(diagnosis: Diagnosis) -> list[str]:
         "culprit" if group.culprit else f"c{min(states.get(group.doing, COLOURS), COLOURS)}"
         for group in diagnosis.groups
     ]
+
+
+def _shares_of_waiting(diagnosis: Diagnosis) -> dict[int, int]:
+    """Return the percentage of the window for which each rank waited, in a job that moves."""
+    ranks = diagnosis.ranks if diagnosis.verdict == "progressing" else ()
+    return {r.rank: round(100 * r.wait_share) for r in ranks if r.wait_share is not None}
 
 
 def _tree(capture: Capture, diagnosis: Diagnosis) -> Subtree:

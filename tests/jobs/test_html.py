@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from hangscope import diagnose, load_bundle
@@ -266,6 +267,24 @@ def test_markup_stays_text(show):
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
     for part in ("#rank", "#stacks", "h1"):
         expect(page.locator(part)).to_contain_text("<img src=x onerror=alert(1)>\"'{{7*7}}&lt;")
+
+
+@pytest.mark.parametrize("size", [8, 2048])
+def test_the_map_of_a_slow_job_shows_each_share_of_waiting(show, size):
+    capture = job_in_calls([None] * size, hosts=[f"node{n}" for n in range(4)])
+    diagnosis, slow = diagnose(capture), size - 2
+    diagnosis.verdict = "progressing"
+    note = replace(diagnose(simulated_job()).findings[0], signature="slow-rank", note=True)
+    diagnosis.findings = [replace(note, culprits=str(slow))]
+    for rank in diagnosis.ranks[:-1]:
+        rank.wait_share = 0.04 if rank.rank == slow else 0.6
+    page = show(capture, diagnosis)
+    cells = [page.locator(f"#rank-{rank}") for rank in (slow - 1, slow, slow + 1)]
+    expect(cells[0]).to_have_css("background-image", re.compile("60%"))
+    expect(cells[1]).to_have_attribute("title", f"rank {slow}, slow: waited 4% of the time")
+    expect(cells[2]).to_have_attribute("title", f"rank {slow + 1}: not measured")
+    cells[1].click()
+    expect(page.locator("#rank")).to_contain_text("4% of the window")
 
 
 def chain_of_waits(ranks):

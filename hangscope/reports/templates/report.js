@@ -12,6 +12,8 @@ data.ranks = data.ranksByNode.flat().sort((a, b) => a[0] - b[0]);
 const groups = data.groups.map(([ranks, state, waitingFor, colour, victim]) => ({ ranks, state, waitingFor, colour, victim }));
 const captured = new Map(data.ranks.map((row) => [row[0], row]));
 const groupOf = new Map(data.ranks.map((row) => [row[0], row[3]]));
+const showsWaiting = Object.keys(data.waitPercents).length > 0;
+const slowRanks = new Set(unfold(data.slowRanks));
 let tiles = [];
 let shownTile = -1;
 let opener = null;
@@ -76,12 +78,25 @@ const colourOf = (rank) => groups[groupOf.get(rank)].colour;
 
 const partOf = (group) => (group.colour === "culprit" ? "culprit" : group.victim ? "victim" : "");
 
+// A gauge is filled to the least share of waiting among its ranks, so that one slow rank shows.
+function asGauge(button, name, ranks) {
+  const percents = ranks.map((rank) => data.waitPercents[rank]).filter((percent) => percent !== undefined);
+  const least = percents.reduce((a, b) => Math.min(a, b), 100);
+  const isSlow = ranks.some((rank) => slowRanks.has(rank));
+  const waited = percents.length ? `waited ${ranks.length > 1 ? "at least " : ""}${least}% of the time` : "not measured";
+  button.title = button.ariaLabel = `${name}${isSlow ? ", slow" : ""}: ${waited}`;
+  button.className = `gauge${isSlow ? " slow" : ""}${percents.length ? "" : " unmeasured"}`;
+  button.style.setProperty("--share", `${percents.length ? least : 0}%`);
+  return button;
+}
+
 function tileButton(rows, at) {
   const colours = new Set(rows.flatMap((row) => row.ranks.map(colourOf)));
   const hosts = rows.length > 1 ? `${rows[0].host} to ${rows.at(-1).host}` : rows[0].host;
   const blamed = colours.has("culprit");
   const title = blamed ? `${hosts}, with a culprit` : hosts;
   const button = make("button", { title, tabIndex: -1, onclick: () => showTile(at) });
+  if (showsWaiting) return asGauge(button, hosts, rows.flatMap((row) => row.ranks));
   button.className = blamed ? "culprit" : [...colours][0];
   if (!blamed && colours.size > 1) {
     // Equal stripes, so that one odd rank among hundreds still shows.
@@ -97,7 +112,8 @@ function rankButton(rank) {
   const title = `rank ${rank}${partOf(group) && ", "}${partOf(group)}: ${group.state}`;
   const className = group.victim ? `${group.colour} victim` : group.colour;
   const properties = { id: `rank-${rank}`, className, title, ariaLabel: title, tabIndex: -1 };
-  return make("button", { ...properties, onclick: () => openRank(rank) }, rank);
+  const button = make("button", { ...properties, onclick: () => openRank(rank) }, rank);
+  return showsWaiting ? asGauge(button, `rank ${rank}`, [rank]) : button;
 }
 
 // Each map is one stop for the Tab key.
@@ -116,7 +132,7 @@ function showTile(at) {
     make("div", { className: "node" }, make("code", {}, host), make("div", { className: "cells" }, ...ranks.map(rankButton)));
   const map = byId("map");
   map.replaceChildren(...tiles[at].map(node));
-  choose(map, map.querySelector(".culprit") ?? map.querySelector("button"), false);
+  choose(map, map.querySelector(".culprit, .slow") ?? map.querySelector("button"), false);
   if (tiles.length > 1) choose(byId("overview"), byId("overview").children[at], true);
 }
 
@@ -273,6 +289,7 @@ function showRank(rank) {
   const group = groups[groupOf.get(rank)];
   const row = captured.get(rank);
   const facts = [["State", [group.state]], ["Its group waits for", linked(group.waitingFor)]];
+  if (rank in data.waitPercents) facts.push(["Waited for other ranks", [`${data.waitPercents[rank]}% of the window`]]);
   if (row) {
     const [host, line] = [data.shared[row[1]], data.shared[data.shared[row[6]][3]]];
     const call = data.shared[row[4]].replace(/(?<=peer )own rank \+ (-?\d+)/g, (_, distance) => rank + Number(distance));
@@ -329,7 +346,7 @@ function start() {
     byId("overview").before(make("p", { className: "dim" }, `Each square is ${unit}. Choose one to see its ranks below.`));
     byId("overview").append(...tiles.map(tileButton));
   }
-  showTile(Math.max(0, [...byId("overview").children].findIndex((tile) => tile.className === "culprit")));
+  showTile(Math.max(0, [...byId("overview").children].findIndex((tile) => tile.matches(".culprit, .slow"))));
   byId("overview").onkeydown = byId("map").onkeydown = moveByKey;
   for (const element of document.querySelectorAll("[data-group]")) {
     const open = () => openRank(parseInt(groups[element.dataset.group].ranks));
