@@ -9,7 +9,8 @@ from gpaw.mpi import world
 
 mistake = sys.argv[1]
 atoms = molecule("H2", vacuum=2.0)
-atoms.calc = GPAW(mode="fd", h=0.25, txt="gpaw.txt", convergence={"density": 0.1, "energy": 0.1})
+loosely = {"density": 0.1, "energy": 0.1}
+atoms.calc = GPAW(mode="fd", h=0.25, symmetry="off", txt="gpaw.txt", convergence=loosely)
 if mistake != "energy":
     atoms.get_potential_energy()
 os.write(1, b"ready\n")
