@@ -16,6 +16,7 @@ from support.tools import (
     marked_line,
     outcome,
     require,
+    require_tools,
     require_x86,
     wait_until,
 )
@@ -27,16 +28,16 @@ YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def under_mpirun(*command, ranks=2, ready=0):
+def under_mpirun(*command, ready=0):
     require_x86()
     settings = OPENMPI4.require().environment | YIELDING | ONE_THREAD
-    return local_job([OPENMPI4.mpiexec, "-n", ranks, *command], settings, ready)
+    return local_job([OPENMPI4.mpiexec, "-n", 2, *command], settings, ready)
 
 
 def script_job(package, argument):
     script = published(PROGRAMS / f"applications/{package}_job.py")
     if package in ("dolfinx", "gpaw"):
-        require(Path("/usr/share/doc").glob(f"*{package}"), package)
+        require(Path("/usr/bin/gpaw").exists(), "the applications of scripts/set-up --wide")
         return under_mpirun(DEBIAN_PYTHON, script, argument, ready=2)
     require(TRAINERS_PYTHON.exists(), "Lightning and Transformers")
     launcher = [TRAINERS_PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -95,3 +96,19 @@ def test_a_collective_of_a_package_under_if_rank_0(package, mistake, call):
 def test_a_healthy_run_of_a_package_is_progressing(package):
     with script_job(package, "healthy") as job:
         assert job.attach(window="3")["verdict"] == "progressing"
+
+
+@pytest.mark.parametrize(
+    ("command", "input_file", "first_step"),
+    [
+        (("pw.x", "-in"), "silicon.pwi", "iteration #"),
+        (("lmp", "-in"), "melt.lammps", "Setting up Verlet run"),
+        (("cp2k.popt", "-i"), "water.cp2k", "SCF WAVEFUNCTION OPTIMIZATION"),
+    ],
+    ids=["espresso", "lammps", "cp2k"],
+)
+def test_a_healthy_run_of_a_solver_is_progressing(command, input_file, first_step):
+    require_tools(command[0])
+    with under_mpirun(*command, published(PROGRAMS / "applications" / input_file)) as job:
+        wait_until(lambda: first_step in job.output(), job.output)
+        assert job.attach(window="2")["verdict"] == "progressing"

@@ -33,7 +33,7 @@ def record_python(process: Process, answers: Answers, tables: Tables) -> None:
         by_line = {(plain_name(frame), frame.line): frame for frame in stack}
         frames = [
             FrameValues(by_line.get((plain_name(at), at.line), by_function[plain_name(at)]), values)
-            for at, values, _ in told
+            for at, values, *_ in told
             if plain_name(at) in by_function
         ]
         record_variables(thread, frames, tables)

@@ -107,7 +107,7 @@ def is_real(value: str) -> bool:
 def _reading(node: Node, held: Held, source: Source) -> Reading:
     reading = Reading({}, {})
     for depth, scope in innermost_scopes(node, held):
-        function, unset = function_of(scope.frame), source.unset(scope.frame)
+        function, unset = function_of(scope.frame), source.unset(scope)
         reading.frames[function] = scope.frame
         for name, value in zip(scope.names, held[depth].values, strict=True):
             if value is not None and name not in unset:
