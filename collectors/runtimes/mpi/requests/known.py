@@ -9,7 +9,7 @@ from hangscope.model.verbose import Attempt
 from ....target.emulator import EmulationError
 from ....words import from_bytes, to_bytes
 from ...known_layouts import Layouts
-from ...learned import Learned
+from ...learned import ATTEMPTS, Learned
 from ..communicators import CommunicatorLayout, Communicators
 from ..library import RankLibrary
 from .collectives import CollectiveLayout
@@ -45,6 +45,7 @@ class KnownRequests:
         # Most jobs have neither of these, so they are learned when one is met.
         self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)
         self._collectives: CollectiveLayout | None = None
+        self._collective_attempts = ATTEMPTS
         copy = library.fresh()
         self._completion = known.get("completion", Completion, lambda: learn_completion(copy))
         self._kinds: Kinds | None = known.recall("kinds of request", Kinds)
@@ -70,7 +71,9 @@ class KnownRequests:
             self._known.keep("kinds of request", self._kinds)
 
     def collectives(self, library: RankLibrary, rank: int) -> CollectiveLayout:
-        if not self._collectives:
+        """Return the layout of collectives. Trials that all failed are made again a few times."""
+        if not self._collectives or (not self._collectives.headers and self._collective_attempts):
+            self._collective_attempts -= 1
             root = (rank + 1) % self._layout.world_size
             self._collectives = CollectiveLayout(library.fresh(), root)
         return self._collectives
