@@ -13,8 +13,9 @@ import traceback
 import msgspec
 
 from hangscope.model.capture import Node
-from hangscope.model.wire import FINISH, NO_MEMORY, Report, Request, encode_report
+from hangscope.model.wire import CONTAINER_USER, FINISH, NO_MEMORY, Report, Request, encode_report
 
+from . import container
 from .log_lines import LogLines, forward_log
 from .node.discovery import find_job
 from .node.traffic_probe import probe_traffic
@@ -60,6 +61,8 @@ def yield_memory() -> None:
 
 
 def send(report: Report, folds: bool = False) -> None:
+    if container.is_entered:
+        report.node.gaps = list(map(container.with_remedy_for_pods, report.node.gaps))
     if folds:
         from hangscope.model.folding import folded_for_sending  # a small job need not load it
 
@@ -76,10 +79,14 @@ def main() -> None:
     with contextlib.suppress(PermissionError):  # which a leader of a process group gets
         os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threading.Thread(target=yield_memory, daemon=True).start()
     send(Report("started", Node(host, complete=False)))
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
-    become(request.uid)
+    if request.uid == CONTAINER_USER:
+        container.reap_descendants()
+        request.uid = container.become_its_user()
+    else:
+        become(request.uid)
+    threading.Thread(target=yield_memory, daemon=True).start()
     if request.verbose:
         forward_log(_log_lines.add)
 

@@ -34,6 +34,9 @@ def attach(
     *,
     pid: int | None = None,
     hosts: str | None = None,
+    selector: str | None = None,
+    namespace: str | None = None,
+    context: str | None = None,
     window: float = DEFAULT_WINDOW,
     deadline: float = DEFAULT_DEADLINE,
     output: AnyPath | None = None,
@@ -46,7 +49,9 @@ def attach(
             f"No capture fits a window of {window} s and a deadline of {deadline} s.",
             "Give a window of 0 or more seconds, and a deadline above 0.",
         )
-    target = find_target(None if job is None else str(job), pid, hosts)
+    target = find_target(
+        None if job is None else str(job), pid, hosts, namespace, context, selector
+    )
     path = None if output is None else Path(output)
     options = Options(window, deadline, with_source=source)
     return attachment.attach_to(target, options, path, [*map(Path, signatures)])

@@ -44,7 +44,7 @@ def attach_to(
     if output:
         check_writable(path)
     if target.phase == "finished":
-        capture = capture_output(target.job, load_signatures(signature_folders))
+        capture = capture_ended(target, load_signatures(signature_folders))
     else:
         capture = capture_job(target, options, on_progress, while_waiting=_load_analysis)
     try:
@@ -92,6 +92,18 @@ def analyze_files(
         return Attachment(capture, diagnosis, save(capture, diagnosis, path))
     diagnosis.bundle = str(bundles[-1]) if bundles else None
     return Attachment(capture, diagnosis, bundles[-1] if bundles else None)
+
+
+def capture_ended(target: Target, signatures: list[Signature]) -> Capture:
+    """Make a capture of a scheduler's job that has ended."""
+    from hangscope.sources.files import capture_logs
+
+    if not target.read_logs:
+        return capture_output(target.job, signatures)
+    logs, gaps = target.read_logs()
+    capture = capture_logs(target.job, logs, Search(log_phrases(signatures), {}))
+    capture.gaps += gaps
+    return capture
 
 
 def capture_output(

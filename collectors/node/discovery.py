@@ -7,6 +7,7 @@ from hangscope.model.proctext import parse_fields, parse_stat
 from hangscope.model.selection import Candidate, daemons_among, select
 from hangscope.model.wire import OWN_PROCESS, Daemon, Selector
 
+from ..container import is_in_our_container
 from ..deadline import each_within
 from ..target import procfs
 from . import files
@@ -27,6 +28,8 @@ def find_job(
     candidates, tables = _processes_of(uid), tables or SocketTables()
     for candidate in candidates.values():
         candidate.cgroup = procfs.read(f"/proc/{candidate.pid}/cgroup")
+        if selector.whole_container:
+            candidate.in_other_container = not is_in_our_container(candidate.pid)
         if candidate.stat.parent not in candidates:
             candidate.parent_title = _title_of_step_daemon(candidate.stat.parent)
         if candidate.pid == os.getpid():

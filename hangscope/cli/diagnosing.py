@@ -23,7 +23,8 @@ def attach(
     job: Annotated[
         str | None,
         Argument(
-            metavar="[JOBID]", help="A job, array element or step. By default, your only job."
+            metavar="[JOBID]",
+            help="A job, element or step; on Kubernetes, KIND/NAME. By default, your only job.",
         ),
     ] = None,
     pid: Annotated[int | None, Option(help="The launcher, or any ancestor of the ranks.")] = None,
@@ -48,6 +49,9 @@ def attach(
             help="Where the program's source lies now, if it has moved since the build.",
         ),
     ] = None,
+    selector: options.Selector = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
 ) -> None:
     """Capture a running job, name the cause of its hang, and write a bundle."""
     settings = Options(
@@ -60,7 +64,7 @@ def attach(
     if settings.deadline < MIN_DEADLINE:
         raise HangscopeError("No capture fits that deadline.", f"Allow {MIN_DEADLINE} s or more.")
     with progress_bar() as on_progress:
-        target = find_target(job, pid, hosts)
+        target = find_target(job, pid, hosts, namespace, context, selector)
         target.leave_out_this_process()
         attachment = attach_to(target, settings, output, signatures or (), on_progress)
     show(attachment, json, stacks, check)

@@ -19,11 +19,14 @@ def doctor(
     ] = None,
     json: options.Json = False,
     check: Annotated[bool, Option("--check", help="Exit with 1 if there is a problem.")] = False,
+    selector: options.Selector = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
 ) -> None:
     """Say before any hang what will and will not work here, and the remedy."""
     from hangscope.readiness.doctor import examine
 
-    checks = examine(job)
+    checks = examine(job, namespace, context, selector)
     if json:
         print(msgspec.json.encode({"checks": checks}).decode())
     else:

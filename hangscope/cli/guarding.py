@@ -13,6 +13,7 @@ from hangscope.cli import options
 from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
 from hangscope.guard.settings import ENDED_STATUS, Settings
+from hangscope.sources.live.schedulers.registry import choose_scheduler
 from hangscope.sources.live.session import DEFAULT_WINDOW
 from hangscope.sources.live.transports.registry import TransportChoice
 
@@ -73,7 +74,9 @@ def run(
 
 
 def watch(
-    job: Annotated[str, Argument(metavar="JOBID", help="A job that is queued or running.")],
+    job: Annotated[
+        str | None, Argument(metavar="JOBID", help="A job that is queued or running.")
+    ] = None,
     stall: Stall = DEFAULT_STALL,
     timeout: Timeout = "0",
     kill: Kill = False,
@@ -84,6 +87,9 @@ def watch(
     output: options.Output = None,
     signatures: options.Signatures = None,
     no_source: options.NoSource = False,
+    selector: options.Selector = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
 ) -> None:
     """Guard a job as run does, from the login node, until it ends."""
     from hangscope.guard.watch import watch_job
@@ -100,7 +106,10 @@ def watch(
         signatures,
         no_source,
     )
-    if watch_job(job, settings):
+    job = selector if job is None else job
+    if job is None:
+        raise HangscopeError("No job was named.", "Give its id, or its pods with --selector.")
+    if watch_job(choose_scheduler(job, namespace, context, selector), job, settings):
         raise typer.Exit(ENDED_STATUS)
 
 

@@ -27,3 +27,28 @@ NoSource = Annotated[
     bool, Option("--no-source", help="Leave out source text and the values of variables.")
 ]
 Transport = Annotated[TransportChoice, Option(help="How to reach the nodes.")]
+_KUBERNETES = "Kubernetes"
+Selector = Annotated[
+    str | None,
+    Option(
+        "--selector",
+        "-l",
+        metavar="LABELS",
+        help="Only the pods with these labels.",
+        rich_help_panel=_KUBERNETES,
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="By default, that of the context.",
+        rich_help_panel=_KUBERNETES,
+    ),
+]
+Context = Annotated[
+    str | None,
+    Option(metavar="NAME", help="By default, kubectl's current one.", rich_help_panel=_KUBERNETES),
+]

@@ -13,13 +13,14 @@ from hangscope.analysis.rules.signatures import (
     load_folders,
     load_signatures,
 )
-from hangscope.attachment import capture_output, diagnose, save
+from hangscope.attachment import capture_ended, capture_output, diagnose, save
 from hangscope.bundle.write import bundle_path, write_bundle
 from hangscope.errors import HangscopeError
 from hangscope.guard.notices import say, write
 from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture, Job
 from hangscope.reports.text import one_line
+from hangscope.sources.live.schedulers.base import Target
 
 HOOK_SECONDS = 60
 NO_LOG = (
@@ -47,7 +48,7 @@ class Reporter:
         place = f"Bundle  {one_line(str(bundle))}" if bundle else "No bundle could be written."
         text = f"hangscope: {why}\n\n{plain_text(diagnosis).rstrip()}\n\n{place}\n"
         write(f"\n{text}")
-        if not capture.logs and not capture.job.outputs:
+        if not (capture.logs or capture.job.outputs or capture.job.pod_troubles):
             say(NO_LOG)
         if self._settings.on_hang and diagnosis.verdict != "progressing":
             _notify(self._settings.on_hang, diagnosis, text)
@@ -58,9 +59,16 @@ class Reporter:
 
     def explain_failure(self, job: Job, starts: Mapping[str, int] | None = None) -> None:
         """Silent unless the log shows a known failure."""
+        self._explain(capture_output(job, self._loaded_signatures(), starts))
+
+    def explain_end(self, target: Target) -> None:
+        """Likewise for a scheduler's job, whose output the scheduler may keep."""
+        self._explain(capture_ended(target, self._loaded_signatures()))
+
+    def _explain(self, capture: Capture) -> None:
         from hangscope.reports.terminal import plain_text
 
-        diagnosis = self.diagnose(capture_output(job, self._loaded_signatures(), starts))
+        diagnosis = self.diagnose(capture)
         if any(not finding.note for finding in diagnosis.findings):
             say("the job's output shows a known failure.")
             write(f"\n{plain_text(diagnosis).rstrip()}\n")

@@ -8,18 +8,17 @@ from hangscope.guard.notices import say
 from hangscope.guard.settings import Settings
 from hangscope.model.capture import Capture
 from hangscope.model.verbose import Attempt
-from hangscope.sources.live.schedulers.base import Target, UnknownJobError
-from hangscope.sources.live.schedulers.registry import detect_scheduler
+from hangscope.sources.live.schedulers.base import Scheduler, Target, UnknownJobError
 from hangscope.sources.live.targets import target_of_job
 
-_SUCCESSES = ("COMPLETED", "DONE")
+_SUCCESSES = ("COMPLETED", "DONE", "Complete")
 
 
 class BatchJob:
     longest_poll = 60.0
 
-    def __init__(self, first: Target) -> None:
-        self._scheduler, self._latest = detect_scheduler(), first
+    def __init__(self, scheduler: Scheduler, first: Target) -> None:
+        self._scheduler, self._latest = scheduler, first
 
     def ask_scheduler(self) -> Target:
         try:
@@ -36,10 +35,10 @@ class BatchJob:
         self._scheduler.cancel(self._latest.job.id)
 
 
-def watch_job(job_id: str, settings: Settings) -> bool:
+def watch_job(scheduler: Scheduler, job_id: str, settings: Settings) -> bool:
     """Until the job ends. True if we ended it."""
-    first = target_of_job(job_id)
-    guard = Guard(BatchJob(first), settings, first)
+    first = target_of_job(job_id, scheduler)
+    guard = Guard(BatchJob(scheduler, first), settings, first)
     if first.phase != "finished":
         say(f"watching job {first.job.id} ({first.job.state}). Ctrl-C leaves it running.")
         guard.run()
@@ -49,5 +48,5 @@ def watch_job(job_id: str, settings: Settings) -> bool:
     say(f"job {job.id} has ended.")
     if job.state not in _SUCCESSES:
         with Attempt("read the output", HangscopeError):
-            guard.reporter.explain_failure(job)
+            guard.reporter.explain_end(guard.allocation or first)
     return False

@@ -30,6 +30,7 @@ class Candidate:
     connections: list[tuple[str, str]] = field(default_factory=list)  # a launcher's; near end first
     cgroup: str = ""  # the text of /proc/PID/cgroup
     parent_title: str = ""  # the parent's command line, where that is Slurm's step daemon
+    in_other_container: bool = False  # of a pod whose containers see each other's processes
 
     @property
     def launches(self) -> bool:
@@ -42,6 +43,8 @@ def select(candidates: Mapping[int, Candidate], host: str, selector: Selector) -
     A process that has lost the scheduler's variables gets them back in its `environment`."""
     # In a job script or an epilog, the command that attaches has the job's variables too.
     ordered = [c for c in _parents_first(candidates) if (host, c.pid) != selector.observer]
+    if selector.whole_container:
+        return _of_container([c for c in ordered if not c.in_other_container])
     _restore_job_variables(ordered, selector)
     logins = _adopted_logins(ordered, candidates, selector)
     found = _select(ordered, host, selector, logins)
@@ -68,6 +71,26 @@ def _parents_first(candidates: Mapping[int, Candidate]) -> Iterator[Candidate]:
         if OWN_PROCESS not in candidate.environment:
             yield candidate
             pending += children[candidate.pid]
+
+
+def _of_container(ordered: list[Candidate]) -> list[Candidate]:
+    """Return the container's own processes, and any job that a visitor has started with `exec`.
+
+    A visitor's shell, like a liveness probe, has the variables of a rank if the container has."""
+    first = min(ordered, key=lambda c: (c.stat.start_ticks, c.pid), default=None)
+    found, selected = [], set()
+    for candidate in ordered:
+        environment = candidate.environment
+        variable = rank_variable(environment)
+        is_rank = variable and (
+            "python" in candidate.stat.name
+            or (first and first.environment.get(variable) != environment[variable])
+        )
+        is_own = candidate.pid == 1 or candidate is first or candidate.stat.parent in selected
+        if is_own or candidate.launches or is_rank:
+            selected.add(candidate.pid)
+            found.append(candidate)
+    return found
 
 
 def _restore_job_variables(ordered: list[Candidate], selector: Selector) -> None:

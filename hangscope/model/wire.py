@@ -17,9 +17,14 @@ from hangscope.model.capture import Node, Record
 FINISH = b"finish\n"
 MARKER = b"@hangscope "
 OWN_PROCESS = "HANGSCOPE_COLLECTOR"  # in the environment of all that we start on a job's nodes
+CONTAINER_USER = -1  # in place of a uid: whoever runs the job in the container
 CHUNK = 720  # srun keeps lines of different nodes apart only up to about 1 kB
 MAX_REPORT_BYTES = 256 << 20
 PTRACE_DENIED = "no stacks or syscalls: ptrace is denied"
+DENIED_IN_POD = (
+    "Add SYS_PTRACE to the container's securityContext.capabilities, if it runs as root. Otherwise "
+    "have each rank call prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY), and keep it dumpable."
+)
 NO_MEMORY = "too little memory is free beside the job"
 NO_SYSCALL_FILE = "this kernel has no /proc/PID/syscall, as under gVisor"
 NO_WATCHPOINTS = (
@@ -37,6 +42,7 @@ class Selector(Record):
     pids: dict[str, list[int]] = {}  # by host
     contacts: list[str] = []  # a launcher's HOST:PORT, which its daemons name or are connected to
     any_parallel_job: bool = False
+    whole_container: bool = False  # all in the collector's container, but for visitors' shells
     step: str | None = None
     whole_steps: list[str] = []  # of Slurm, as JOB.STEP, whatever variables their tasks have
     may_run_in_logins: bool = False  # on a node with nothing else, SSH sessions are the job

@@ -16,13 +16,14 @@ from msgspec import Struct
 from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, is_this_host
 from hangscope.model.capture import Gap, Node
-from hangscope.model.wire import NO_WATCHPOINTS, PTRACE_DENIED
+from hangscope.model.wire import DENIED_IN_POD, NO_WATCHPOINTS, PTRACE_DENIED
 from hangscope.sources.live import programs
 from hangscope.sources.live.fanout import run_once
-from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.schedulers.registry import detect_scheduler
+from hangscope.sources.live.schedulers.base import Scheduler, Target
+from hangscope.sources.live.schedulers.registry import choose_scheduler
 from hangscope.sources.live.session import Options, capture_job
 from hangscope.sources.live.targets import target_of_job, target_of_pid
+from hangscope.sources.live.transports.kubectl import remedy_for_exec
 from hangscope.sources.live.transports.registry import TransportChoice, routes_to
 from hangscope.version import VERSION
 
@@ -54,11 +55,24 @@ class Check(Struct):
     remedy: str = ""
 
 
-def examine(job_id: str | None) -> list[Check]:
+def examine(
+    job_id: str | None,
+    namespace: str | None = None,
+    context: str | None = None,
+    selector: str | None = None,
+) -> list[Check]:
     """Check a job's nodes, or else this machine.
 
     Raise HangscopeError only for a job that was named and is not to be found."""
-    checks, target = _scheduler(job_id)
+    job_id = selector if job_id is None else job_id
+    try:
+        scheduler = choose_scheduler(job_id, namespace, context, selector)
+    except HangscopeError as error:
+        if job_id is not None:
+            raise
+        checks, target = [Check("scheduler", "note", error.cause, error.remedy)], None
+    else:
+        checks, target = _scheduler(scheduler, job_id)
     if target:
         return [*checks, *_transports(target), *_nodes(target)]
     remedy = "Run `hangscope doctor JOBID` while a job runs; a short `sleep` will do."
@@ -67,15 +81,11 @@ def examine(job_id: str | None) -> list[Check]:
         return [*checks, *_nodes(target_of_pid(pid))]
 
 
-def _scheduler(job_id: str | None) -> tuple[list[Check], Target | None]:
-    named = target_of_job(job_id) if job_id is not None else None
-    try:
-        scheduler = detect_scheduler()
-    except HangscopeError as error:
-        return [Check("scheduler", "note", error.cause, error.remedy)], None
+def _scheduler(scheduler: Scheduler, job_id: str | None) -> tuple[list[Check], Target | None]:
+    named = target_of_job(job_id, scheduler) if job_id is not None else None
     try:
         own = None if named else scheduler.enclosing_job() or min(scheduler.running_jobs() or [""])
-        target = target_of_job(own) if own else named
+        target = target_of_job(own, scheduler) if own else named
     except HangscopeError as error:
         return [Check("scheduler", "problem", error.cause, error.remedy)], None
     if not target or target.phase != "running":
@@ -92,6 +102,8 @@ def _transports(target: Target) -> Iterator[Check]:
         yield Check("transport", "ok", "the job runs on this machine alone, and needs none")
         return
     choices = [TransportChoice.SSH, *([TransportChoice.SRUN] if target.allocations else [])]
+    if target.exec_commands is not None:
+        choices = [TransportChoice.KUBECTL]
 
     def failures(choice: TransportChoice) -> dict[str, str]:
         peers = run_once(routes_to(target, choice), programs.short_command(":"), SECONDS)
@@ -108,9 +120,15 @@ def _transports(target: Target) -> Iterator[Check]:
         if not reasons:
             yield Check("transport", "ok", f"{choice} reaches every node")
             continue
-        what = f"{choice} does not reach {fold_hosts(reasons)}: {next(iter(reasons.values()))}"
+        reason = next(iter(reasons.values()))
+        what = f"{choice} does not reach {fold_hosts(reasons)}: {reason}"
         if lost:
-            yield Check("transport", "problem", what, _TRANSPORT_REMEDIES[choice])
+            yield Check(
+                "transport",
+                "problem",
+                what,
+                _TRANSPORT_REMEDIES.get(choice) or remedy_for_exec(reason),
+            )
         else:
             yield Check("transport", "note", what, "Nothing to do: the other one is used there.")
 
@@ -125,12 +143,16 @@ def _nodes(target: Target) -> Iterator[Check]:
         yield Check("install", "problem", error.cause, error.remedy)
         return
     for gap in capture.gaps:
-        yield Check("install", "problem", f"{gap.hosts}: {gap.what}", gap.remedy)
+        is_minor = gap.what.startswith("no logs")
+        what = f"{gap.hosts}: {gap.what}".removeprefix(": ")
+        yield Check(
+            *(("reading", "note") if is_minor else ("install", "problem")), what, gap.remedy
+        )
     yield from processor_checks(capture.nodes, platform.machine())
     collected = [node for node in capture.nodes if node.environments or not node.processes]
     if collected:
         hosts = fold_hosts(node.host for node in collected)
-        yield Check("install", "ok", f"hangscope {VERSION} in {sys.prefix} starts on {hosts}")
+        yield Check("install", "ok", f"the collector of hangscope {VERSION} starts on {hosts}")
     outcomes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for node in collected:
         if outcome := ptrace_outcome(node):
@@ -195,7 +217,7 @@ def ptrace_outcome(node: Node) -> tuple[str, str] | None:
     gap = next(filter(_denies_stacks, node.gaps), None)
     if not gap:
         return None
-    if PTRACE_DENIED not in gap.what:
+    if PTRACE_DENIED not in gap.what or gap.remedy == DENIED_IN_POD:
         return gap.what, gap.remedy
     scope = (node.machine.ptrace_scope if node.machine else None) or 0
     if scope in _YAMA_REMEDIES:

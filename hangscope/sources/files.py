@@ -1,6 +1,7 @@
 """Making one capture from the files, folders and archives that a dead job left behind."""
 
 import os
+import tempfile
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -68,6 +69,28 @@ def capture_finished_job(job: Job, search: Search) -> Capture:
             "To catch the next hang unattended, launch with `hangscope run -- ...`.",
         )
     return capture_files(paths, search, job)
+
+
+def capture_logs(job: Job, logs: Sequence[Log], search: Search) -> Capture:
+    """Read a finished job's logs, which its scheduler has kept, as if they were files."""
+    if not any(kept.head.strip() for kept in logs):
+        if job.pod_troubles:
+            return Capture(job, is_saved=True)
+        raise HangscopeError(
+            f"Job {job.id} has ended ({job.state}), and has left no output.",
+            f"To catch the next hang unattended, use `hangscope watch {job.id}`.",
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        # The number in a file's name would be taken for a rank.
+        paths = [Path(folder, kept.path, "log") for kept in logs]
+        for path, kept in zip(paths, logs, strict=True):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(f"{kept.head}\n{kept.tail}", "utf-8")
+        capture = capture_files(paths, search, job)
+    for kept in capture.logs:
+        kept.path = Path(kept.path).parent.name
+    job.outputs = [kept.path for kept in capture.logs]
+    return capture
 
 
 def _kinds_of_files(paths: Sequence[Path], capture: Capture) -> dict[str, str]:

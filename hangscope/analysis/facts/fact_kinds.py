@@ -97,5 +97,6 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "delay": ("reason", "waiters", "doing", "difference", "differences", "variable", "framework"),
     "pace": ("reason", "because", "what", "waiters", "share", "variable", "step"),
     "setup": ("problem", "what"),
+    "pod": ("problem", "role", "pods", "reason", "state"),
     "scheduler": ("interruption", "scheduler", "state"),
 }

@@ -5,9 +5,11 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -23,7 +25,10 @@ from hangscope.sources.live.fanout import Fanout, OnProgress, Peer
 from hangscope.sources.live.parcel.delivery import remedy_for
 from hangscope.sources.live.schedulers.base import Target
 from hangscope.sources.live.spawned import join_spawned_ranks
+from hangscope.sources.live.transports.kubectl import remedy_for_exec
 from hangscope.sources.live.transports.registry import TransportChoice, routes_to
+
+Result = TypeVar("Result")
 
 DEFAULT_WINDOW = 2.0
 DEFAULT_DEADLINE = 45.0
@@ -53,7 +58,7 @@ def capture_job(
     `while_waiting` runs in a thread once the nodes are busy. Any earlier, it would slow the logins
     and compete with ranks on this machine."""
     job = target.job
-    if target.phase == "pending":
+    if target.phase == "pending" and not job.pod_troubles:
         raise HangscopeError(
             f"Job {job.id} has not started yet ({job.state}).",
             f"Attach once it runs, or guard it from now on with `hangscope watch {job.id}`.",
@@ -72,6 +77,7 @@ def capture_job(
     sampling_seconds = options.deadline * (0.65 if options.window else 1)
     sending_ends = start + sampling_seconds * SHARE_FOR_SENDING
     fanout = _fanout(target, target.selector, options, sending_ends, while_waiting)
+    logs = _in_background(target.read_logs or (lambda: ([], [])))
     interrupted = False
     try:
         # Daemons that were missed mean starting again, so half of the time is kept for that.
@@ -82,6 +88,7 @@ def capture_job(
         fanout.await_first_samples(start + sampling_seconds, on_progress)
         _watch(fanout, options, start + options.window + options.deadline, on_progress)
         capture.seconds = round(time.time() - datetime.fromisoformat(capture.taken).timestamp(), 1)
+        wait([logs], timeout=start + options.window + options.deadline - time.monotonic())
     except KeyboardInterrupt:
         interrupted = True
     finally:
@@ -89,9 +96,26 @@ def capture_job(
             fanout.close()
     layout_cache.save(target.uid, fanout.layouts)
     _assemble(capture, list(fanout.peers.values()), interrupted)
+    late = Gap("", "no logs: they did not come in time", "Attach again with a longer --deadline.")
+    found, gaps = logs.result() if logs.done() else ([], [late])
+    capture.logs, capture.gaps = [*found, *capture.logs][:MAX_LOGS], capture.gaps + gaps
     if interrupted and not any(node.window for node in outlined_nodes(capture)):
         capture.window = 0.0  # all that arrived is the first sample
     return capture
+
+
+def _in_background(work: Callable[[], Result]) -> Future[Result]:
+    """An executor's threads would keep the program from exiting."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _fanout(
@@ -109,9 +133,12 @@ def _fanout(
     request.with_source = options.with_source
     request.source_folders = [str(folder.absolute()) for folder in options.source_folders]
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))
+    collectors = programs.collectors(request)
+    if target.exec_commands and (sender := collectors[-1].sender):
+        sender.pack_ahead()  # an image hardly ever has the install
     fanout = Fanout(
         routes_to(target, options.transport),
-        [*programs.collectors(request), programs.shell_fallback(request)],
+        [*collectors, programs.shell_fallback(request)],
         min(start_seconds, MAX_START_SECONDS),
         sending_ends,
     )
@@ -145,7 +172,8 @@ def _assemble(capture: Capture, peers: list[Peer], interrupted: bool) -> None:
         join_spawned_ranks(capture.nodes)
     capture.logs = list(logs.values())
     capture.gaps = [Gap(fold_hosts(hosts), what, remedy) for (what, remedy), hosts in gaps.items()]
-    if capture.job.interruption:
+    is_pod_down = any(t.is_down and t.problem != "completed" for t in capture.job.pod_troubles)
+    if capture.job.interruption or is_pod_down:
         return  # the scheduler's word is an answer by itself
     if not capture.nodes:
         gap = capture.gaps[0] if capture.gaps else Gap("", "the job has no nodes", "Try again.")
@@ -180,6 +208,8 @@ def _gap_of(peer: Peer, interrupted: bool) -> tuple[str, str] | None:
         return "the capture was interrupted", "Attach again, and let it finish."
     if peer.stage:
         return "the capture did not finish in time", "Attach again with a longer --deadline."
+    if refusal := peer.failures.get("kubectl"):
+        return f"not reached: {refusal.replace(peer.host, 'POD')}", remedy_for_exec(refusal)
     reasons = "; ".join(f"{name}: {why}" for name, why in peer.failures.items())
     return (
         f"not reached ({reasons.replace(peer.host, 'NODE') or 'no answer in time'})",

@@ -5,7 +5,7 @@ from collections import defaultdict
 from importlib.resources import files
 
 from hangscope.model.roles import LOCAL_SIZE_VARIABLES, RANK_VARIABLES, WORLD_VARIABLES
-from hangscope.model.wire import OWN_PROCESS, Report, Request
+from hangscope.model.wire import CONTAINER_USER, OWN_PROCESS, Report, Request
 from hangscope.sources.live.shell_sample import Sample, daemons_from, node_from
 
 _MARKER = b"@hangscope-sh "
@@ -23,7 +23,7 @@ def shell_script(request: Request) -> bytes:
     """Return the script for a node. It sends only the variables that identify the job and ranks."""
     names = sorted({*_ROLE_VARIABLES, *request.selector.environment})
     settings = {
-        "uid": str(request.uid),
+        "uid": "" if request.uid == CONTAINER_USER else str(request.uid),
         "variables": f"^({'|'.join(names)})=",
         "libraries": _LIBRARIES,
         "watch": "yes" if request.window else "",

@@ -27,10 +27,16 @@ sample() {
         read_memory_of "$pid" &
         readers="$readers $!"
     done
-    (sleep 3 && kill -s USR1 $$) >/dev/null &
+    # Every child is waited for. In a container, a rank that is pid 1 would inherit the others.
+    (
+        trap 'kill "$!"; wait; exit' TERM
+        sleep 3 &
+        wait "$!" && kill -s USR1 $$
+    ) >/dev/null &
     alarm=$!
     [ -z "$readers" ] || wait $readers
     kill "$alarm"
+    wait "$alarm"
     {
         grep '' /dev/null uptime net/tcp net/tcp6 mounts sys/kernel/osrelease
         echo "architecture:$(uname -m)"
@@ -50,6 +56,7 @@ sample() {
 
 main() {
     cd /proc || return
+    uid=${uid:-$(sed -n 's/^Uid:[[:space:]]*\([0-9]*\).*/\1/p' self/status)}
     trap : USR1
     if [ "$watch" ]; then
         sample sampled

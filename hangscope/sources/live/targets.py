@@ -9,17 +9,29 @@ from hangscope.errors import HangscopeError
 from hangscope.hosts import fold_hosts, this_host, unfold_hosts
 from hangscope.model.capture import Job
 from hangscope.model.verbose import Attempt
-from hangscope.model.wire import Selector
+from hangscope.model.wire import CONTAINER_USER, Selector
 from hangscope.sources.live.launchers import follow_launchers, step_under
-from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.schedulers.registry import detect_scheduler
+from hangscope.sources.live.schedulers.base import Scheduler, Target
+from hangscope.sources.live.schedulers.registry import choose_scheduler
 from hangscope.sources.live.schedulers.slurm import Slurm
 
 MAX_LISTED_JOBS = 20
 MAX_PID = 1 << 22
 
 
-def find_target(job_id: str | None, pid: int | None, hosts: str | None) -> Target:
+def find_target(
+    job_id: str | None,
+    pid: int | None,
+    hosts: str | None,
+    namespace: str | None = None,
+    context: str | None = None,
+    selector: str | None = None,
+) -> Target:
+    if (pid is not None or hosts) and (namespace or context or selector):
+        raise HangscopeError(
+            "--namespace, --context and --selector go with neither --pid nor --hosts.",
+            "Name the job as KIND/NAME, or its pods with --selector.",
+        )
     if pid is not None and (job_id or hosts):
         raise HangscopeError("--pid goes with neither a job id nor --hosts.", "Give only one.")
     if job_id and hosts:
@@ -30,13 +42,16 @@ def find_target(job_id: str | None, pid: int | None, hosts: str | None) -> Targe
         names = unfold_hosts(hosts)
         job = Job(fold_hosts(names), user=getpass.getuser(), hosts=names)
         return Target(job, os.getuid(), Selector(any_parallel_job=True))
-    return target_of_job(job_id if job_id is not None else _only_running_job())
+    scheduler = choose_scheduler(job_id, namespace, context, selector)
+    job_id = job_id if job_id is not None else selector or _only_running_job(scheduler)
+    return target_of_job(job_id, scheduler)
 
 
-def target_of_job(job_id: str) -> Target:
+def target_of_job(job_id: str, scheduler: Scheduler | None = None) -> Target:
     """Return a scheduler's job, whether it is pending, running or finished."""
-    target = detect_scheduler().find(job_id.strip())
-    _check_owner(f"Job {job_id}", target.uid, target.job.user)
+    target = (scheduler or choose_scheduler(job_id)).find(job_id.strip())
+    if target.uid != CONTAINER_USER:
+        _check_owner(f"Job {job_id}", target.uid, target.job.user)
     return target
 
 
@@ -93,8 +108,7 @@ def _check_owner(what: str, uid: int, user: str) -> None:
         )
 
 
-def _only_running_job() -> str:
-    scheduler = detect_scheduler()
+def _only_running_job(scheduler: Scheduler) -> str:
     jobs = scheduler.running_jobs()
     if len(jobs) == 1:
         return next(iter(jobs))

@@ -118,7 +118,7 @@ class Delivery:
             "files": parcel.file_count,
             "preloaded": parcel.preloaded_count,
             "first_kb": parcel.first_bytes >> 10,
-            "parcel_kb": parcel.memory_bytes >> 10,
+            "parcel_kb": len(parcel.without_gzip) >> 10,
             "folder": self._folder,
         }
         # /tmp may lie in memory too.

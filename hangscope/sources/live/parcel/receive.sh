@@ -57,7 +57,7 @@ local_folders() {
 
 has_space() { # so much that the job will not miss ours
     [ -d "$1" ] && [ -w "$1" ] &&
-        df -Pk "$1" | { read -r _ && read -r _ _ _ free _ && [ "$free" -gt $((3 * $2)) ]; }
+        df -Pk "$1" | { read -r _ && read -r _ _ _ free _ && [ "$free" -gt $((5 * $2)) ]; }
 }
 
 hold_in_folder() {

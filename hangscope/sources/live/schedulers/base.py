@@ -5,13 +5,13 @@ import pwd
 import re
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from hangscope.errors import HangscopeError
 from hangscope.hosts import is_this_host, unfold_hosts
-from hangscope.model.capture import Job
+from hangscope.model.capture import Gap, Job, Log
 from hangscope.model.verbose import log
 from hangscope.model.wire import Selector
 
@@ -30,6 +30,10 @@ class Target:
     end_time: float | None = None  # of its time limit, in seconds since the epoch
     allocations: dict[str, str] = field(default_factory=dict)  # Slurm's job id for each host
     start_time: float | None = None
+    # On Kubernetes, what goes before a command to run it in each pod that runs.
+    exec_commands: dict[str, list[str]] | None = None
+    # Where the scheduler keeps the job's output, and not a file.
+    read_logs: Callable[[], tuple[list[Log], list[Gap]]] | None = None
 
     @property
     def paused(self) -> bool:

@@ -6,6 +6,7 @@ from hangscope.errors import HangscopeError
 from hangscope.sources.live.schedulers.base import Scheduler
 from hangscope.sources.live.schedulers.flux import Flux
 from hangscope.sources.live.schedulers.grid_engine import GridEngine
+from hangscope.sources.live.schedulers.kubernetes import Kubernetes
 from hangscope.sources.live.schedulers.lsf import Lsf
 from hangscope.sources.live.schedulers.pbs import Pbs
 from hangscope.sources.live.schedulers.slurm import Slurm
@@ -17,8 +18,21 @@ SCHEDULERS: dict[str, Scheduler] = {
     "lsf": Lsf(),
     "flux": Flux(),
     "gridengine": GridEngine(),
+    "kubernetes": Kubernetes(),
 }
 CHOICE = "HANGSCOPE_SCHEDULER"
+
+
+def choose_scheduler(
+    job_id: str | None,
+    namespace: str | None = None,
+    context: str | None = None,
+    selector: str | None = None,
+) -> Scheduler:
+    """Return Kubernetes for one of its options or for a job such as job/train, and else ours."""
+    if namespace or context or selector or "/" in (job_id or ""):
+        return Kubernetes(namespace, context, selector)
+    return detect_scheduler()
 
 
 def detect_scheduler() -> Scheduler:

@@ -73,6 +73,7 @@ class ProcessLink:
         command: Sequence[str],
         environment: dict[str, str] | None = None,
         identity: Identity | None = None,
+        folder: str | None = "/",
     ) -> None:
         uid, groups = identity or (None, None)
         try:
@@ -83,7 +84,7 @@ class ProcessLink:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env={**(environment or os.environ), OWN_PROCESS: "1"},
-                cwd="/",
+                cwd=folder,
                 user=uid,
                 group=groups[0] if groups else None,
                 extra_groups=groups,

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from hangscope.errors import HangscopeError
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports import builtin_ssh, local, srun, system_ssh
+from hangscope.sources.live.transports import builtin_ssh, kubectl, local, srun, system_ssh
 from hangscope.sources.live.transports.base import Routes
 
 SRUN_FROM_NODES = 128
@@ -18,6 +18,7 @@ TRANSPORTS: dict[str, Callable[[Target], Routes]] = {
     "system-ssh": system_ssh.routes,
     "paramiko": builtin_ssh.routes,
     "srun": srun.routes,
+    "kubectl": kubectl.routes,
 }
 
 
@@ -29,10 +30,15 @@ class TransportChoice(StrEnum):
     PARAMIKO = "paramiko"
     SYSTEM_SSH = "system-ssh"
     SRUN = "srun"
+    KUBECTL = "kubectl"
 
 
 def routes_to(target: Target, choice: TransportChoice) -> Routes:
     """Return the transports to try for each of a job's nodes."""
+    if target.exec_commands is not None:
+        if choice not in (TransportChoice.AUTO, TransportChoice.KUBECTL):
+            raise HangscopeError("Only kubectl reaches a pod.", "Leave --transport out.")
+        return kubectl.routes(target)
     if choice == TransportChoice.SRUN and not target.allocations:
         raise HangscopeError(
             "The srun transport works only beside a Slurm job.",
