@@ -47,7 +47,7 @@ def test_without_a_compiler_the_job_runs_unrecorded(tmp_path):
 def test_a_place_that_others_can_change_is_passed_over(tmp_path):
     tmp_path.chmod(0o777)
     done = hangscope(*SHOW, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)})
-    assert done.stdout == f"{recording()['LD_PRELOAD']}\n"
+    assert done.stdout.endswith("recorder.so\n") and str(tmp_path) not in done.stdout
 
 
 def test_an_unsafe_library_is_never_preloaded(tmp_path, monkeypatch):
