@@ -219,7 +219,7 @@ class CallHistory(Value, frozen=True):
     recent: tuple[RecordedCall, ...] = ()  # oldest first
     collectives: tuple[CollectiveHistory, ...] = ()
     messages: tuple[RecordedCall, ...] = ()  # counted by line and envelope, the latest last
-    has_all_messages: bool = False
+    has_all_messages: bool = False  # of wildcards, and of each peer and tag that is listed
     has_all_collectives: bool = False  # so it has made none on a communicator that is not listed
 
 

@@ -21,7 +21,8 @@ from .communicators import Communicators, Resolved
 from .library import RankLibrary
 
 MAX_RECENT = 64
-MAX_MESSAGES = 128
+MAX_ENVELOPES = 64  # pairs of peer and tag
+MAX_MESSAGES = 512
 MAX_COMMUNICATORS = 12  # each is looked up in an emulator
 FREED = (1 << 64) - 1
 UNKNOWN_COLLECTIVE = "a collective"
@@ -75,19 +76,21 @@ class _RankHistory:
         recent = tuple(latest_first)[::-1]
         logs = [] if record.lost_collectives else record.logs()
         collectives = tuple(filter(None, map(self._collectives, logs)))
-        tallies = record.message_tallies()
-        messages = list(islice(self._messages(), MAX_MESSAGES + 1))
+        messages = list(self._messages())
         is_whole = not record.lost_messages and len(messages) <= MAX_MESSAGES
-        is_whole = is_whole and all(self._resolve(tally.call.handle) for tally in tallies)
         has_all_logs = not record.lost_collectives and len(collectives) == len(logs)
-        latest_last = tuple(messages[:MAX_MESSAGES][::-1])
-        return CallHistory(recent, collectives, latest_last, is_whole, has_all_logs)
+        latest = tuple(messages[-MAX_MESSAGES:])
+        return CallHistory(recent, collectives, latest, is_whole, has_all_logs)
 
     def _messages(self) -> Iterator[RecordedCall]:
-        """Yield the counts of the sends and receives, the latest first."""
-        for tally in reversed(self._record.message_tallies()):
-            if call := self._call(tally.call):
-                yield replace(call, count=tally.times)
+        """Yield the counts of the wildcards, and of all calls with one of the latest envelopes."""
+        abi, tallies = self._library.abi, self._record.message_tallies()
+        envelopes = dict.fromkeys((each.call.peer, each.call.tag) for each in reversed(tallies))
+        latest = set(islice(envelopes, MAX_ENVELOPES))
+        for raw, times, _ in tallies:
+            is_wildcard = raw.peer == abi.any_source or raw.tag == abi.any_tag
+            if (is_wildcard or (raw.peer, raw.tag) in latest) and (call := self._call(raw)):
+                yield replace(call, count=times)
 
     def _collectives(self, log: Log) -> CollectiveHistory | None:
         on, record = self._resolve(log.handle), self._record

@@ -58,7 +58,9 @@ def _repairs_of(
     values = _values(argument, receive, send)
     ends = {"destination": [send], "source": [receive]}.get(argument, [receive, send])
     if pattern := _taken_by_wildcard(deadlock, argument, receive):
-        values["pattern"], values["taken_by"], ends = pattern, receive.taken_by, [receive]
+        values["pattern"], ends = pattern, [receive]
+        if receive.is_taken_by_any_tag if argument == "tags" else receive.is_taken_by_any_source:
+            values["taken_by"] = receive.taken_by
     # Where each has its own partner ahead, the two are the same call in different orders.
     are_swapped = send.inside and receive.inside and send.before and receive.before
     is_for_later = bool(send.before or (receive.before and not receive.any_of))
@@ -79,14 +81,14 @@ def _taken_by_wildcard(deadlock: Deadlock, argument: str, receive: Message) -> s
     """Return a pattern if an earlier receive of the rank may have taken the awaited message."""
     if argument == "tags":
         earlier = _earlier_receives(deadlock, receive)
-        takes_any_tag = receive.taken_by or any(step.tag == "any" for step in earlier)
+        takes_any_tag = receive.is_taken_by_any_tag or any(step.tag == "any" for step in earlier)
         return "any-tag" if receive.have_sent and takes_any_tag else None
     return "wildcard" if argument == "source" and has_used_wildcard(deadlock, receive) else None
 
 
 def has_used_wildcard(deadlock: Deadlock, receive: Message) -> bool:
     """Say whether a rank may have received that tag from MPI_ANY_SOURCE before."""
-    if receive.taken_by:
+    if receive.is_taken_by_any_source:
         return True
     if not deadlock.routes.of(receive.rank):
         return bool(receive.thread.call and receive.thread.call.after_wildcard)

@@ -94,6 +94,8 @@ class Message(Need):
     left_it_out: Ranks = NOBODY  # the ranks that are known to have avoided the other end's call
     lacks_other_end: bool = False  # the source shows no call that could complete it
     taken_by: str = ""  # the wildcard receive that is known to have taken the awaited message
+    is_taken_by_any_source: bool = False
+    is_taken_by_any_tag: bool = False
 
     @property
     def line(self) -> Hashable:

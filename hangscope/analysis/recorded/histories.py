@@ -65,7 +65,7 @@ class Histories:
         self.lines: list[Line] = []
         self._numbers: dict[Hashable, int] = {}
         self._names: dict[str, int] = {}
-        self.logs_on = cache(self._logs_on)
+        self._logs: dict[Hashable, list[Log]] = {}
 
     @cached_property
     def recorded(self) -> frozenset[int]:
@@ -90,8 +90,14 @@ class Histories:
     def line_of(self, call: int) -> Line:
         return self.lines[call >> KIND_BITS]
 
-    def _logs_on(self, group: Communicator) -> list[Log]:
+    def logs_on(self, group: Communicator) -> list[Log]:
         """Return the logs of all the members, the commonest first, or none if any is not known."""
+        key = group.members, group.context
+        if key not in self._logs:
+            self._logs[key] = self._read_logs(group)
+        return self._logs[key]
+
+    def _read_logs(self, group: Communicator) -> list[Log]:
         members = unfold(group.members or "")
         if not members or group.context is None or not members <= self.recorded:
             return []

@@ -1,5 +1,9 @@
 """What the counts of sends and receives say of a message that never came."""
 
+from itertools import pairwise
+
+from msgspec.structs import replace
+
 from hangscope.analysis.blame.needs import NOBODY, Message
 from hangscope.analysis.job.wording import listed, plural
 from hangscope.analysis.recorded.histories import Histories, is_same
@@ -41,12 +45,33 @@ def _count(histories: Histories, message: Message, peer: int, tag: int) -> None:
     if wildcards and 0 < asked <= sent:
         places = (f"{c.name} at {call_place(histories, rank, c)}" for c in reversed(wildcards))
         message.taken_by = listed(places, " or ", most=2)
+        message.is_taken_by_any_source = all(call.peer == "any" for call in wildcards)
+        message.is_taken_by_any_tag = all(call.tag == "any" for call in wildcards)
         message.have_sent, message.left_it_out = frozenset([peer]), NOBODY
         message.unknown, message.before = message.unknown | message.before, NOBODY
         message.evidence = (f"{counts} by name, so the wildcard of {message.taken_by} took one",)
     elif not wildcards and 0 < sent < asked and histories.of(peer).has_all_messages:
         last = call_place(histories, peer, sends[-1])
         message.evidence = (*message.evidence, f"{counts}; the last was sent at {last}")
+        if _has_passed_its_send(histories.of(peer).recent, sends[-1]):
+            message.have_sent = message.left_it_out = message.past = frozenset([peer])
+            message.before = message.unknown = NOBODY
+            skipped = f"rank {peer} has gone round its loop without the send at {last}"
+            message.evidence = (skipped, counts)
+
+
+def _has_passed_its_send(recent: tuple[RecordedCall, ...], send: RecordedCall) -> bool:
+    """Say whether a rank has done all that lay between its last sends, and begun that anew."""
+    places = [at for at, call in enumerate(recent) if replace(call, count=send.count) == send][-3:]
+    # A collective may rightly come from another line in each round.
+    steps = [
+        (call.name, call.communicator, call.kind and (call.peer, call.stack)) for call in recent
+    ]
+    if len(places) < 3:
+        return False
+    earlier, usual = (steps[start + 1 : end] for start, end in pairwise(places))
+    since = steps[places[-1] + 1 :]
+    return bool(usual) and earlier == usual and since[: len(usual) + 1] == [*usual, usual[0]]
 
 
 def _calls_on(

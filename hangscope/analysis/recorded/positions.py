@@ -47,7 +47,8 @@ def recorded_positions(histories: Histories, call: Collective) -> Positions | No
     before = frozenset(rank for rank, has_passed in habits.items() if has_passed is False)
     skipped = frozenset(rank for rank, has_passed in habits.items() if has_passed)
     gone_on = [log for log in absent if log.completed >= number]
-    evidence = f"{call.label} is collective {number:,} on {group_text(call.group)}"
+    named = call.thread.group if is_same(call.thread.group, call.group) else call.group
+    evidence = f"{call.label} is collective {number:,} on {group_text(named)}"
     if skipped:
         evidence += f", which {name_ranks(skipped)} made before this point in the last round"
     elif made_it and missing:

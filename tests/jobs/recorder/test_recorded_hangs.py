@@ -99,7 +99,7 @@ def test_the_wildcard_that_took_a_message_is_named():
 
 def test_a_missing_message_is_not_put_down_to_lines_that_rightly_differ():
     first = hang("no_send")["findings"][0]
-    assert first["signature"] == "message-never-sent" and "1" in first["culprits"]
+    assert (first["signature"], first["culprits"]) == ("message-never-sent", "1")
     evidence = "\n".join(first["evidence"])
     assert "rank 1 has sent 9 messages with tag 3 to rank 2, which has asked for 10" in evidence
     assert f"tag 3 from rank 1 comes from MPI_Irecv at {place('receive')}" in evidence
