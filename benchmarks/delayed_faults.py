@@ -18,7 +18,7 @@ from support.planted import yardstick
 from support.planted.delayed import judge, record_delayed
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("records", type=Path, help="a folder, or tests/data/planted/delayed.jsonl.zst")
+parser.add_argument("records", type=Path, help="a folder, or a file in tests/data/delayed")
 parser.add_argument("--seeds", type=int, nargs=2, default=(0, 0), metavar=("FIRST", "END"))
 parser.add_argument("--pack", type=Path, help="also write the records into one compressed file")
 options = parser.parse_args()

@@ -8,7 +8,7 @@ from hangscope.analysis.job.wording import short_set
 from hangscope.analysis.recorded.alignment import KIND_BITS, KIND_MASK
 from hangscope.analysis.recorded.histories import Histories, Log, identity_of
 from hangscope.model.capture import Communicator, RecordedCall, Stack
-from hangscope.model.frames.user_code import is_users_source
+from hangscope.model.frames.user_code import is_fortran, is_users_source
 from hangscope.model.ranksets import fold, unfold
 
 ROWS_BEFORE, ROWS_AFTER = 3, 3
@@ -29,9 +29,13 @@ def line_path(histories: Histories, line: int) -> str:
     """Return a phrase such as `sum.c:15, called from solver.c:88`."""
     path = histories.lines[line].path
     depth = len(path) - len(_from_own_frame(histories, line)) + 2
-    return ", called from ".join(map(place, filter(is_users_source, path[:depth]))) or line_place(
-        histories, line
+    # gfortran wraps a program in a `main` of its own.
+    own = (
+        f
+        for f in path[:depth]
+        if is_users_source(f) and not (is_fortran(f) and f.function == "main")
     )
+    return ", called from ".join(map(place, own)) or line_place(histories, line)
 
 
 def _from_own_frame(histories: Histories, line: int) -> Stack:
