@@ -47,12 +47,10 @@ def _first_conflict(histories: Histories, ranks: list[int]) -> History | None:
     conflict = first_conflict_among(logs) if logs else None
     if not group or not conflict:
         return None
-    number, by_call = conflict[0], dict[int | None, tuple[frozenset[int], Log]]()
-    for log in logs:
-        alike, first = by_call.get(log.call_at(number), (frozenset(), log))
-        by_call[log.call_at(number)] = alike | log.ranks, first
-    sides = sorted(by_call.values(), key=lambda side: ranks[0] not in side[0])[:MAX_COLUMNS]
-    return around_difference(histories, group, sides, number)
+    number, by_call = conflict[0], dict[int | None, Log]()
+    for log in sorted(logs, key=lambda log: ranks[0] not in log.ranks):
+        by_call.setdefault(log.call_at(number), log)
+    return around_difference(histories, group, list(by_call.values())[:MAX_COLUMNS], number)
 
 
 def _starts(histories: Histories, rank: int) -> Iterator[str]:

@@ -34,7 +34,7 @@ def _repairs_of(
     surplus = divergence.surplus
     sides = [(divergence.longer, surplus.longer), (divergence.shorter, surplus.shorter)]
     for how, (own, other) in (("more", sides), ("fewer", sides[::-1])):
-        (culprits, log), (rest, _) = own, other
+        (culprits, log), (rest, theirs) = own, other
         if log is divergence.commonest and not divergence.is_alike:
             continue
         names = listed((histories.lines[line].name for line in surplus.lines), " and ")
@@ -56,7 +56,7 @@ def _repairs_of(
         is_plain = surplus.is_sure and surplus.has_conflict and len(rest) > len(culprits)
         repair.is_indirect = not is_plain
         number = surplus.number or 0
-        repair.history = around_difference(histories, divergence.group, [own, other], number)
+        repair.history = around_difference(histories, divergence.group, [log, theirs], number)
         yield repair
 
 

@@ -59,10 +59,9 @@ def call_place(histories: Histories, rank: int, call: RecordedCall) -> str:
 
 
 def around_difference(
-    histories: Histories, group: Communicator, sides: list[tuple[frozenset[int], Log]], number: int
+    histories: Histories, group: Communicator, logs: list[Log], number: int
 ) -> History:
     """Return the collectives around the first difference, and the last one of each side."""
-    logs = [log for _, log in sides]
     lasts = (log.start + len(log.calls) for log in logs)
     rows = []
     for at in sorted({*range(number - ROWS_BEFORE, number + ROWS_AFTER + 1), *lasts}):
@@ -72,7 +71,7 @@ def around_difference(
             texts = [f"{texts[0]}, with another root", *texts[1:]]
         if any(texts):
             rows.append(HistoryRow(at, texts, is_first_difference=at == number))
-    columns = [fold(ranks) for ranks, _ in sides]
+    columns = [fold(log.ranks) for log in logs]
     return History(f"collectives on {group_text(group)}", columns, rows)
 
 
