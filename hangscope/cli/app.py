@@ -14,6 +14,7 @@ from hangscope.cli.diagnosing import analyze, attach, demo
 from hangscope.cli.doctor import doctor
 from hangscope.cli.guarding import allow_attach, run, watch
 from hangscope.cli.publishing import report, share
+from hangscope.cli.scanning import scan
 from hangscope.cli.verbose import VerboseCommand
 from hangscope.errors import HangscopeError
 from hangscope.reports.text import printable
@@ -27,7 +28,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (attach, analyze, run, watch, report, share, demo, signatures, doctor, allow_attach):
+_DIAGNOSING = attach, analyze, scan, run, watch
+for command in (*_DIAGNOSING, report, share, demo, signatures, doctor, allow_attach):
     # From the first word of a command that is wrapped, options are that command's own.
     wraps = command in (run, allow_attach)
     app.command(cls=VerboseCommand, context_settings={"allow_interspersed_args": not wraps})(

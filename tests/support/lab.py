@@ -46,8 +46,8 @@ class Lab:
         """Runs a command on the login node, as the ordinary user."""
         return run(self.command(*words), env=self.environment, **options)
 
-    def root(self, node, *words):
-        return run([MINICLUSTER, "root", node, *words], env=self.environment)
+    def root(self, node, *words, **options):
+        return run([MINICLUSTER, "root", node, *words], env=self.environment, **options)
 
     def hangscope(self, *arguments):
         return self.user(HANGSCOPE, *arguments)

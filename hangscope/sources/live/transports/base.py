@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import pwd
 import re
 import signal
 import subprocess
@@ -63,6 +64,13 @@ class Broadcaster(Protocol):
 
 
 Routes = dict[str, list[Transport]]  # for each host, the transports to try, in order
+
+
+def login_of(uid: int) -> tuple[dict[str, str], Identity]:
+    """Return the environment and the identity with which root starts a program as a user."""
+    owner = pwd.getpwuid(uid)
+    environment = {"PATH": os.defpath, "HOME": owner.pw_dir, "USER": owner.pw_name}
+    return environment, (uid, [owner.pw_gid, *os.getgrouplist(owner.pw_name, owner.pw_gid)])
 
 
 class ProcessLink:

@@ -7,9 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import IO
 
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports.base import Link, ProcessLink, Routes, last_line
+from hangscope.sources.live.transports.base import (
+    Identity,
+    Link,
+    ProcessLink,
+    Routes,
+    last_line,
+    login_of,
+)
 
 TICK_SECONDS = 0.1
+_PUBLIC_SETTINGS = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
 _KEPT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
@@ -17,8 +25,16 @@ class Srun:
     name = "srun"
     reaches_many = True
 
-    def __init__(self, job: str) -> None:
-        self._job = job
+    def __init__(self, job: str, owner: int | None = None) -> None:
+        """`owner` is whom root runs as, since Slurm lets only a job's owner start steps in it."""
+        self._job, self._environment = job, _environment()
+        self._identity: Identity | None = None
+        if owner is not None:
+            # The owner can read the environment, so it holds no more of root's than Slurm needs.
+            login, self._identity = login_of(owner)
+            self._environment = login | {
+                n: os.environ[n] for n in _PUBLIC_SETTINGS if n in os.environ
+            }
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
         count = len(hosts)
@@ -29,17 +45,21 @@ class Srun:
             "--mpi=none --cpu-bind=none --chdir=/ --export=NONE --input=all --no-kill "
             f"--kill-on-bad-exit=0 --wait=0 --quiet --immediate={max(1, int(seconds))}"
         )
-        return ProcessLink(["srun", *options.split(), *command], _environment())
+        return ProcessLink(["srun", *options.split(), *command], self._environment, self._identity)
 
     def broadcast(
         self, file: IO[bytes], step: str, destination: str, is_wanted: Callable[[], bool]
     ) -> None:
+        uid, groups = self._identity or (None, None)
         with subprocess.Popen(
             ["sbcast", "--force", f"--jobid={step}", "/proc/self/fd/0", destination],
             stdin=file,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            env=_environment(),
+            env=self._environment,
+            user=uid,
+            group=groups[0] if groups else None,
+            extra_groups=groups,
         ) as sbcast:
             while is_wanted():
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -62,5 +82,6 @@ def _environment() -> dict[str, str]:
 
 def routes(target: Target) -> Routes:
     """Return one step for the nodes of each part of a Slurm job."""
-    steps = {job: Srun(job) for job in set(target.allocations.values())}
+    owner = target.uid if os.geteuid() == 0 and target.uid else None
+    steps = {job: Srun(job, owner) for job in set(target.allocations.values())}
     return {host: [steps[job]] for host, job in target.allocations.items()}

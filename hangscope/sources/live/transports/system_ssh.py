@@ -2,7 +2,6 @@
 certificates."""
 
 import os
-import pwd
 import shlex
 import shutil
 import subprocess
@@ -10,7 +9,13 @@ from collections.abc import Mapping, Sequence
 
 from hangscope.model.verbose import Attempt
 from hangscope.sources.live.schedulers.base import Target
-from hangscope.sources.live.transports.base import Identity, Link, ProcessLink, Routes, Transport
+from hangscope.sources.live.transports.base import (
+    Link,
+    ProcessLink,
+    Routes,
+    Transport,
+    login_of,
+)
 from hangscope.sources.live.transports.ssh_config import openssh_configuration
 
 # Host keys are left to the user's settings. Where those would ask, BatchMode refuses.
@@ -34,7 +39,7 @@ class SystemSsh:
         self._as_uid = as_uid
 
     def open(self, hosts: Sequence[str], command: Sequence[str], seconds: float) -> Link:
-        environment, identity = (None, None) if self._as_uid is None else _login_of(self._as_uid)
+        environment, identity = (None, None) if self._as_uid is None else login_of(self._as_uid)
         config: dict[str, str] = {}
         with Attempt(f"read ssh's settings for {hosts[0]}", OSError, subprocess.SubprocessError):
             config = openssh_configuration(hosts[0], seconds, environment, identity)
@@ -64,9 +69,3 @@ def options_for(config: Mapping[str, str], seconds: float) -> list[str]:
         exchanges.sort(key=lambda name: name != CHEAP_KEY_EXCHANGE)
         options.append(f"KexAlgorithms={','.join(exchanges)}")
     return options
-
-
-def _login_of(uid: int) -> tuple[dict[str, str], Identity]:
-    owner = pwd.getpwuid(uid)
-    environment = {"PATH": os.defpath, "HOME": owner.pw_dir, "USER": owner.pw_name}
-    return environment, (uid, [owner.pw_gid, *os.getgrouplist(owner.pw_name, owner.pw_gid)])
