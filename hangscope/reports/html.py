@@ -20,6 +20,7 @@ from hangscope.reports.drawing import drawing_of
 from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label, where_label
 from hangscope.reports.inventory import launch_commands, settings, system_facts
 from hangscope.reports.layout import LINE_HEIGHT, layout_of
+from hangscope.reports.pace import pace_rows
 from hangscope.reports.quotes import NEWER, listings_within, output_label, variable_rows
 from hangscope.reports.rank_details import rank_details
 from hangscope.reports.stack_tree import Branch, merged_stacks
@@ -92,6 +93,7 @@ def html_report(capture: Capture, diagnosis: Diagnosis) -> str:
         telling=variable_rows(diagnosis, [v for v in diagnosis.variables if v.telling]),
         other_variables=variable_rows(diagnosis, [v for v in diagnosis.variables if not v.telling]),
         output_label=output_label,
+        pace_rows=pace_rows,
         gaps=list(dict.fromkeys(diagnosis.gaps)),
         verdict_facts=verdict_facts,
         drawing=drawing,

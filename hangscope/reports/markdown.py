@@ -9,6 +9,7 @@ from hangscope.model.capture import Capture
 from hangscope.reports.drawing import drawing_of
 from hangscope.reports.groups import communicators_by_group, doing_label, ranks_label
 from hangscope.reports.inventory import Facts, launch_commands, settings, system_facts
+from hangscope.reports.pace import pace_rows
 from hangscope.reports.quotes import NEWER, listings_within, ranks_mark, variable_rows
 from hangscope.reports.stack_tree import merged_stacks, tree_lines
 from hangscope.reports.terminal import headline
@@ -36,6 +37,8 @@ def markdown_report(capture: Capture, diagnosis: Diagnosis, public: bool = False
         parts += ["### Source", _block(source, SOURCE)]
     if rows := variable_rows(diagnosis, [v for v in diagnosis.variables if v.telling]):
         parts += ["### Variables", _block((f"{name}: {text}" for name, text in rows), VARIABLES)]
+    if pace := [f"{label}: {line}" for label, lines in pace_rows(diagnosis) for line in lines]:
+        parts += ["### Progress", _block(pace, NOTES)]
     if diagnosis.edges:
         parts += ["### Wait graph", *_mermaid(diagnosis)]
     if (stacks := merged_stacks(capture)).children:

@@ -2,11 +2,11 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from hangscope.analysis.diagnosis import Verdict
 from hangscope.analysis.rules.signatures import Signature
 from hangscope.attachment import diagnose
-from hangscope.collectors.deadline import each_within
 from hangscope.guard.traffic_probe import Traffic, probe
 from hangscope.scan.results import ScannedJob
 from hangscope.sources.live.schedulers.base import ListedJob, Target
@@ -48,8 +48,11 @@ def _is_silent(target: Target, elapsed: int | None) -> bool:
     """Return whether a job has written no output for ten minutes, or for half of its life.
 
     Messages also pass in a livelock, and in some hangs at start-up."""
-    times = each_within(STAT_SECONDS, os.path.getmtime, target.job.outputs).values()
-    last = max((found for found in times if isinstance(found, float)), default=None)
+    pool = ThreadPoolExecutor()  # which is not waited for, since a filesystem may hang
+    times, _ = wait(
+        [pool.submit(os.path.getmtime, path) for path in target.job.outputs], STAT_SECONDS
+    )
+    last = max((found.result() for found in times if not found.exception()), default=None)
     limit = SILENT_SECONDS if elapsed is None else min(SILENT_SECONDS, elapsed / 2)
     return last is not None and time.time() - last > limit
 

@@ -109,7 +109,6 @@ def test_ten_mixed_jobs_of_two_users(lab):
             expected[stack.enter_context(job_of_other(lab, script, *options, ready=ready))] = answer
         with lab.firewall("node3", "ip protocol tcp"):
             done = lab.root("login", HANGSCOPE, "scan", "--json", "--at-once=4", timeout=320)
-    print(done.stdout)
     lines = lines_of(done)
     assert {job: [line["verdict"], line["signature"]] for job, line in lines.items()} == expected
     assert [line["verdict"] for line in lines.values()][:4] == ["hung"] * 2 + ["stalled"] * 2

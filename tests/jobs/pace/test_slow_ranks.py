@@ -49,7 +49,7 @@ def test_a_balanced_job_that_sleeps_is_progressing_with_no_note_on_a_crowded_mac
 
 @pytest.mark.parametrize("work", ["compute", "extra", "write"])
 def test_each_kind_of_slow_work(work):
-    planted = PacedJob(work, "halo", factor=5, ranks=2, flags=("-g", "-O2"))
+    planted = PacedJob(work, "halo", factor=5, milliseconds=4, ranks=2, flags=("-g", "-O2"))
     with planted.start() as job:
         culprits, evidence = slow_rank_of(job.attach(window="3"))
     assert culprits == "1" and planted.cause in evidence
@@ -58,7 +58,7 @@ def test_each_kind_of_slow_work(work):
 @pytest.mark.parametrize("work", ["sleep", "extra"])
 def test_a_slow_rank_without_perf_events(work):
     require_x86()
-    with PacedJob(work, factor=5, ranks=2).start() as job:
+    with PacedJob(work, factor=5, milliseconds=4, ranks=2).start() as job:
         culprits, evidence = slow_rank_of(job.attach(window="3", prefix=prefix_for(False)))
     assert culprits == "1" and "without perf events" in evidence
 
