@@ -6,7 +6,7 @@ import pytest
 
 from hangscope.model.wire import NO_MEMORY
 from support.bare_root import TOOLS, bare_root, install
-from support.tools import marked_line, require_tools, wait_until
+from support.tools import HOME, marked_line, require, require_tools, run, wait_until
 
 MB = 1 << 20
 
@@ -107,3 +107,27 @@ def test_a_node_gives_up_on_a_sender_that_has_fallen_silent(tmp_path, holder):
         peer = machine.capture(True, lambda inner: Interfering(inner, MB, stall), seconds=0.25)
         assert peer.stage is None and "no answer" not in peer.collector_failure
         wait_until(lambda: not machine.leftovers(), machine.leftovers)
+
+
+SEND_HERE = """
+from hangscope.model.wire import Request, Selector
+from hangscope.sources.live import fanout, programs
+from hangscope.sources.live.transports.base import ProcessLink
+
+class Here:
+    name, reaches_many = "here", False
+    def open(self, hosts, command, seconds):
+        return ProcessLink(command, {"PATH": "/usr/bin"})
+
+sent = programs.collectors(Request(0, Selector(), 0, 60))[1]
+(peer,) = fanout.run_once({"here": [Here()]}, sent, 200)
+print(peer.stage, peer.collector_failure)
+"""
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.14"])
+def test_conda_forges_python_can_be_sent(version):
+    python = HOME / "conda" / version / "bin/python"
+    require(python.exists(), f"conda-forge's Python {version}")
+    done = run([python, "-Pc", SEND_HERE], timeout=220)
+    assert done.stdout == "done None\n", done.stderr

@@ -10,7 +10,7 @@ from importlib import import_module
 
 # What the interpreter and its library import only when they come to need it.
 _LAZY = {
-    "arrival": "encodings.utf_8 importlib.machinery ctypes struct "
+    "arrival": "encodings.utf_8 linecache importlib.machinery ctypes struct "
     + ("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"),
     "probe": "zlib runpy pkgutil ctypes.util hangscope.collectors.__main__",
     "capture": "unicodedata encodings.idna importlib.readers",
