@@ -66,8 +66,9 @@ def _holds_up(trouble: PodTrouble, launch: Launch, others: list[ProcessState]) -
         return lacks_ranks and any(state.status in HELD for state in others)
     own = [s for s in launch.by_host.get(trouble.pod, ()) if s.rank is not None]
     if trouble.is_down:
-        # A job that has all its ranks elsewhere does not wait for this pod.
-        return lacks_ranks or bool(own) or not launch.ranks
+        # A job that has all its ranks, and has got going, does not wait for this pod.
+        is_joining = bool(own) and any(map(_is_starting, launch.representatives))
+        return lacks_ranks or is_joining or not launch.ranks
     # It runs again. That is a fault only if it starts anew, among ranks that knew the old one.
     is_starting = any(map(_is_starting, own)) or (not own and lacks_ranks)
     return is_starting and any(
