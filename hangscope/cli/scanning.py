@@ -13,6 +13,7 @@ from hangscope.cli import options
 from hangscope.cli.output import progress_bar
 from hangscope.durations import parse_duration
 from hangscope.errors import HangscopeError
+from hangscope.sources.live.schedulers.registry import choose_scheduler
 from hangscope.sources.live.session import DEFAULT_WINDOW
 from hangscope.sources.live.transports.registry import TransportChoice
 
@@ -41,6 +42,9 @@ def scan(
     check: Annotated[
         bool, Option("--check", help="Exit with 1 if any job is hung or stalled.")
     ] = False,
+    selector: options.Selector = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
 ) -> None:
     """Look at all running jobs, and list the stuck ones first."""
     from hangscope.scan.command import scan_jobs
@@ -54,6 +58,7 @@ def scan(
         check_destination(prometheus)
     with progress_bar() as on_progress:
         result = scan_jobs(
+            choose_scheduler(None, namespace, context, selector),
             user=user,
             partition=partition,
             window=watched,

@@ -9,7 +9,7 @@ from hangscope.analysis.rules.signatures import Signature
 from hangscope.attachment import diagnose
 from hangscope.guard.traffic_probe import Traffic, probe
 from hangscope.scan.results import ScannedJob
-from hangscope.sources.live.schedulers.base import ListedJob, Target
+from hangscope.sources.live.schedulers.base import ListedJob, Scheduler, Target
 from hangscope.sources.live.session import Options, capture_job
 from hangscope.sources.live.targets import target_of_job
 
@@ -18,9 +18,11 @@ STAT_SECONDS = 2
 SILENT_SECONDS = 600
 
 
-def examine(listed: ListedJob, options: Options, signatures: list[Signature]) -> ScannedJob:
+def examine(
+    scheduler: Scheduler, listed: ListedJob, options: Options, signatures: list[Signature]
+) -> ScannedJob:
     """Raise HangscopeError for a job that cannot be looked at."""
-    target = target_of_job(listed.id)
+    target = target_of_job(listed.id, scheduler)
     elapsed = None if target.start_time is None else max(0, int(time.time() - target.start_time))
 
     def judged(verdict: Verdict, summary: str) -> ScannedJob:

@@ -126,6 +126,14 @@ def test_doctor_finds_the_job_by_itself(training):
     ]
 
 
+def test_scan_has_a_line_for_the_job(training):
+    (job,) = diagnosis_of(training.hangscope("scan", "--json"))["jobs"]
+    assert (job["id"], job["verdict"], job["signature"], job["culprits"]) == (
+        "job/train",
+        *MISMATCH,
+    )
+
+
 def test_a_healthy_stateful_set_is_progressing(space):
     spec = torch_spec(space, "healthy", 2, index="apps.kubernetes.io/pod-index")
     space.create(stateful_set("train", 2, spec))
