@@ -248,6 +248,7 @@ def test_a_separate_debug_file_and_a_source_that_changes_and_goes(tmp_path):
         os.utime(source, (later, later))
         edited = job.attach()
         os.unlink(source)
+        text = " ".join(hangscope("analyze", edited["bundle"]).stdout.split())
         missing = job.attach(window="0")
     assert marked_line("why/commands.cpp", "agree") in quoted(fresh, "test")
     assert telling(fresh)["verbose"] == {"0": "true"}
@@ -259,7 +260,6 @@ def test_a_separate_debug_file_and_a_source_that_changes_and_goes(tmp_path):
         }
         assert "verbose" in on_rank_0 and "length" not in on_rank_0
     assert [d["source"][0]["is_newer"] for d in (fresh, edited)] == [False, True]
-    text = " ".join(hangscope("analyze", edited["bundle"]).stdout.split())
     assert (
         "commands.cpp is newer than the program" in text and "MPI_Barrier(MPI_COMM_WORLD)" in text
     )
