@@ -73,8 +73,10 @@ def shares_of(
 def ended_calls(sightings: Sequence[Sighting]) -> int:
     """Returns how often a thread was seen to leave a call that returns only with another rank's
     help. The sightings are in the order of time."""
-    blocks = [s.activity == "waiting" and not meaning_of(s.call).polls for s in sightings]
-    return sum(was_in and not is_in for was_in, is_in in pairwise(blocks))
+    return sum(
+        before.activity == "waiting" and not meaning_of(before.call).polls and not after.call
+        for before, after in pairwise(sightings)
+    )
 
 
 def revisited_lines(stacks: Sequence[Stack]) -> list[Stack]:

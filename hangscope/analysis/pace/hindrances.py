@@ -14,6 +14,7 @@ from hangscope.model.capture import Neighbour, Node
 Reason = Literal["throttled", "paging", "threads", "binding", "neighbours"]
 
 STARVED_PERCENT, UNHINDERED_PERCENT = 25, 10  # of the time, spent waiting for a CPU
+BUSY_PERCENT = 50  # of a CPU
 THROTTLED_PERCENT = 30  # of a cgroup's periods
 PAGING_SHARE = 0.2
 MIN_UNHINDERED_RANKS = 3
@@ -32,7 +33,7 @@ def hindrances(launch: Launch, profiles: Sequence[RankProfile]) -> list[Hindranc
     by_host = defaultdict(list)
     for each in profiles:
         by_host[each.state.node.host].append(each)
-    unhindered = sum(each.profile.queued_percent < UNHINDERED_PERCENT for each in profiles)
+    unhindered = sum(map(_is_unhindered, profiles))
     cpus_of = cache(cpus_in)
     found, explained = [], set[int]()
     for host, ranks in by_host.items():
@@ -53,6 +54,12 @@ def hindrances(launch: Launch, profiles: Sequence[RankProfile]) -> list[Hindranc
 
 def _is_starved(rank: RankProfile) -> bool:
     return rank.profile.queued_percent >= STARVED_PERCENT
+
+
+def _is_unhindered(rank: RankProfile) -> bool:
+    """A rank that mostly sleeps would seldom wait for a CPU on any machine."""
+    profile = rank.profile
+    return profile.cpu_percent >= BUSY_PERCENT and profile.queued_percent < UNHINDERED_PERCENT
 
 
 def _throttling(node: Node, ranks: list[RankProfile]) -> Iterator[Hindrance]:
