@@ -46,6 +46,16 @@ def extra_async(rank, size):
         dist.all_reduce(torch.ones(4), async_op=True).wait()
 
 
+def lone_async_save(rank, size):
+    from torch.distributed.checkpoint import async_save
+
+    state = torch.nn.Linear(4, 4).state_dict()
+    ready()
+    if rank == 0:
+        async_save(state, checkpoint_id="checkpoint").result()  # at: async_save
+    dist.barrier()
+
+
 def group_order(rank, size):
     groups = [dist.new_group([0, 1], group_desc=name) for name in ("grads", "stats")]
     for step in rounds():

@@ -1,11 +1,36 @@
 """Hangs in real frameworks. tests/unit/analysis/test_recorded_frameworks.py has them recorded."""
 
 import json
+import sys
 
 import pytest
 
 from support.frameworks import BY_NAME, CASES, HEALTHY, REPORTED, assert_healthy, python_with
+from support.jobs import local_job
 from support.tools import HOME, hangscope, outcome, require, require_x86
+from support.training import await_stillness
+
+CHANGED_INTERNALS = """
+import asyncio
+async def main():
+    del asyncio.tasks.all_tasks
+    print("ready", flush=True)
+    await asyncio.Queue().get()
+asyncio.run(main())
+"""
+BUSY_SERVER = """
+import asyncio, time
+async def handle(lock):
+    while True:
+        async with lock:
+            time.sleep(0.01)
+            await asyncio.sleep(0.01)
+async def main():
+    lock = asyncio.Lock()
+    print("ready", flush=True)
+    await asyncio.gather(*(handle(lock) for _ in range(50)))
+asyncio.run(main())
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +66,20 @@ def test_other_versions_of_python(name, version):
 )
 def test_the_oldest_versions_of_the_libraries(name):
     BY_NAME[name].assert_named(BY_NAME[name].diagnosis(python=python_with("oldest"), LOOP="uvloop"))
+
+
+def test_a_question_that_fails_leaves_the_stacks_and_says_so():
+    with local_job([sys.executable, "-c", CHANGED_INTERNALS], ready=1) as job:
+        await_stillness(job)
+        diagnosis = job.attach(window="0.3")
+    assert outcome(diagnosis) == ("stalled", None, None)
+    assert diagnosis["groups"][0]["doing"] == "event loop"
+    assert "no word of asyncio's tasks" in json.dumps(diagnosis["gaps"])
+
+
+def test_tasks_that_take_turns_at_a_lock_have_no_cause():
+    with local_job([sys.executable, "-c", BUSY_SERVER], ready=1, is_niced=False) as job:
+        assert_healthy(job.attach(window="0.5"))
 
 
 def test_the_demo_of_asyncio_needs_nothing_installed(tmp_path):

@@ -114,3 +114,9 @@ def test_incomplete_rendezvous_under_srun(lab):
         diagnosis = next(found for found in attaches if found["verdict"] != "progressing")
     assert outcome(diagnosis) == ("stalled", "rendezvous-incomplete", "2")
     assert "2 of 3" in finding(diagnosis, "rendezvous-incomplete")["evidence"][0]
+
+
+def test_work_on_a_thread_of_torch_is_shown_at_the_line_that_awaits_it():
+    diagnosis = diagnosis_of("lone_async_save")
+    assert outcome(diagnosis) == ("hung", "collective-mismatch", "0")
+    assert diagnosis["groups"][0]["where"] == line("async_save")

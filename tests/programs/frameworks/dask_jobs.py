@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from distributed import Client, LocalCluster, Lock, get_client, secede
+from distributed import Client, Event, LocalCluster, Lock, get_client, secede
 
 case, is_broken = sys.argv[1], "fixed" not in sys.argv
 LONG = 3600
@@ -33,14 +33,14 @@ def nested_tasks(client):
 def take(seconds):
     lock = Lock("manifest")
     lock.acquire()
+    Event("taken").set()
     time.sleep(seconds)
     return lock
 
 
 def append():
     lock = Lock("manifest")
-    while not lock.locked():
-        time.sleep(0.05)
+    Event("taken").wait()
     ready()
     lock.acquire()  # at: lock_kept
 

@@ -53,7 +53,9 @@ def cancelled_fact(loop: Loop) -> Fact | None:
 def blocked_loop_fact(analysis: WaitAnalysis, loop: Loop) -> Fact | None:
     """Return a fact if the user's code has kept the loop's thread from others that need it."""
     thread, state, tasks = loop.thread, loop.state, loop.read.tasks
-    is_still = thread.status in (Status.BLOCKED, Status.SLEEPING) and not thread.call
+    # A thread that woke may have run other tasks between two short calls.
+    is_asleep = thread.status in (Status.BLOCKED, Status.SLEEPING) and not thread.thread.wakeups
+    is_still = is_asleep and not thread.call
     is_in_user_code = thread.site.location and is_users_source(thread.site.location)
     told = thread.thread.python_wait
     is_for_other_thread = told and told.threads and told.threads != (thread.thread.tid,)

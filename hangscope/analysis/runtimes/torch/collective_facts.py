@@ -118,12 +118,20 @@ def _add_race(
     entries = [
         _thread_of(analysis.launch.ranks[min(side)], side[min(side)]) for side in (odd, usual)
     ]
-    if all(entries) and entries[0] != entries[1]:
+    states = [analysis.launch.ranks[min(side)] for side in (odd, usual)]
+    is_delegated = "main" in entries and any(map(_awaits_its_thread, states))
+    if all(entries) and entries[0] != entries[1] and not is_delegated:
         fact.values |= {"race": "group", "threads": " and ".join(entries)}
         fact.evidence.append(
             f"on {name_ranks(odd)} it came from the thread of {entries[0]}, "
             f"and on {name_ranks(usual)} from that of {entries[1]}"
         )
+
+
+def _awaits_its_thread(state: ProcessState) -> bool:
+    """Return whether the main thread waits for the one that communicates, and so races nobody."""
+    main = (thread for thread in state.others if thread.thread.tid == state.model.pid)
+    return any(thread.doing in ("Future.result", "futures.wait") for thread in main)
 
 
 def _thread_of(state: ProcessState, call: IssuedCall) -> str:
