@@ -349,8 +349,8 @@ class DaskState(Value, frozen=True):
     workers: int = 0
     slots: int = 0
     ready: int = 0  # tasks that lack only a slot
-    finished: int = 0
-    advanced: bool = False  # tasks were finished during the window
+    finished: int = 0  # tasks, and a scheduler's transitions of tasks
+    advanced: bool = False  # that number grew during the window
     threads: tuple[DaskThread, ...] = ()
     scheduler: DaskScheduler | None = None
 

@@ -20,12 +20,14 @@ SILENT_SECONDS = 30
 def dask_state() -> "dict[str, Any]":
     workers = [w for w in _instances("worker", "Worker") if w.status.name in ("running", "paused")]
     schedulers = [s for s in _instances("scheduler", "Scheduler") if s.status.name == "running"]
+    counts = [worker.state.executed_count for worker in workers]
+    counts += [scheduler.transition_counter for scheduler in schedulers]
     threads = (_thread_record(tid, frames, workers) for tid, frames in frames_by_tid().items())
     return {
         "workers": len(workers),
         "slots": sum(worker.state.nthreads for worker in workers),
         "ready": sum(len(worker.state.ready) for worker in workers),
-        "finished": sum(worker.state.executed_count for worker in workers),
+        "finished": sum(counts),
         "threads": list(filter(None, threads)),
         "scheduler": _scheduler_record(schedulers[0]) if len(schedulers) == 1 else None,
     }

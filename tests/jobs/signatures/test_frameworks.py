@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.frameworks import BY_NAME, CASES, HEALTHY, REPORTED, assert_healthy, python_with
+from support.frameworks import BY_NAME, CASES, HEALTHY, REPORTED, Case, assert_healthy, python_with
 from support.jobs import local_job
 from support.tools import HOME, hangscope, outcome, require, require_x86
 from support.training import await_stillness
@@ -80,6 +80,11 @@ def test_a_question_that_fails_leaves_the_stacks_and_says_so():
 def test_tasks_that_take_turns_at_a_lock_have_no_cause():
     with local_job([sys.executable, "-c", BUSY_SERVER], ready=1, is_niced=False) as job:
         assert_healthy(job.attach(window="0.5"))
+
+
+def test_dask_is_progressing_while_its_tasks_get_finished():
+    with Case("dask_jobs.py", "short_tasks", "", "", "").job() as job:
+        assert outcome(job.attach("--deadline=120")) == ("progressing", None, None)
 
 
 def test_the_demo_of_asyncio_needs_nothing_installed(tmp_path):

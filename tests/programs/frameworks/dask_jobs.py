@@ -67,6 +67,13 @@ def missing_resource(client):
     result.result()  # at: missing_resource
 
 
+def short_tasks(client):
+    """Healthy: its tasks take no CPU, and keep being finished."""
+    results = client.map(time.sleep, [0.3] * 3000, pure=False)
+    ready()
+    client.gather(results)
+
+
 if __name__ == "__main__":
     if case == "lost_worker":
         from distributed import Nanny

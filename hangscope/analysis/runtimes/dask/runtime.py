@@ -26,12 +26,12 @@ class Dask(Runtime):
     @staticmethod
     def reviewed(launch: Launch) -> Launch:
         """A worker is at work if its tasks are, whatever its own event loop does."""
-        for state in launch.processes_where(lambda s: s.model.dask or _is_dasks_loop(s.lead)):
+        for state in launch.processes_where(lambda s: s.model.dask or _only_attends(s.lead)):
             _restore_files(state)
             if state.model.dask and state.model.dask.advanced:
                 launch.change_status(state, Status.COMPUTING)
-            elif _is_dasks_loop(state.lead) and state.status in (*WORKING, *IDLING):
-                _discount_own_loop(launch, state)
+            elif _only_attends(state.lead) and state.status in (*WORKING, *IDLING):
+                _discount_heartbeats(launch, state)
         return launch
 
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
@@ -78,11 +78,13 @@ class Dask(Runtime):
         return (f"`{name}`" if name else "the scheduler") if kind else ""
 
 
-def _is_dasks_loop(thread: ThreadState) -> bool:
-    return runs_dasks_loop(thread.site.native, thread.site.python)
+def _only_attends(thread: ThreadState) -> bool:
+    """Return whether a thread runs a loop of Dask's, or waits for one."""
+    native, python = thread.site.native, thread.site.python
+    return runs_dasks_loop(native, python) or wait_kind(python) is not None
 
 
-def _discount_own_loop(launch: Launch, state: ProcessState) -> None:
+def _discount_heartbeats(launch: Launch, state: ProcessState) -> None:
     """Heartbeats and statistics keep the loop awake. Moving or spilling data takes far more."""
     window = state.node.window
     moved = sum(file.tcp.moved for file in state.process.files if file.tcp)
