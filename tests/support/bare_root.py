@@ -30,12 +30,18 @@ class BareRoot:
         enter = ["nsenter", "-t", str(self.pid), "-m", "-p", "-r", "-w", "-S4242", "-G4242"]
         return ProcessLink([*enter, *command], {"PATH": "/usr/bin"})
 
-    def capture(self, is_probe=False, link_of=lambda transport: transport, seconds=60):
+    def capture(
+        self,
+        is_probe=False,
+        link_of=lambda transport: transport,
+        seconds=60,
+        progress=lambda *_: None,
+    ):
         """Returns the peer, once the sent collector has answered or failed."""
         request = Request(4242, Selector(pids={"bare": [1]}), 0, seconds, light=is_probe)
         fanout = Fanout({"bare": [link_of(self)]}, programs.collectors(request), 60)
         try:
-            fanout.await_first_samples(time.monotonic() + 120, lambda *_: None)
+            fanout.await_first_samples(time.monotonic() + 120, progress)
         finally:
             fanout.close()
         return fanout.peers["bare"]

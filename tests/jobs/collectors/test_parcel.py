@@ -26,7 +26,9 @@ def cgroup(limit, used, cached=0):
 
 def test_it_runs_under_a_read_only_root_and_leaves_nothing(tmp_path):
     with bare_root(tmp_path, setup=cgroup(limit=1000, used=990, cached=500)) as machine:
-        assert_read_the_job(machine.capture())
+        shown = []
+        assert_read_the_job(machine.capture(progress=lambda *step: shown.append(step)))
+        assert ("Sending the collector", 0, 1) in shown and ("Sending the collector", 1, 1) in shown
         wait_until(lambda: not machine.leftovers(), machine.leftovers)
 
 

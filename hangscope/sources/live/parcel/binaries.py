@@ -23,6 +23,11 @@ class Binary:
     # The offsets and sizes of what is loaded. Debug info and padding are most of some files.
     ranges: tuple[tuple[int, int], ...]
 
+    def loaded_start(self) -> bytes:
+        """Return the file up to the end of what is loaded."""
+        with open(self.path, "rb") as file:
+            return file.read(max(offset + size for offset, size in self.ranges))
+
 
 @cache
 def binary_at(path: str) -> Binary:

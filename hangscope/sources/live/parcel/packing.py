@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from importlib import import_module
-from pathlib import Path
 
 from hangscope.model.parcel import arrival
 from hangscope.sources.live.parcel import survey
@@ -67,7 +66,7 @@ class Parcel:
         manifest = self._manifest(loader, python, py_spy)
         self._first = [
             zipped(self._compiled(first_modules) | manifest, {}),
-            *(Path(binary.path).read_bytes() for binary in first),
+            *(binary.loaded_start() for binary in first),
         ]
         sources = {} if is_for_probes else dict(sources_beside(self._modules))
         modules = zipped(self._compiled(self._modules) | manifest, sources)
