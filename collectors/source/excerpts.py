@@ -16,6 +16,7 @@ from .files import CLOCK_SLACK, READ_SECONDS, SourceFile, SourceFiles, is_source
 MAX_EXCERPTS = 200  # on one node
 MAX_FRAMES = 12  # of one stack
 MAX_PLACES = 3  # of one profile
+MAX_RECORDED_SITES = 24
 MAX_BLOCKS = 8  # around one line
 MAX_LINE_LENGTH = 200
 LINES_AROUND = 2
@@ -86,6 +87,21 @@ class ExcerptRecorder:
                 for stack in (node.stacks[index] for index in unfinished if index is not None):
                     own = list(filter(is_users_source, stack))
                     yield from ((process, frame) for frame in own[:1])
+        yield from self._recorded_frames()
+
+    def _recorded_frames(self) -> Iterator[tuple[Process, Frame]]:
+        """Yield the callers of recorded collectives, the rarest first, as a fault's call is."""
+        node, sites = self._node, dict[int, tuple[int, Process]]()
+        for process in node.processes:
+            at = process.mpi_state
+            history = None if at is None else node.mpi_states[at].history
+            for made in history.collectives if history else ():
+                sites |= {
+                    s.stack: (s.count or 0, process) for s in made.sites if s.stack is not None
+                }
+        for index in sorted(sites, key=lambda index: sites[index][0])[:MAX_RECORDED_SITES]:
+            own = list(filter(is_users_source, node.stacks[index]))
+            yield from ((sites[index][1], frame) for frame in own[:2])
 
     def _time_of_code(self, process: Process, frame: Frame) -> float:
         """Return when the frame's file was linked, or else when its process started."""

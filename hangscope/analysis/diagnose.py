@@ -19,7 +19,7 @@ from hangscope.analysis.program.distinguishing import variable_summaries
 from hangscope.analysis.program.explain import explain
 from hangscope.analysis.program.gaps import debug_info_gaps, missing_source_gaps
 from hangscope.analysis.program.last_output import last_output
-from hangscope.analysis.program.listings import listings
+from hangscope.analysis.program.listings import earlier_listings, listings
 from hangscope.analysis.program.loops import nan_loop_facts
 from hangscope.analysis.program.program import Program
 from hangscope.analysis.program.source import Source
@@ -150,7 +150,8 @@ def _add_variables_and_source(diagnosis: Diagnosis, program: Program) -> None:
     if causes or odd:
         diagnosis.variables = variable_summaries(program, odd)
     if causes or odd or diagnosis.verdict == "stalled":
-        diagnosis.source = listings(program, odd)
+        earlier = earlier_listings(program, causes[0].history if causes else None)
+        diagnosis.source = earlier or listings(program, odd)
     if causes:
         diagnosis.gaps += missing_source_gaps(program)
     if culprits:

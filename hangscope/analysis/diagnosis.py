@@ -13,6 +13,14 @@ Reason = Literal["not finite", "differs", "in condition", "counter"]  # the most
 LineRole = Literal["here", "caller", "test", "through", "context"]  # the most important first
 
 
+class Location(Struct, frozen=True, gc=False):
+    file: str | None  # its name alone
+    line: int | None
+    function: str | None
+    path: str | None
+    source: str | None = None  # the text of the line
+
+
 class HistoryRow(Struct):
     number: int | None  # of a collective on its communicator
     calls: list[str]  # one for each column
@@ -25,6 +33,7 @@ class History(Struct):
     title: str
     ranks: list[str]  # of each column
     rows: list[HistoryRow]
+    location: Location | None = None  # of the call at which the ranks got out of step
 
 
 class Finding(Struct):
@@ -43,14 +52,6 @@ class Finding(Struct):
     victims: str = ""  # the ranks that only wait
     tied: list[str] = []  # the culprits of each of several repairs that are equally small
     history: History | None = None  # only of a job that ran under `run --record`
-
-
-class Location(Struct, frozen=True, gc=False):
-    file: str | None  # its name alone
-    line: int | None
-    function: str | None
-    path: str | None
-    source: str | None = None  # the text of the line
 
 
 class RequestSummary(Struct, gc=False):

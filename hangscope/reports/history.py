@@ -29,14 +29,17 @@ def history_table(history: History, complete: bool) -> Table:
 
 
 def with_history_or_source(diagnosis: Diagnosis) -> Diagnosis:
-    """Return the diagnosis with only one of the two, for a screen that has no room for both.
+    """Return the diagnosis for a screen that is short of room.
 
-    The source shows where the ranks are now, which says little if they parted long before.
+    The history stays only if the ranks parted long before, and then the source only if it is of
+    that place.
     """
-    histories = [finding.history for finding in diagnosis.findings[:1] if finding.history]
-    if any(row.is_first_difference for history in histories for row in history.rows[:-2]):
-        return replace(diagnosis, source=[])
-    return replace(diagnosis, findings=[replace(f, history=None) for f in diagnosis.findings])
+    first = next((finding.history for finding in diagnosis.findings[:1]), None)
+    if not first or not any(row.is_first_difference for row in first.rows[:-2]):
+        return replace(diagnosis, findings=[replace(f, history=None) for f in diagnosis.findings])
+    quoted = {(each.path, line.number) for each in diagnosis.source for line in each.lines}
+    is_quoted = first.location and (first.location.path, first.location.line) in quoted
+    return replace(diagnosis, source=diagnosis.source if is_quoted else [], variables=[])
 
 
 def _nearest_to_the_fault(rows: list[HistoryRow]) -> list[HistoryRow]:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import get_args
 
-from hangscope.analysis.diagnosis import LineRole, Listing, QuotedLine
+from hangscope.analysis.diagnosis import History, LineRole, Listing, QuotedLine
 from hangscope.analysis.program.divergence import Path
 from hangscope.analysis.program.program import Program
-from hangscope.model.capture import Excerpt
+from hangscope.model.capture import Excerpt, Frame
 from hangscope.model.ranksets import fold
 
 MAX_PATHS = 12
@@ -33,6 +33,17 @@ def listings(program: Program, culprits: frozenset[int]) -> list[Listing]:
     for at, excerpt in enumerate(filter(None, map(program.source.excerpt, program.other_places))):
         quotes.add(excerpt, [excerpt.line], "caller" if at else "here")
     return quotes.listings(culprits)
+
+
+def earlier_listings(program: Program, history: History | None) -> list[Listing]:
+    """Return the call at which a recorded history shows that the ranks parted, with its tests."""
+    at, quotes = history and history.location, _Quotes()
+    if at and (excerpt := program.source.excerpt(Frame(file=at.path, line=at.line))):
+        quotes.add(excerpt, dict(excerpt.text), "context")
+        for block in (excerpt.enclosing or ())[:1]:
+            quotes.add(excerpt, (block.first, *block.tests), "test")
+        quotes.add(excerpt, [excerpt.line], "here")
+    return quotes.listings(frozenset())
 
 
 def _quote_path(program: Program, path: Path, quotes: "_Quotes") -> None:

@@ -11,6 +11,7 @@ from hangscope.analysis.recorded.wording import (
     around_difference,
     collective_text,
     group_text,
+    line_location,
     line_path,
     line_place,
 )
@@ -57,6 +58,7 @@ def _repairs_of(
         repair.is_indirect = not is_plain
         number = surplus.number or 0
         repair.history = around_difference(histories, divergence.group, [log, theirs], number)
+        repair.history.location = line_location(histories, surplus.lines[0])
         yield repair
 
 

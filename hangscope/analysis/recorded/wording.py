@@ -1,8 +1,9 @@
 """Recorded calls in words, and the histories of some ranks side by side."""
 
+import os
 from collections import Counter
 
-from hangscope.analysis.diagnosis import History, HistoryRow
+from hangscope.analysis.diagnosis import History, HistoryRow, Location
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.wording import short_set
 from hangscope.analysis.recorded.alignment import KIND_BITS, KIND_MASK
@@ -23,6 +24,13 @@ def group_text(group: Communicator) -> str:
 def line_place(histories: Histories, line: int) -> str:
     """Return the innermost place that is particular to a line, and so not in a shared helper."""
     return place(next(iter(_from_own_frame(histories, line)), None))
+
+
+def line_location(histories: Histories, line: int) -> Location | None:
+    frame = next(iter(_from_own_frame(histories, line)), None)
+    if not frame or not frame.file:
+        return None
+    return Location(os.path.basename(frame.file), frame.line, frame.function, frame.file)
 
 
 def line_path(histories: Histories, line: int) -> str:

@@ -87,7 +87,7 @@ def test_the_history_is_shown_and_survives_sharing(tmp_path):
     diagnosis = hang("extra")
     screen = hangscope("analyze", diagnosis["bundle"]).stdout
     (marked,) = (line for line in screen.splitlines() if line.strip().startswith("* 16"))
-    assert place("extra") in marked
+    assert place("extra") in marked and "global_sum(3, on)" in screen
     with zipfile.ZipFile(diagnosis["bundle"]) as bundle:
         assert b"first difference</b>" in bundle.read("report.html")
     assert not hangscope("share", diagnosis["bundle"], "-o", tmp_path / "public.zip").returncode
