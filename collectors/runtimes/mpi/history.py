@@ -1,13 +1,22 @@
 """From the recorder's raw handles and addresses to communicators, world ranks and source lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import Literal
 
 from msgspec.structs import replace
 
-from hangscope.model.capture import CallHistory, CollectiveHistory, Frame, RecordedCall, Stack
+from hangscope.model.calls import meaning_of
+from hangscope.model.capture import (
+    Call,
+    CallHistory,
+    CollectiveHistory,
+    Frame,
+    Operation,
+    RecordedCall,
+    Stack,
+)
 from hangscope.model.recording.collective_order import ROOT_BITS, ROOT_MASK, pack_order
 from hangscope.model.verbose import Attempt
 
@@ -17,6 +26,7 @@ from ...stacks.call_lines import CallLines
 from ...stacks.unwind import RawFrame, names_of
 from ...target.address_space import AddressSpace
 from ...target.emulator import EmulationError
+from ..interface import ThreadInCall
 from .communicators import Communicators, Resolved
 from .library import RankLibrary
 
@@ -54,6 +64,34 @@ class HistoryReader:
             named = self._call_lines.correct(space, frames, names_of(space, frames))
             self._stacks[common] = tuple(frame for names in named[1:] for frame in names)
         return self._stacks[common]
+
+
+def completed(
+    call: Call, thread: ThreadInCall, history: CallHistory, stacks: Sequence[Stack]
+) -> Call:
+    """Return a blocked call with the arguments that were not read taken from its record.
+
+    That is the latest record, provided that no other thread can call MPI.
+    """
+    last = history.recent[-1] if history.recent else None
+    if not last or last.name != call.name or last.stack is None:
+        return call
+    # A library that is not recorded may have made a call of the same name.
+    callers = {frame.pc - frame.image.common for frame in thread.frames if frame.image}
+    if not any(not frame.module or frame.offset in callers for frame in stacks[last.stack][:2]):
+        return call
+    on = last.communicator if call.communicator is None else call.communicator
+    if not last.kind:
+        return replace(
+            call, communicator=on, root=last.peer if isinstance(last.peer, int) else call.root
+        )
+    if not meaning_of(call.name).names_one_message or len(call.operations or ()) > 1:
+        return call
+    (read,) = call.operations or (Operation(last.kind),)
+    if last.peer is None or read.peer not in (None, last.peer):
+        return call
+    only = replace(read, peer=last.peer, tag=last.tag, communicator=on)
+    return replace(call, communicator=on, operations=(only,))
 
 
 class _RankHistory:

@@ -22,7 +22,7 @@ from .budget import Budget
 from .call import CallInRank
 from .communicators import CommunicatorLayout, Communicators
 from .fragments import small_messages_on_world
-from .history import HistoryReader
+from .history import HistoryReader, completed
 from .library import SECONDS, RankLibrary, find_binary, messaging_layer
 from .pools import Pools
 from .program.entry import find_entry
@@ -111,6 +111,8 @@ class RankReader:
             with self._budget.spending():
                 state = rank.with_rest(state, names)
         history, stacks = self._histories.read(library, communicators)
+        if history and is_multiple is False:
+            calls = {t: c and completed(c, threads[t], history, stacks) for t, c in calls.items()}
         reading = reading._replace(
             communicators=tuple(communicators.records),
             holds_window_lock=any(window.locked for window in state.windows),

@@ -34,8 +34,12 @@ def add_history(histories: Histories, fact: Fact) -> None:
         return
     states = [*histories.launch.states_of(fact.culprits)[:MAX_RANKS], *fact.subjects[:MAX_RANKS]]
     ranks = list(dict.fromkeys(s.rank for s in states if s.rank is not None))
-    starts = (line for rank in ranks for line in _starts(histories, rank))
-    fact.evidence = [*fact.evidence, *islice(starts, MAX_STARTS)]
+    starts: dict[str, set[int]] = {}
+    for rank in ranks:
+        for start in _starts(histories, rank):
+            starts.setdefault(start, set()).add(rank)
+    lines = (f"on {name_ranks(its)}, {start}" for start, its in starts.items())
+    fact.evidence = [*fact.evidence, *islice(lines, MAX_STARTS)]
     if not fact.history:
         fact.history = _first_conflict(histories, ranks) or latest_calls(histories, ranks)
 
@@ -58,9 +62,9 @@ def _starts(histories: Histories, rank: int) -> Iterator[str]:
     for operation in state.lead.operations if state.lead.meaning.kind == "requests" else ():
         calls = _possible_starts(histories, state, operation)
         places = listed((f"{c.name} at {call_place(histories, rank, c)}" for c in calls), " or ", 2)
-        what = "its collective" if operation.collective else operation_text(operation)
+        what = "the collective" if operation.collective else operation_text(operation)
         if places:
-            yield f"rank {rank}'s request for {what} comes from {places}"
+            yield f"the request for {what} comes from {places}"
 
 
 def _possible_starts(
