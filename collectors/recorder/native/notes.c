@@ -7,7 +7,15 @@
 struct record record __attribute__((aligned(64)));
 struct binding bindings[BINDINGS] __attribute__((aligned(64)));
 extern struct record hangscope_record __attribute__((alias("record"), visibility("default")));
-_Static_assert(sizeof(struct binding) == 32, "stubs.S counts on it");
+struct tally *shortcuts[SHORTCUTS]; /* by a cheap hash, for stubs.S */
+
+#define IS_AT(type, field, offset) (offsetof(struct type, field) == offset)
+_Static_assert(sizeof(struct binding) == 32 && IS_AT(binding, number, 24) && IS_AT(binding, is_plain, 29) &&
+                   sizeof(struct call) == 32 && IS_AT(call, peer, 16) && IS_AT(call, function, 24) &&
+                   IS_AT(tally, call, 8) && IS_AT(tally, by_first_thread, 40) && IS_AT(tally, when, 56) &&
+                   IS_AT(record, calls, 8) && IS_AT(record, first_thread, 48) && IS_AT(record, recent, 64) &&
+                   RECENT == 256,
+               "stubs.S counts on these");
 
 HOT uint64_t argument(const struct saved *saved, bool is_fortran, int place) {
     enum { IN_REGISTERS = sizeof saved->registers / sizeof *saved->registers };
@@ -54,6 +62,7 @@ HOT void note_message(const struct call *call) {
     if (is_new) tally->call = *call;
     count(tally);
     tally->when = record.calls;
+    shortcuts[(call->caller + 8u * call->peer + 37u * call->tag) % SHORTCUTS] = tally;
 }
 
 /* Returns the number of the site, or 0 if there is no room for it. */
@@ -85,7 +94,7 @@ COLD void note_collective(const struct binding *binding, const struct saved *sav
         return;
     }
     if (is_new) on->handle = call.communicator, on->is_fortran = call.is_fortran;
-    uint64_t number = __atomic_add_fetch(&on->collectives, 1, __ATOMIC_RELAXED);
+    uint64_t number = ++on->collectives; /* MPI has threads take turns on one communicator */
     uint64_t place = __atomic_fetch_add(&record.collectives, 1, __ATOMIC_RELAXED) % COLLECTIVES;
     record.history[place] = (uint32_t)(on - record.communicators) << 24 | call.site << 12 | (call.peer & 0xFFF);
 
@@ -124,6 +133,8 @@ COLD void note_first_call(struct binding *binding) {
     __atomic_compare_exchange_n(&record.first_thread, &nobody, this_thread(), false, __ATOMIC_RELAXED,
                                 __ATOMIC_RELAXED);
     binding->was_called = true;
+    binding->is_plain = binding->function.kind == MESSAGE && binding->function.communicator == 5 &&
+                        !binding->is_fortran && !binding->is_from_python;
 }
 
 void note_call(struct binding *binding, const struct saved *saved) {

@@ -28,6 +28,7 @@
 #define TALLIES 2048
 #define PYTHON_CODES 512
 #define BINDINGS 512        /* as in stubs.S */
+#define SHORTCUTS 1024      /* likewise */
 #define PYTHON_FRAME (1ull << 63)
 
 enum kind { COLLECTIVE, MESSAGE, POLL, EXCHANGE, FREE };
@@ -44,6 +45,7 @@ struct binding {
     struct function function;
     uint16_t number; /* in the table of functions */
     bool is_fortran, is_from_python, was_called;
+    bool is_plain; /* it has been called, from C, and has the arguments of MPI_Send */
 };
 
 /* One call. The `peer` of a collective is its root. */

@@ -7,9 +7,19 @@
  */
 #define BINDINGS 512
 #define BINDING_BYTES 32
+#define SHORTCUTS 1024
+/* Offsets in a binding, a tally and the record. notes.c checks them. */
+#define NUMBER 24
+#define IS_PLAIN 29
+#define CALL 8
+#define BY_FIRST_THREAD 40
+#define WHEN 56
+#define CALLS 8
+#define FIRST_THREAD 48
+#define RECENT_CALLS 64
 
     .text
-    .hidden stubs, bindings, note_call
+    .hidden stubs, bindings, note_call, record, shortcuts
     .globl stubs
     .type stubs, %function
     .balign 32
@@ -42,7 +52,49 @@ stubs:
 note_and_jump:
     .cfi_startproc
 #if defined(__x86_64__)
-    sub $72, %rsp
+    /* A send lies on the path of every message. So where the first thread repeats a plain send or
+     * receive, this does what `note_message` and `add_to_recent` would, with nothing saved. */
+    cmpb $0, IS_PLAIN(%r11)
+    je 1f
+    mov (%rsp), %r10
+    imul $37, %r8d, %eax
+    lea (%rax, %rcx, 8), %eax
+    add %r10d, %eax
+    and $SHORTCUTS - 1, %eax
+    lea shortcuts(%rip), %r10
+    mov (%r10, %rax, 8), %rax
+    test %rax, %rax
+    jz 1f
+    mov (%rsp), %r10
+    cmp %r10, CALL(%rax)
+    jne 1f
+    cmp %r9d, CALL + 8(%rax)
+    jne 1f
+    cmp %ecx, CALL + 16(%rax)
+    jne 1f
+    cmp %r8d, CALL + 20(%rax)
+    jne 1f
+    movzwl NUMBER(%r11), %r10d
+    cmp %r10d, CALL + 24(%rax)
+    jne 1f
+    mov %fs:0, %r10
+    cmp %r10, record + FIRST_THREAD(%rip)
+    jne 1f
+    movups CALL(%rax), %xmm14
+    movups CALL + 16(%rax), %xmm15
+    incq BY_FIRST_THREAD(%rax)
+    mov record + CALLS(%rip), %r10
+    inc %r10
+    mov %r10, WHEN(%rax)
+    mov %r10, record + CALLS(%rip)
+    dec %r10
+    movzbl %r10b, %eax
+    shl $5, %eax
+    lea record + RECENT_CALLS(%rip), %r10
+    movups %xmm14, (%r10, %rax)
+    movups %xmm15, 16(%r10, %rax)
+    jmp *(%r11)
+1:  sub $72, %rsp
     .cfi_adjust_cfa_offset 72
     mov %rdi, 0(%rsp)
     mov %rsi, 8(%rsp)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections import Counter
 
 import pytest
 
@@ -66,6 +67,16 @@ def test_on_aarch64_under_qemu(flags, tmp_path):
     done = run([*qemu, "-E", f"LD_PRELOAD={tmp_path / RECORDER_NAME}", *words])
     assert (done.returncode, done.stdout) == (0, run([*qemu, *words]).stdout)
     check_calls(Record((tmp_path / "record").read_bytes()))
+
+
+def test_a_repeated_send_is_counted_by_its_envelope(tmp_path):
+    record = record_of([job("-O2")], "repeats", tmp_path)
+    counts = Counter()
+    for call, times, _ in record.message_tallies():
+        counts[call.peer, call.tag, call.handle.word] += times
+    # The two tags share a shortcut, and communicator 8 was freed after the first ten rounds.
+    assert counts == {(1, 7, 9): 100, (2, 5, 9): 100, (2, 1029, 9): 100, (3, 7, 8): 90}
+    assert [call.peer for call in record.recent(8)] == [1, 2, 2, 3] * 2
 
 
 def test_threads_lose_no_count(tmp_path):

@@ -40,6 +40,14 @@ int main(int argc, char **argv) {
         helper(gone, 1);
         MPI_Comm_free(&gone);
         printf("%d %d\n", error, sink);
+    } else if (!strcmp(argv[1], "repeats")) {
+        static volatile int envelopes[][3] = {{1, 7, 9}, {2, 5, 9}, {2, 1029, 9}, {3, 7, 8}};
+        for (int turn = 0, gone = 8; turn < 400; turn++) {
+            volatile int *at = envelopes[turn % 4];
+            if (turn == 40) MPI_Comm_free(&gone);
+            sink += MPI_Send(NULL, 1, 0, at[0], at[1], at[2]);
+        }
+        printf("%d\n", sink);
     } else if (!strcmp(argv[1], "threads")) {
         pthread_t threads[4];
         for (long at = 0; at < 4; at++) pthread_create(&threads[at], NULL, hammer, (void *)(at + 1));
