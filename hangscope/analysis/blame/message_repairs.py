@@ -72,7 +72,7 @@ def _call_repairs(deadlock: Deadlock, awaited: list[Message]) -> Iterator[Repair
         supplies: dict[Need, Ranks] = {message: gone_on(message) for message in alike}
         peers, waiters = NOBODY.union(*supplies.values()), NOBODY.union(*(m.inside for m in alike))
         values = _values(deadlock, alike, peers, "unanswered")
-        evidence = list(alike[0].evidence)
+        values["taken_by"], evidence = alike[0].taken_by, list(alike[0].evidence)
         if alike[0].left_it_out and not peers.isdisjoint(in_messages):
             values["skipped"] = "yes"
         if len(waiters) > 1 and all(message.operation.peer is None for message in alike):
