@@ -40,14 +40,16 @@ def pod_facts(launch: Launch) -> Iterator[Fact]:
     troubled = {trouble.pod for trouble in troubles}
     others = [s for s in launch.ranks.values() or launch.others if s.node.host not in troubled]
     causes = [trouble for trouble in troubles if _holds_up(trouble, launch, others)]
-    if any(map(was_seen_working, others)) or not causes:
+    # A rank that polls for the others at start-up may look busy.
+    is_working = any(was_seen_working(state) and not _is_starting(state) for state in others)
+    if is_working or not causes:
         if noted := [trouble for trouble in troubles if trouble.problem != "completed"]:
             yield _fact(launch, noted, noted, "note")
         return
     first = [trouble for trouble in causes if trouble.problem == causes[0].problem]
     is_over = launch.capture.is_saved
     fact = _fact(launch, first, causes, "over" if is_over else "cause")
-    fact.subjects = [state for state in others if state.status in HELD and state.rank is not None]
+    fact.subjects = [state for state in others if _waits(state) and state.rank is not None]
     fact.evidence += whereabouts(fact.subjects)
     fact.culprits = _ranks_of_pods(launch, first, causes)
     fact.victims = ranks_of(fact.subjects)
@@ -63,7 +65,7 @@ def _precedence(trouble: PodTrouble) -> tuple[bool, int, int]:
 def _holds_up(trouble: PodTrouble, launch: Launch, others: list[ProcessState]) -> bool:
     lacks_ranks = bool(launch.unseen)
     if trouble.problem == "completed":
-        return lacks_ranks and any(state.status in HELD for state in others)
+        return lacks_ranks and any(map(_waits, others))
     own = [s for s in launch.by_host.get(trouble.pod, ()) if s.rank is not None]
     if trouble.is_down:
         # A job that has all its ranks, and has got going, does not wait for this pod.
@@ -78,6 +80,10 @@ def _holds_up(trouble: PodTrouble, launch: Launch, others: list[ProcessState]) -
         and state.model.age_seconds >= (trouble.seconds_ago or 0)
         for state in others
     )
+
+
+def _waits(state: ProcessState) -> bool:
+    return state.status in HELD or _is_starting(state)
 
 
 def _is_starting(state: ProcessState) -> bool:

@@ -43,6 +43,8 @@ def rank_gaps(launch: Launch) -> Iterator[Gap]:
         remedy = "Attach by job id, or name every node with --hosts."
         if launch.capture.job.scheduler and not launch.capture.gaps:
             remedy = "If they were started outside the scheduler, name every node with --hosts."
+        if launch.capture.job.scheduler == "Kubernetes":
+            remedy = "Check that all the job's pods run, and that its name or selector covers them."
         yield Gap("", what, remedy)
     if launch.duplicates:
         twice = short_set({state.rank or 0 for state in launch.duplicates})
