@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 BLOCK_BYTES = 64 << 10
-MAX_BYTES = 192 << 20
+MAX_BYTES = 80 << 20  # what a collector can spare beside an emulator
 MAX_SEARCHES, MAX_ROUNDS = 4, 50
 
 Run = tuple[int, int]  # a start and an end
