@@ -16,7 +16,8 @@ Reason = Literal["throttled", "paging", "threads", "binding", "neighbours"]
 STARVED_PERCENT, UNHINDERED_PERCENT = 25, 10  # of the time, spent waiting for a CPU
 BUSY_PERCENT = 50  # of a CPU
 THROTTLED_PERCENT = 30  # of a cgroup's periods
-PAGING_SHARE = 0.2
+# Of the time in which a rank was not queued for a CPU, and of the whole window.
+PAGING_SHARE, MIN_PAGING_SHARE = 0.2, 0.02
 MIN_UNHINDERED_RANKS = 3
 THREADS_A_CPU = 1.5
 
@@ -77,7 +78,12 @@ def _paging(ranks: list[RankProfile]) -> Iterator[Hindrance]:
     def share(rank: RankProfile) -> float:
         return sum(p.permille for p in rank.profile.places if p.activity == "paging") / 1000
 
-    paging = [rank for rank in ranks if rank.profile.major_faults and share(rank) >= PAGING_SHARE]
+    paging = [
+        rank
+        for rank in ranks
+        if rank.profile.major_faults
+        if share(rank) >= max(PAGING_SHARE * (1 - rank.queued), MIN_PAGING_SHARE)
+    ]
     if not paging:
         return
     verb = "waits" if len(paging) == 1 else "wait"

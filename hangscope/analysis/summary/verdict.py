@@ -66,7 +66,7 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     if any(map(was_seen_working, chain(states, helpers))) or _kept_ending_calls(launch):
         # The notes that tell of a job that runs are the answer to why it is slow.
         of_pace = (f.title for f in findings if f.verdict == "progressing")
-        return "progressing", next(of_pace, None) or _awaited_work(analysis) or WORKING
+        return "progressing", _awaited_work(analysis) or next(of_pace, WORKING)
     statuses = {state.status for state in chain(states, helpers)}
     if not statuses.isdisjoint(IN_CALL):
         return "stalled", "Ranks waited for the whole window, and no known hang matches"

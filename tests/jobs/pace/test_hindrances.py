@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.jobs import mpi_job
@@ -81,7 +82,8 @@ def test_a_cgroup_that_throttles():
 
 
 def test_a_rank_that_waits_for_its_pages():
-    with PacedJob("page", factor=8, ranks=2).start() as job:
-        diagnosis = job.attach(window="2")
-    assert finding(diagnosis, "swapping")["culprits"] == "1"
-    assert "for memory to be read from disk" in finding(diagnosis, "slow-rank")["cause"]
+    with PacedJob("page", slow_rank=0, factor=8, ranks=1).start() as job:
+        if psutil.Process(job.pid).children()[0].io_counters().write_bytes == 0:
+            pytest.skip("needs a temporary folder on a disk")
+        note = finding(job.attach(window="3"), "swapping")
+    assert note["culprits"] == "0" and "for memory to be read from disk" in note["title"]
