@@ -23,12 +23,13 @@ def recorded_job(mpi, program, *arguments, environment=None, **options):
 
 
 def once_hung(job):
-    """Return the first diagnosis that finds the job hung."""
+    """Return the first diagnosis that finds the job hung, with no rank still on its way."""
     last = []
 
     def is_hung():
         last[:] = [job.attach("--deadline=100", window="0.3")]
-        return last[0]["verdict"] == "hung"
+        are_still = all(rank["status"] == "waiting" for rank in last[0]["ranks"])
+        return last[0]["verdict"] == "hung" and are_still
 
     wait_until(is_hung, lambda: last[0]["findings"], seconds=200)
     return last[0]

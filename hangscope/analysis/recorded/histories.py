@@ -106,7 +106,7 @@ class Histories:
         for state in self.launch.states_of(members):
             rank = state.rank or 0
             by_language = self._histories_on(state, group)
-            if not by_language:
+            if not by_language or state.lead.thread.changes:  # it has moved since it was read
                 return []
             own, *others = by_language
             in_other_languages.add(sum(other.count for other in others))
