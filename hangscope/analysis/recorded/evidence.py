@@ -115,21 +115,28 @@ def unrecorded_gaps(launch: Launch) -> Iterator[Gap]:
     recorded = Histories(launch).recorded
     by_reason: dict[tuple[str, str], list[int]] = {}
     for rank, state in launch.ranks.items():
-        if rank not in recorded and library_of(state).is_read:
+        uses_mpi = library_of(state).is_read or _is_static(state)
+        if rank not in recorded and uses_mpi:
             by_reason.setdefault(_why_unrecorded(state), []).append(rank)
     for (reason, remedy), ranks in by_reason.items():
         yield Gap("", f"{name_ranks(ranks)}: not recorded, {reason}", remedy)
 
 
 def _why_unrecorded(state: ProcessState) -> tuple[str, str]:
-    library = state.model.library
-    if library and not is_core_library(library.path):
+    if _is_static(state):
         return "since MPI is linked into the program statically", "Link it dynamically."
     if "LD_PRELOAD" not in state.environment():
         remedy = "See what `run` said at the start. A script's mpirun may need `-x LD_PRELOAD`."
         return "since LD_PRELOAD is not set there", remedy
     remedy = "Check that LD_PRELOAD names it there, and that the node or container sees that file."
     return "since the recorder was not loaded, or saw no call of MPI", remedy
+
+
+def _is_static(state: ProcessState) -> bool:
+    """Say whether a rank uses MPI and has no file of it loaded. Its vendor may not be known."""
+    library = state.model.library
+    uses_mpi = library_of(state).is_read or state.lead.doing.startswith("MPI_")
+    return uses_mpi and not (library and is_core_library(library.path))
 
 
 def _was_asked_for(state: ProcessState) -> bool:

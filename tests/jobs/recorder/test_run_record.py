@@ -8,7 +8,7 @@ from hangscope.errors import HangscopeError
 from hangscope.guard.recording import library
 from support.mpis import INTEL_NEW, MPICH4, MPICH5, OPENMPI4, OPENMPI5, SYSTEM, build
 from support.recorder import YIELDING, once_hung, recorded_job, recording
-from support.tools import HANGSCOPE, hangscope, require, run
+from support.tools import HANGSCOPE, hangscope, require, run, wait_until
 
 SHOW = ("run", "--record", "--", "/bin/sh", "-c", "echo $LD_PRELOAD; exit 3")
 STATIC_FLAGS = ("-Wl,--as-needed", "-l:libmpich.a", "-lm", "-lhwloc")
@@ -84,6 +84,5 @@ def test_a_missing_library_leaves_the_job_unrecorded_and_the_report_says_so():
 def test_a_statically_linked_program_runs_unrecorded_and_the_report_says_so():
     require((SYSTEM / "libmpich.a").exists(), "MPICH's static library")
     with recorded_job(MPICH4, "recorder/faults.c", "extra", "6", flags=STATIC_FLAGS) as job:
-        diagnosis = once_hung(job)
-    gaps = [gap["what"] for gap in diagnosis["gaps"]]
-    assert "ranks 0-2: not recorded, since MPI is linked into the program statically" in gaps
+        gap = "ranks 0-2: not recorded, since MPI is linked into the program statically"
+        wait_until(lambda: gap in (each["what"] for each in job.attach()["gaps"]), gap)
