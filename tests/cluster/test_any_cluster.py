@@ -75,7 +75,7 @@ def test_a_node_with_another_cpu_still_shows_a_disk_wait(lab):
     assert "on a machine with the node's CPU" in gap["remedy"]
     nodes = read_bundle(Path(diagnosis["bundle"])).nodes
     (rank,) = (p for p in nodes[1].processes if p.role == "rank")
-    assert rank.threads[0].syscall.name in ("vfork", "clone")
+    assert rank.threads[0].state == "D"
     assert "/home/hpcuser/data" in [file.target for file in rank.files]
     assert any(file.tcp and file.tcp.state == "ESTABLISHED" for file in rank.files)
 
