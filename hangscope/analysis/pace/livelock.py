@@ -35,13 +35,17 @@ def livelock_of(movements: Movements, profiles: Sequence[RankProfile]) -> Livelo
             break
     if not loop:
         return None
+    # A running interpreter may reuse the memory of a number while it is being read.
+    is_python = (loop.frame.file or "").endswith(".py")
     for movement in movements.of(launch.ranks.values()):
-        if not (livelock := _on_one_rank(loop, movement)):
+        if livelock := _on_one_rank(loop, movement):
+            found.append(livelock)
+        elif not is_python:
             return None
-        found.append(livelock)
         profile = by_rank.get(movement.state.rank)
         rounds += outermost_loop_seen_round(source, movement, profile) == loop
-    if len(found) < launch.size or 2 * rounds < len(found):
+    is_enough = is_python and 2 * len(found) >= launch.size and any(f.stuck_sum for f in found)
+    if not (is_enough or len(found) == launch.size) or 2 * rounds < launch.size:
         return None
     # While it is being reduced, a rank's step may hold that rank's own proposal.
     best = next((livelock for livelock in found if livelock.stuck_sum), found[0])
@@ -82,8 +86,8 @@ def _on_one_rank(loop: Loop, movement: Movement) -> Livelock | None:
     if "nan" in still.values() or not (sums or (is_whole and any(map(is_real, still.values())))):
         return None
     for total, step in sums:
-        value, before = movement.still_value(frame, step), number_in(still[total])
-        if value and is_real(value) and before + number_in(value) == before:
-            return Livelock(loop, movement.seconds, still, (total, step, value), is_whole)
+        steps, before = movement.values(frame, step), number_in(still[total])
+        if steps and all(is_real(each) and before + number_in(each) == before for each in steps):
+            return Livelock(loop, movement.seconds, still, (total, step, steps[1]), is_whole)
     is_telling = any(map(is_real, still.values()))
     return Livelock(loop, movement.seconds, still, None, is_whole) if is_telling else None

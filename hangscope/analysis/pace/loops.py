@@ -1,5 +1,6 @@
 """The loops that a rank is in: which of them was seen to go round, and how fast."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from hangscope.model.capture import Block, Frame, Profile
 from hangscope.model.frames.user_code import is_fortran
 
 MAX_RANKS_FOR_A_RATE = 8
+ALIKE = 0.3
 
 
 class Loop(NamedTuple):
@@ -62,8 +64,12 @@ def rate_of(movements: Movements) -> Rate | None:
     states = list(movements.program.launch.ranks.values())[:MAX_RANKS_FOR_A_RATE]
     found = (_rate_on(movements.program.source, movement) for movement in movements.of(states))
     rates = [rate for rate in found if rate]
-    is_agreed = len({(rate.name, rate.loop) for rate in rates}) == 1
-    return rates[0] if is_agreed and 2 * len(rates) >= len(states) else None
+    if len({(rate.name, rate.loop) for rate in rates}) != 1:
+        return None
+    # One rank's value may have been misread, so more than half of them must go at about one rate.
+    middle = sorted(rates, key=lambda rate: rate.per_second)[len(rates) // 2]
+    alike = sum(math.isclose(r.per_second, middle.per_second, rel_tol=ALIKE) for r in rates)
+    return middle if 2 * alike > len(rates) and 2 * len(rates) >= len(states) else None
 
 
 def _rate_on(source: Source, movement: Movement) -> Rate | None:
