@@ -47,8 +47,12 @@ class LibraryCache:
         self.requests_at_exit: Learned[KnownRequests] = Learned("requests, from MPI_Finalize")
         self.thread_level: Learned[int] = Learned("the thread level")
         self.pools = Pools()
-        self.trusts_fragments = bool(layouts.recall("early messages", bool))
         self.type_sizes: dict[int | None, int] = {}  # of the predefined ones
+
+    @cached_property
+    def trusts_fragments(self) -> bool:
+        """Say whether reading early messages directly has agreed with the emulator."""
+        return bool(self.layouts.recall("early messages", bool))
 
     def requests_for(self, is_torn_down: bool) -> Learned[KnownRequests]:
         """Return what is known of requests, separately for ranks that are shutting down.

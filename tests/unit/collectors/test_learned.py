@@ -9,7 +9,7 @@ def fail():
 
 
 def test_ranks_in_finalize_do_not_use_up_the_attempts_of_the_others():
-    cache = LibraryCache()
+    cache = LibraryCache(layouts=None)
     for _ in range(100):
         assert cache.requests_for(is_torn_down=True).get(fail) is None
     assert cache.requests_for(is_torn_down=False).get(lambda: "whole") == "whole"
@@ -17,6 +17,6 @@ def test_ranks_in_finalize_do_not_use_up_the_attempts_of_the_others():
 
 
 def test_what_a_rank_in_finalize_teaches_is_not_used_for_the_others():
-    cache = LibraryCache()
+    cache = LibraryCache(layouts=None)
     assert cache.requests_for(is_torn_down=True).get(lambda: "partial") == "partial"
     assert cache.requests_for(is_torn_down=False).get(lambda: "whole") == "whole"
