@@ -80,7 +80,7 @@ class CoreReader:
         tids = sorted(notes.threads, key=lambda tid: tid != notes.pid)[:MAX_THREADS]
         process = Process(notes.pid, name=notes.name, command=command)
         process.threads = [Thread(tid, samples=1) for tid in tids]
-        process.executable = next((file.path for file in core.loaded_files()), None)
+        process.executable = AddressSpace(core).executable.path if core.loaded_files() else None
         process.library = find_library(core.mappings(), core.open_file)
         process.environment = self.tables.index(node.environments, allowed_environment(environment))
         assign_roles([process], {process.pid: environment}, lambda _: True)

@@ -75,7 +75,7 @@ class SamplePlacer:
         """Without registers, a stack shows the calls that were made last, which may have ended."""
         words = memoryview(snapshot.stack).cast("Q")
         first = (deepest - snapshot.stack_start) // WORD_BYTES
-        program = self._space.images[0]
+        program = self._space.executable
         key = tuple(
             (at, word)
             for at, word in enumerate(words[first:])

@@ -6,19 +6,21 @@ unwind tables, symbols and code analysis be loaded once a node and serve every r
 
 import bisect
 import os
+from functools import cached_property
 from typing import NamedTuple
 
 from ..arch.record import CallTarget
 from ..words import from_bytes
 from .descriptors import memory_file
-from .elf import function_starts
+from .elf import function_starts, is_executable
 from .interface import LoadedFile, Mapping, Target
 from .recorder_stubs import binding_of
 
 COMMON_START, SLOT_BITS = 1 << 53, 36  # above every user address
 
 _common_starts: dict[tuple[str, str], int] = {}
-_function_starts: dict[int, list[int]] = {}  # by an image's common address
+_function_starts: dict[int, list[int]] = {}  # by an image's common address, as is the next
+_is_executable: dict[int, bool] = {}
 
 
 class Image(NamedTuple):
@@ -38,6 +40,16 @@ class AddressSpace:
         self.images = [_image_of(file) for file in target.loaded_files()]
         self._starts = [image.start for image in self.images]
         self._by_slot = {image.common >> SLOT_BITS: image for image in self.images}
+
+    @cached_property
+    def executable(self) -> Image:
+        """Return the program's own file. With an unlimited stack it lies above the libraries."""
+        for image in self.images:
+            if image.common not in _is_executable:
+                _is_executable[image.common] = is_executable(self.read, image.common)
+            if _is_executable[image.common]:
+                return image
+        return self.images[0]  # one that is linked statically has no such mark
 
     def read(self, address: int, size: int) -> bytes:
         """Short or empty where memory ends."""

@@ -18,7 +18,7 @@ COMPRESSED = 0x800
 SHT_PROGBITS, SHT_X86_64_UNWIND = 1, 0x70000001
 MAX_COPIED_BYTES = 64 << 20
 DT_PLTRELSZ, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_STRSZ, DT_JMPREL = 2, 5, 6, 7, 8, 10, 23
-DT_PLTGOT = 3
+DT_PLTGOT, DT_DEBUG = 3, 21
 MAX_TABLE_BYTES = 32 << 20
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 PAGE_BYTES = 4096
@@ -109,8 +109,7 @@ def imports_of(read: Read, base: int, loaded_at: int, marks: Sequence[bytes] = (
     """
     with Attempt("read a file's imports", struct.error, LookupError):
         bias, segments = _segments(read, base)
-        dynamic = read(bias + dict(segments).get(PT_DYNAMIC, -bias), 1024)
-        entries = dict(takewhile(lambda entry: entry[0], struct.iter_unpack("<QQ", dynamic)))
+        entries = _dynamic_entries(read, bias, segments)
         if DT_STRTAB not in entries:
             return []
 
@@ -137,6 +136,19 @@ def imports_of(read: Read, base: int, loaded_at: int, marks: Sequence[bytes] = (
                         imports.append(Import(name, bias + slot, is_lazy and table == DT_JMPREL))
         return imports
     return []
+
+
+def is_executable(read: Read, base: int) -> bool:
+    """Say whether the image at `base` is a program. Only those have a slot for debuggers."""
+    with Attempt("read a file's dynamic section", struct.error):
+        return DT_DEBUG in _dynamic_entries(read, *_segments(read, base))
+    return False
+
+
+def _dynamic_entries(read: Read, bias: int, segments: list[tuple[int, int]]) -> dict[int, int]:
+    dynamic = read(bias + dict(segments).get(PT_DYNAMIC, -bias), 4096)
+    whole = dynamic[: len(dynamic) & -16]
+    return dict(takewhile(lambda entry: entry[0], struct.iter_unpack("<QQ", whole)))
 
 
 def _segments(read: Read, base: int) -> tuple[int, list[tuple[int, int]]]:

@@ -30,7 +30,7 @@ _WIDE_COPIES = [
 
 def find_binary(space: AddressSpace) -> Binary | None:
     """Return the file that holds the library. A program that is linked statically is its own."""
-    images = [image for image in space.images if is_core_library(image.path)] or space.images[:1]
+    images = [image for image in space.images if is_core_library(image.path)] or [space.executable]
     binaries = (binary_of(space, image) for image in images)
     return next((binary for binary in binaries if binary.symbols_named("PMPI_Comm_size")), None)
 
@@ -66,7 +66,7 @@ class RankLibrary:
 
         The executable's copy, where it has one, is the one in use.
         """
-        owners = (binary_of(self.space, self.space.images[0]), self._binary)
+        owners = (binary_of(self.space, self.space.executable), self._binary)
         symbols = (symbol for owner in owners for symbol in owner.symbols_named(name))
         return next((self.space.real(symbol.address) for symbol in symbols), None)
 

@@ -81,7 +81,7 @@ class RankReader:
             return {}
         tid = next(iter(threads), space.target.main_thread)
         # Another program on the same library may have asked for another thread level.
-        program = binary.start, space.images[0].common
+        program = binary.start, space.executable.common
         if program not in self._caches:
             self._caches[program] = LibraryCache(Layouts(space, messaging_layer(space, binary)))
             preload_imports(space, self._caches[program].layouts)

@@ -169,7 +169,7 @@ def addresses(space: AddressSpace, function: str, libraries: tuple[str, ...]) ->
 
 def _interpreter_image(space: AddressSpace) -> Image:
     """Return the file with the interpreter. An extension may have loaded a second, unused one."""
-    for image in (*space.images[:1], *space.images_named("python3", "libpython3")):
+    for image in (space.executable, *space.images_named("python3", "libpython3")):
         if binary_of(space, image).symbols_named("PyGILState_Ensure"):
             return image
     raise EmulationError("the interpreter's functions were not found")
