@@ -48,7 +48,12 @@ class TestAtTheTimeLimit:
     @pytest.fixture(scope="class")
     @staticmethod
     def jobs(lab):
-        hang, guard = srun("guard_cases.c", "hang"), f"{HANGSCOPE} run --"
+        # Each step is a scheduling group of its own, against which `nice` does nothing. Eight
+        # ranks would spin on equal terms with collectors that have only a few seconds.
+        renice = "[ ! -e /proc/$$/autogroup ] || until echo 15 >/proc/$$/autogroup; do :; done"
+        humble = lab.write("humble.sh", f'#!/bin/sh\n{{ {renice}; }} 2>/dev/null\nexec "$@"\n')
+        hang = srun("guard_cases.c", "hang").replace("pmix ", f"pmix {humble} ", 1)
+        guard = f"{HANGSCOPE} run --"
         eager = f"{HANGSCOPE} run --stall 5s --kill --"
         signalled = recipe("--signal").replace("srun ./app", hang)
         scripts = {

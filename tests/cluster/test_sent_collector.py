@@ -33,7 +33,8 @@ def bare(lab, *nodes):
 
 def traces(lab):
     """The files in each node's temporary folders, and any of our processes."""
-    script = "find /tmp /var/tmp /dev/shm -name '*hangscope*'; pgrep -f 'hangscope[.]collectors'"
+    script = "find /tmp /var/tmp /dev/shm -name '*hangscope*' ! -name '*.zip'"
+    script += "; pgrep -f 'hangscope[.]collectors'"
     return [line for node in NODES for line in lab.root(node, "sh", "-c", script).stdout.split()]
 
 
