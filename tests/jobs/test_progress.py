@@ -22,7 +22,7 @@ WORK = [
 ]
 
 
-@pytest.mark.parametrize("endless", map(endless_job, range(len(WAYS))), ids=str)
+@pytest.mark.parametrize("endless", [endless_job(seed) for seed in range(len(WAYS))], ids=str)
 def test_an_endless_wait_is_stalled_at_the_users_line(endless):
     with endless.start() as job:
         diagnosis = job.attach(window="0.5")

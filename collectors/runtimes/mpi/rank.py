@@ -208,6 +208,7 @@ class _Rank:
         if self._keeps_taking_messages_in(calls):
             quick = small_messages_on_world(self._library.space, self.communicators)
         if quick and (not any(quick) or self._cache.trusts_fragments):
+            log.debug("read %d early messages without probing", sum(map(len, quick)))
             return quick
         inbox = Inbox(self._library, self.communicators, is_leaving)
         found = inbox.arrived, inbox.collective_messages

@@ -45,6 +45,6 @@ def test_only_a_rank_of_open_mpi_that_holds_a_message_is_probed_for_it(mpi):
     with mpi_job(mpi, "faults.c", "tag_mismatch") as job:
         log = "\n".join(collect(job.pid, verbose=True))
         ranks = job.attach()["ranks"]
-    spared = re.findall(r"rank (\d) .*no buffer in use", log)
+    spared = re.findall(r"rank (\d) .*without probing", log)
     assert "1" in spared and ranks[1]["arrived"] == []
     assert "2" not in spared and [message["tag"] for message in ranks[2]["arrived"]] == [8]
