@@ -8,11 +8,12 @@ CAPTURE_SECONDS = 1  # beyond the window, in which a file counts as written duri
 
 
 def elapsed_seconds(capture: Capture) -> int | None:
-    """Return the job's age by its scheduler, or else that of its oldest process."""
+    """Return the job's age by its scheduler, or else that of its topmost process."""
     if capture.job.elapsed_seconds is not None or capture.is_saved:
         return capture.job.elapsed_seconds
-    ages = (process.age_seconds for node in outlined_nodes(capture) for process in node.processes)
-    return max(ages, default=None)
+    # Parents are listed first. An outline lacks the ages of most other processes.
+    tops = (node.processes[0] for node in outlined_nodes(capture) if node.processes)
+    return max((process.age_seconds for process in tops), default=None)
 
 
 def since_when(capture: Capture, verdict: Verdict) -> Since | None:

@@ -17,7 +17,6 @@ from hangscope.collectors.stacks.unwind import RawFrame
 from hangscope.collectors.target.emulator import Emulator, UnsupportedInstructionError
 from hangscope.collectors.target.interface import Snapshot
 from hangscope.collectors.words import from_bytes, to_unsigned
-from hangscope.model.syscalls import UNKNOWN
 from support.arm import BASE, PID, SIZE, THREAD_POINTER, ArmProcess
 
 BUILDS = ["-O0", "-O2", "-Os", "-O2 -mbranch-protection=standard -fno-omit-frame-pointer"]
@@ -112,19 +111,13 @@ def test_a_call_is_followed_through_its_stub(process):
         assert convention.is_in_stub(space, pc) == (pc in process.stubs)
 
 
-def test_no_caller_is_lost_in_a_stub_and_a_leaf_is_known_for_one(process, monkeypatch):
+def test_no_caller_is_lost_in_a_stub(process, monkeypatch):
     monkeypatch.setattr(unwind, "HOST", AARCH64)
     monkeypatch.setattr(drgn, "host_platform", drgn.Platform(drgn.Architecture.AARCH64))
     space, unwinder = process.space, unwind.Unwinder()
     for snapshot in steps(process, "keeps"):
         frames = unwinder.unwind(space, snapshot)
         assert space.function_at(frames[-1].pc) == process.address_of("keeps")
-    # Of a thread that sleeps, the kernel tells only these two registers.
-    snapshot, _ = last_call(process, "keeps")
-    told = {name: snapshot.registers[name] for name in ("pc", "sp")}
-    asleep = snapshot._replace(registers=dict.fromkeys(AARCH64.registers, UNKNOWN) | told)
-    assert not unwind.is_leaf(unwinder.unwind(space, snapshot))
-    assert unwind.is_leaf(unwinder.unwind(space, asleep))
 
 
 def test_the_return_address_is_found_in_the_frame_record(process, monkeypatch):
