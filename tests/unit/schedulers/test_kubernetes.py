@@ -96,7 +96,7 @@ def test_each_job_is_listed_once_by_its_topmost_owner_and_services_are_not():
 
 @pytest.mark.parametrize("job_id", ["job/other", "--all", "job/--all", "job/a b", "a/b/c", ""])
 def test_what_names_no_job_is_refused(job_id):
-    with replayed("owners") as scheduler, pytest.raises(HangscopeError, match="namespace"):
+    with replayed("owners") as scheduler, pytest.raises(HangscopeError, match=r"namespace|job id"):
         scheduler.find(job_id)
 
 

@@ -1,6 +1,5 @@
 """Kubernetes, through the user's kubectl. A job is any owner of pods, and each pod is a node."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
@@ -13,7 +12,13 @@ from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Job
 from hangscope.model.verbose import Attempt
 from hangscope.model.wire import CONTAINER_USER, OWN_PROCESS, Selector
-from hangscope.sources.live.schedulers.base import ListedJob, Phase, Target, UnknownJobError
+from hangscope.sources.live.schedulers.base import (
+    ListedJob,
+    Phase,
+    Target,
+    UnknownJobError,
+    check_id,
+)
 from hangscope.sources.live.schedulers.kubernetes import kubectl as client
 from hangscope.sources.live.schedulers.kubernetes.containers import SURVEY, ContainerChoice
 from hangscope.sources.live.schedulers.kubernetes.logs import outputs_of, read_logs
@@ -73,6 +78,8 @@ class Kubernetes:
         return [ListedJob(name, namespace, name.partition("/")[2]) for name in self._running()]
 
     def find(self, job_id: str) -> Target:
+        if job_id != self._selector:
+            check_id(job_id, f"{_NAME}(/{_NAME})?", "Kubernetes", "KIND/NAME, such as job/train")
         with ThreadPoolExecutor() as pool:
             events = pool.submit(self._events, self._kubectl.namespace)
             workload = self._workload(job_id)
@@ -141,9 +148,9 @@ class Kubernetes:
 
     def _full_id(self, job_id: str) -> str:
         """Return KIND/NAME. A name by itself will do where only one job has it."""
-        if re.fullmatch(f"{_NAME}/{_NAME}", job_id, re.ASCII):
+        if "/" in job_id:
             return job_id
-        jobs = jobs_among(self._pods(), self._objects) if re.fullmatch(_NAME, job_id) else {}
+        jobs = jobs_among(self._pods(), self._objects)
         named = [name for name in jobs if name.partition("/")[2] == job_id]
         if len(named) != 1:
             raise UnknownJobError(
