@@ -119,7 +119,7 @@ def test_a_librarys_collective_under_a_condition_on_the_rank(tmp_path):
         diagnosis = diagnosis_when(job, is_hung)
     assert outcome(diagnosis) == ("hung", "collective-skipped", "0")
     words, line = words_of(diagnosis), marked_line("blame/library_user.py", "guard")
-    assert f"library_user.py:{line}" in words and "refine on every rank" in words
+    assert f"library_user.py:{line}" in words and "refine is collective, so call it" in words
     assert "tag" not in " ".join(diagnosis["findings"][0]["advice"])
 
 
