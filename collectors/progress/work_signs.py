@@ -8,6 +8,7 @@ from .tracks import Track
 
 # A loop that prints a line or rereads a flag moves less, and in smaller pieces.
 STEADY_BYTES_A_SECOND, MIN_BYTES_A_CALL = 64_000, 512
+MAX_MS_A_POLL = 2  # of CPU time, between two naps
 
 
 def is_busy(track: Track, seconds: float) -> bool:
@@ -37,7 +38,8 @@ def _conclude(track: Track, node: Node, seconds: float) -> None:
             for at in {thread.python_stack, thread.earlier_python_stack}
             if at is not None
         ]
-        loops = list(map(waiting_loop, stacks))
+        has_long_rounds = thread.samples < thread.wakeups < thread.cpu_ms / MAX_MS_A_POLL
+        loops = [waiting_loop(stack, has_long_rounds) for stack in stacks]
         if not any(loop and loop.path for loop in loops):
             thread.polled_file = None
         if is_busy(track, seconds):

@@ -33,8 +33,11 @@ def has_source(stack: Stack) -> bool:
     return all(_loops_in(frame.file or "") is not None for frame in stack[:1])
 
 
-def waiting_loop(stack: Stack) -> WaitingLoop | None:
-    """Returns the innermost loop of a stack that only rests, reports and tests. It may block."""
+def waiting_loop(stack: Stack, has_long_rounds: bool = False) -> WaitingLoop | None:
+    """Returns the innermost loop of a stack that only rests, reports and tests. It may block.
+
+    With `has_long_rounds`, what the loop fetches between its rests is not taken for a test.
+    """
     if _is_between_tasks(stack):
         return WaitingLoop(stack[0], None)
     for depth, frame in enumerate(stack[:MAX_DEPTH]):
@@ -42,7 +45,8 @@ def waiting_loop(stack: Stack) -> WaitingLoop | None:
         around = [loop for loop in loops if loop.lineno <= (frame.line or 0) <= _last_line(loop)]
         for loop in around[-1:]:
             rests = any(_RESTS.fullmatch(_name_of(call)) for call in _calls_in(loop))
-            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, rests and not depth):
+            may_assign = rests and not depth and not has_long_rounds
+            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, may_assign):
                 return WaitingLoop(frame, _path_looked_at(loop))
     return None
 

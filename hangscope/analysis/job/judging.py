@@ -264,7 +264,10 @@ def _holds_up_its_team(thread: ThreadState) -> bool:
 def _polls(thread: ThreadState) -> bool:
     is_timed = thread.syscall is not None and thread.syscall.timed
     is_for_event = thread.site.wait_name in ("Event.wait", "Condition.wait")
-    return thread.status in IDLING or (is_timed and is_for_event)
+    # Beside a busy thread, a Python loop that naps is mostly found waiting for the GIL.
+    keeps_waking = thread.thread.wakeups > thread.thread.samples
+    is_for_gil = thread.thread.python_stack is not None and not thread.site.wait_name
+    return thread.status in IDLING or (is_timed and (is_for_event or (is_for_gil and keeps_waking)))
 
 
 def _only_listens(thread: ThreadState) -> bool:
