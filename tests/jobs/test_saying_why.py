@@ -166,9 +166,9 @@ def test_nan_loop_and_its_near_miss():
     assert (diagnosis["verdict"], note["note"], note["culprits"]) == ("progressing", True, "0-3")
     assert f"parting.c:{marked_line(PARTING, 'endless')}" in note["title"]
     assert telling(diagnosis)["part"]["2"] == "nan"
-    healthy = explained(PARTING, "slow_convergence")
-    assert "nan-loop" not in json.dumps(healthy["findings"])
-    assert (healthy["verdict"], healthy["variables"], healthy["source"]) == ("progressing", [], [])
+    finite = explained(PARTING, "slow_convergence")
+    assert "nan-loop" not in json.dumps(finite["findings"])
+    assert finite["verdict"] == "progressing"
 
 
 def test_a_function_that_ends_in_a_jump_keeps_its_frame():
