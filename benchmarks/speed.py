@@ -44,7 +44,7 @@ assert all(peer.logged_in for peer in fanout.peers.values())
 """
 
 
-def seconds(lab, *command, repeats=5):
+def seconds(lab, *command, repeats=3):
     """The median, as the user's shell on the login node times it."""
     times = []
     for _ in range(repeats):
