@@ -1,12 +1,9 @@
-"""torch.distributed jobs: how often the culprit is right, and the time against py-spy's."""
+"""torch.distributed jobs: how often the culprit is right."""
 
 import argparse
 import re
-import shutil
-import statistics
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -21,11 +18,10 @@ from hangscope.model.ranksets import fold, unfold
 from support import random_training
 from support.jobs import LocalJob, local_job
 from support.simulation import job_in_calls
-from support.tools import HANGSCOPE, diagnosis_of, hangscope, outcome, run, wait_until
-from support.training import PYTHON, SETTINGS, await_stillness, training_job
+from support.tools import diagnosis_of, hangscope, outcome, wait_until
+from support.training import PYTHON, SETTINGS, await_stillness
 
 DEADLINE = "--deadline=110"  # so that a crowded machine changes no answer
-PY_SPY = shutil.which("py-spy", path=str(Path(HANGSCOPE).parent))
 
 
 def diagnose(server, seed, kind):
@@ -104,31 +100,11 @@ def accuracy(options):
     print(dict(tally))
 
 
-def speed(options):
-    def seconds(*commands):
-        start = time.monotonic()
-        for command in commands:
-            # In a session of its own, as a collector is, or the scheduler would favour ours.
-            assert run(command, start_new_session=True).returncode == 0, command
-        return time.monotonic() - start
-
-    with training_job("mismatch", ranks=8) as job:
-        await_stillness(job)
-        attach = [HANGSCOPE, "attach", "--pid", job.pid, "--window=0", DEADLINE, "-o", job.folder]
-        dumps = [[PY_SPY, "dump", "--native", "--pid", rank.pid] for rank in job.family()]
-        pairs = [(seconds(attach), seconds(*dumps)) for _ in range(options.repeats)]
-        print("hangscope names", outcome(job.attach(DEADLINE, window="0"))[1:])
-    for ours, theirs in pairs:
-        print(f"hangscope {ours:.1f} s, py-spy on {len(dumps)} ranks {theirs:.1f} s")
-    print(f"median ratio {statistics.median(ours / theirs for ours, theirs in pairs):.2f}")
-
-
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("mode", choices=["accuracy", "simulated", "speed"])
+parser.add_argument("mode", choices=["accuracy", "simulated"])
 parser.add_argument(
     "--jobs", type=int, default=40, help="faulty ones; every fourth is also healthy"
 )
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--repeats", type=int, default=3)
 arguments = parser.parse_args()
-{"accuracy": accuracy, "simulated": simulated, "speed": speed}[arguments.mode](arguments)
+{"accuracy": accuracy, "simulated": simulated}[arguments.mode](arguments)
