@@ -4,33 +4,30 @@ Most members of a reduce or a broadcast may leave it before others arrive. So a 
 elsewhere has either done its part or not, and the libraries and the source tell which.
 """
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import TypeVar
 
-from hangscope.analysis.blame.needs import NOBODY, UNNAMED, Collective, Deadlock, Difference, Ranks
-from hangscope.analysis.blame.source_positions import Reading, at_collective, own_step
+from hangscope.analysis.blame.needs import NOBODY, Collective, Deadlock, Ranks
 from hangscope.analysis.job.states import Status, ranks_of
-from hangscope.analysis.job.wording import listed, name_ranks, size_text
+from hangscope.analysis.job.wording import name_ranks
 from hangscope.analysis.recorded.histories import Histories
 from hangscope.analysis.recorded.positions import Positions, recorded_positions
-from hangscope.analysis.runtimes.messaging.amounts import has_counts_per_rank, size_for
+from hangscope.analysis.runtimes.messaging.amounts import has_counts_per_rank
 from hangscope.analysis.runtimes.messaging.collective_waits import (
     CollectiveKey,
     CollectiveWaits,
     awaited_by,
 )
 from hangscope.analysis.runtimes.messaging.libraries import Arrival, Libraries
-from hangscope.analysis.runtimes.messaging.started_waits import Started, StartedWaits, started_count
+from hangscope.analysis.runtimes.messaging.members import MAX_READ, Members
+from hangscope.analysis.runtimes.messaging.started_waits import Started, StartedWaits
+from hangscope.analysis.runtimes.messaging.substitutes import called_instead
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, Communicator
-from hangscope.model.ranksets import unfold
 
-MAX_READ = 32  # members of one collective whose source is consulted
 Key = TypeVar("Key", CollectiveKey, Started)
 
 
@@ -52,7 +49,7 @@ def collective_needs(
             rivals = NOBODY.union(
                 *(w.ranks for other in namesakes for w in blocking.waiters[other])
             )
-            members = _Members(
+            members = _Placing(
                 deadlock, libraries, call, waiters, awaited_by(waiters), rivals=rivals
             )
             yield members.placed(recorded_positions(histories, call))
@@ -62,7 +59,7 @@ def collective_needs(
         call.is_nonblocking, call.sequence = True, one.sequence
         awaited = NOBODY.union(*map(started.awaited_in, alike))
         behind = started.behind[one]
-        yield _Members(deadlock, libraries, call, waiters, awaited, behind).placed(
+        yield _Placing(deadlock, libraries, call, waiters, awaited, behind).placed(
             recorded_positions(histories, call)
         )
 
@@ -86,44 +83,19 @@ def _collective(
     return Collective(inside=inside, thread=waiters[0].thread, group=group, name=name, root=root)
 
 
-@dataclass
-class _Members:
-    """The evidence about the members that are not inside one collective."""
-
-    deadlock: Deadlock
-    libraries: Libraries
-    call: Collective
-    waiters: list[Waiter]
-    awaited: Ranks  # those from which the libraries of the ranks inside need something now
-    behind: Ranks = NOBODY  # those that have not started a nonblocking one, by their counters
-    rivals: Ranks = NOBODY  # those that are in the same call with another root
-
-    def __post_init__(self) -> None:
-        call, self.launch = self.call, self.deadlock.analysis.launch
-        self.first = self.waiters[0].state.rank or 0
-        self.meaning = meaning_of(meaning_of(call.name).blocking_form or call.name)
-        self.absent = (unfold(call.group.members or "") or self.launch.everyone) - call.inside
-        self.never_called = self.libraries.that_never_called(call.name or "", self.absent)
-        self.step = own_step(self.deadlock.routes, self.first, call.name, call.is_nonblocking)
-        if self.step and call.is_nonblocking:
-            call.path = self.step.path
-        sample = sorted(self.absent, key=lambda rank: rank not in self.awaited)[:MAX_READ]
-        self.source = {rank: self._read(rank) for rank in sample}
-
-    def _read(self, rank: int) -> Reading:
-        path = self.call.path or self.call.thread.site.path
-        return at_collective(self.deadlock.routes, rank, self.first, path, self.step)
+class _Placing(Members):
+    """Tells from the evidence where each member stands."""
 
     def placed(self, recorded: Positions | None) -> Collective:
         """Return the collective with its positions filled in. Recorded ones overrule the rest."""
         call, missing = self.call, self._missing()
         call.made_it, reason = self._that_made_it(missing)
-        self._all_have_called = bool(recorded and not recorded.missing)
-        recorded = None if self._all_have_called else recorded
+        all_have_called = bool(recorded and not recorded.missing)
+        recorded = None if all_have_called else recorded
         if recorded:
             missing, call.made_it, reason = recorded.missing, recorded.made_it, recorded.evidence
         call.may_have_made_it = self.absent - missing - call.made_it
-        call.before = missing & self._where(lambda reading: reading.is_before) - self._leaving
+        call.before = missing & self.where(lambda reading: reading.is_before) - self.leaving
         call.past = self._gone_on(missing - call.before)
         if recorded:
             call.before = (call.before | recorded.before) - recorded.past
@@ -132,35 +104,19 @@ class _Members:
         if self.meaning.among_neighbours and missing:  # the others have no part in it
             call.may_have_made_it = NOBODY
         suspects = call.past or call.unknown or call.may_have_made_it
-        skipped = self._where(lambda reading: reading.made_it is False) | self.never_called
+        skipped = self.where(lambda reading: reading.made_it is False) | self.never_called
         call.is_absence_inferred = skipped.isdisjoint(suspects) and not (
             recorded and has_counts_per_rank(call.label)
         )
-        call.instead = self._instead(suspects) if suspects else None
+        call.instead = called_instead(self, suspects, all_have_called) if suspects else None
         if recorded and (recorded.instead or (call.instead and call.instead.what == "zero")):
             call.instead = recorded.instead
         if call.instead and call.instead.what == "zero":  # which is a fault of few ranks
             call.made_it, call.may_have_made_it = call.made_it | call.may_have_made_it, NOBODY
         outsiders = islice(self.launch.everyone - self.absent - call.inside, MAX_READ // 4)
-        call.is_made_by_other_groups = any(self._read(rank).made_it for rank in outsiders)
+        call.is_made_by_other_groups = any(self.read(rank).made_it for rank in outsiders)
         call.evidence = (*self._evidence(missing), *filter(None, [reason]))
         return call
-
-    def _where(self, holds: Callable[[Reading], bool]) -> Ranks:
-        return frozenset(rank for rank, reading in self.source.items() if holds(reading))
-
-    @cached_property
-    def _calls(self) -> dict[int, Call]:
-        blocking = () if self.call.is_nonblocking else self.waiters
-        return {rank: w.thread.call for w in blocking if w.thread.call for rank in w.ranks}
-
-    @cached_property
-    def _tags(self) -> set[int | None]:
-        """Return the tags of this collective's messages.
-
-        Each kind of collective has a tag of its own on the library's messages.
-        """
-        return {call.message_tag for call in self._calls.values()} - {None}
 
     @cached_property
     def _messages(self) -> list[Arrival]:
@@ -168,7 +124,7 @@ class _Members:
         lying = self.libraries.collective_messages(self.call.group)
         # With no tag known, only what a rank sent from inside the call is surely the call's.
         return [
-            m for m in lying if m.tag in self._tags or (not self._tags and m.sender in self._calls)
+            m for m in lying if m.tag in self.tags or (not self.tags and m.sender in self.calls)
         ]
 
     def _missing(self) -> Ranks:
@@ -178,23 +134,14 @@ class _Members:
         if not (may_leave_early or "scan" in name.lower() or not name):
             return self.behind or self.absent
         not_receiving = {m.receiver for m in self._messages if m.sender in self.call.inside}
-        missing = self.behind | self.never_called | self._where(lambda r: r.made_it is False)
-        missing |= self.rivals - self._where(lambda reading: reading.is_past)
+        missing = self.behind | self.never_called | self.where(lambda r: r.made_it is False)
+        missing |= self.rivals - self.where(lambda reading: reading.is_past)
         missing |= self.absent & (self.awaited or not_receiving or self._neighbours)
         if self._has_heard_from_nobody():
             return self.absent
         # Nobody gets through a broadcast or a scatter without its root.
         is_source_missing = meaning.rooted and not meaning.gathers and self.call.root in missing
         return self.absent if is_source_missing or len(self.absent) == 1 else missing
-
-    @cached_property
-    def _leaving(self) -> Ranks:
-        return ranks_of(self.launch.ranks_where(lambda state: state.lead.meaning.leaving))
-
-    @cached_property
-    def _vendor(self) -> str | None:
-        library = self.launch.ranks[self.first].model.library
-        return library.vendor if library else None
 
     @cached_property
     def _is_past_first_partner(self) -> bool | None:
@@ -205,7 +152,7 @@ class _Members:
         """
         call, is_plain = self.call, self.call.group.context == 0 and len(self.launch.by_host) == 1
         is_lone_root = self.meaning.gathers and call.inside == {call.root} and self.absent
-        if not is_plain or not is_lone_root or not self.awaited or self._vendor == "Intel MPI":
+        if not is_plain or not is_lone_root or not self.awaited or self.vendor == "Intel MPI":
             return None
         first = {min(self.absent), max(self.absent), (self.first + 1) % self.launch.size}
         return first.isdisjoint(self.awaited)
@@ -214,23 +161,23 @@ class _Members:
         """Say whether a root still awaits its first partner, and no other's data lies anywhere."""
         if self._is_past_first_partner is not False or has_counts_per_rank(self.call.label):
             return False
-        is_read = self._tags and self.libraries.of(self.first).collective_messages is not None
+        is_read = self.tags and self.libraries.of(self.first).collective_messages is not None
         is_next = min(self.absent) in self.awaited
-        has_sign = self._messages or self._where(lambda reading: reading.made_it is True)
+        has_sign = self._messages or self.where(lambda reading: reading.made_it is True)
         return bool(is_read and is_next and not has_sign and not self.never_called)
 
     @cached_property
     def _neighbours(self) -> Ranks:
         """Return the ranks that are next to all of those inside, in a topology."""
-        around = [frozenset(call.sources or ()) for call in self._calls.values()]
+        around = [frozenset(call.sources or ()) for call in self.calls.values()]
         return frozenset.intersection(*around) if len(around) > 1 else NOBODY
 
     def _that_made_it(self, missing: Ranks) -> tuple[Ranks, str]:
         """Return the other members that are known to have done their part, and what shows it."""
         others, name = self.absent - missing, self.call.name or ""
-        by_source = self._where(lambda reading: reading.made_it is True)
+        by_source = self.where(lambda reading: reading.made_it is True)
         senders = others & {m.sender for m in self._messages if self._is_in_its_place(m, missing)}
-        delivered = others.intersection(r for call in self._calls.values() for r in self._had(call))
+        delivered = others.intersection(r for call in self.calls.values() for r in self._had(call))
         signs = {
             "what {} sent in it has arrived": senders,
             "it has received from {}": delivered,
@@ -265,11 +212,11 @@ class _Members:
         expected = [r for share in call.receives or () for r in range(share.first, share.last + 1)]
         if call.receives is None and self.meaning.gathers:
             expected = list(self.absent)
-        if self._vendor == "Open MPI" and not is_local:  # it takes the members in order
+        if self.vendor == "Open MPI" and not is_local:  # it takes the members in order
             is_in_order = self.meaning.gathers and self.call.group.context == 0
             return [rank for rank in expected if is_in_order and rank < min(call.awaits)]
         # Intel MPI's MPI_Alltoallv can take its partners one at a time, in an order of its own.
-        if self._vendor == "Intel MPI" and not (self.meaning.gathers or is_local):
+        if self.vendor == "Intel MPI" and not (self.meaning.gathers or is_local):
             return []
         return [rank for rank in expected if rank not in call.awaits]
 
@@ -289,112 +236,11 @@ class _Members:
         )
         polling = self.behind & self.launch.ranks_that_are(Status.POLLING) & ranks
         return (
-            ranks & self._leaving
+            ranks & self.leaving
             | polling
             | ranks_of(with_the_rest)
-            | ranks & self._where(lambda r: r.is_past)
+            | ranks & self.where(lambda r: r.is_past)
         )
-
-    def _instead(self, suspects: Ranks) -> Difference | None:
-        """Return how the call that the suspects made in its place differs, if they made one."""
-        call, who = self.call, name_ranks(suspects)
-        reading = self.source.get(min(suspects), Reading())
-        if reading.instead:
-            return reading.instead._replace(evidence=f"{who} called {reading.instead.evidence}")
-        if reading.made_it is False:
-            return None
-        if has_counts_per_rank(call.label) and self._has_surely_called(suspects, reading):
-            return Difference("zero", self._amounts(min(suspects)))
-        if other := self._other_call(suspects):
-            return Difference("call", f"{call.text} and {other}", f"{who} called {other}")
-        return self._misdirected(suspects) or self._started_otherwise(suspects)
-
-    def _has_surely_called(self, suspects: Ranks, reading: Reading) -> bool:
-        is_made_once = self.deadlock.routes.is_in_a_loop(self.first) is False
-        have_called = self.libraries.that_called(self.call.label, suspects) == suspects
-        return (
-            self._all_have_called
-            or bool(reading.made_it)
-            or (is_made_once and have_called and not self.step)
-        )
-
-    def _amounts(self, suspect: int) -> str:
-        needing = [rank for rank, call in self._calls.items() if suspect in (call.awaits or ())]
-        rank = min(needing or self.call.inside)
-        call = self._calls.get(rank, Call(""))
-        is_expected = bool(size_for(call.receives, suspect))
-        size = size_for(call.receives if is_expected else call.sends, suspect)
-        amount = size_text(size) if size else "data"
-        verb = f"expects {amount} from" if is_expected else f"sends {amount} to"
-        return f"rank {rank} {verb} rank {suspect}"
-
-    def _other_call(self, suspects: Ranks) -> str:
-        """Return a collective that all the suspects have called, and nobody inside ever has."""
-        libraries, inside = self.libraries, self.call.inside
-        current = {state.lead.doing for state in self.launch.states_of(suspects)[:MAX_READ]}
-        names = [
-            name
-            for name in libraries.of(min(suspects)).called
-            if name not in current and _moves_data(name) and suspects <= self.never_called
-            if libraries.that_called(name, suspects) == suspects
-            if libraries.that_never_called(name, inside) == inside
-        ]
-        ours, theirs = (self._started_on(self.call.group, r) for r in (self.first, min(suspects)))
-        has_started_one = not self.call.is_nonblocking and ours < theirs
-        return listed(names) or (UNNAMED if has_started_one else "")
-
-    def _started_on(self, group: Communicator, rank: int) -> float:
-        """Return how many nonblocking collectives a rank has started on a group, or else NaN."""
-        state = self.launch.ranks.get(rank)
-        count = started_count(state, (group.members, group.context)) if state else None
-        return math.nan if count is None else count
-
-    def _misdirected(self, suspects: Ranks) -> Difference | None:
-        """Return a difference if the suspects' data for the same kind of call went another way."""
-        call, group = self.call, self.call.group
-        if self.meaning.among_neighbours:  # which MPICH tags like a nonblocking collective
-            return None
-        for message in self.libraries.collective_messages_among(group.members):
-            is_ours = message.sender in suspects or message.receiver in call.inside
-            if not is_ours or message.sender in call.inside | call.made_it or not message.size:
-                continue
-            data = f"rank {message.sender}'s data has come to rank {message.receiver}"
-            is_same_group = message.group.context == group.context
-            if message.tag not in self._tags:
-                if (
-                    self._tags
-                    and is_same_group
-                    and not self.deadlock.is_in_collective(message.sender)
-                    # Intel MPI's MPI_Finalize makes a reduction of its own.
-                    and not (message.sender in self._leaving and self._vendor == "Intel MPI")
-                ):
-                    return Difference("call", f"{call.text} and another collective", "", True)
-            elif not is_same_group:
-                return Difference(
-                    "communicator", call.text, f"{data} on another communicator", True
-                )
-            elif self.meaning.rooted and self.meaning.gathers != (message.receiver in call.inside):
-                text = f"{call.label} with different roots"
-                return Difference("root", text, f"{data}, as if the root were another", True)
-        return None
-
-    def _started_otherwise(self, suspects: Ranks) -> Difference | None:
-        """Return a difference if the suspects have started another nonblocking collective."""
-        call, suspect = self.call, min(suspects)
-        state = self.launch.ranks.get(suspect)
-        if not call.is_nonblocking or not state:
-            return None
-        for entry in self.libraries.of(self.first).collective_counts:
-            sibling = self.launch.ranks[self.first].communicator(entry.communicator)
-            # The MPICH family also counts the blocking neighbourhood collective that a rank is in.
-            own = state.lead.meaning.among_neighbours and state.lead.group == sibling
-            is_ahead = self._started_on(sibling, suspect) - own > entry.started
-            if suspect in self.behind and sibling.members == call.group.members and is_ahead:
-                return Difference("communicator", call.text)
-        is_waiting_in_one = self.deadlock.is_in_collective(suspect)
-        if suspect in self.behind or is_waiting_in_one or call.sequence is None:
-            return None
-        return Difference("arguments", call.text, is_inferred=True)
 
     def _evidence(self, missing: Ranks) -> Iterator[str]:
         call = self.call
@@ -407,8 +253,3 @@ class _Members:
             yield f"{name_ranks(self.never_called)} never called it"
         if call.before and (there := self.source[min(call.before)].place):
             yield f"{name_ranks(call.before)} would call {call.label} later, at {there}"
-
-
-def _moves_data(name: str) -> bool:
-    meaning = meaning_of(meaning_of(name).blocking_form or name)
-    return meaning.is_collective and bool(meaning.nonblocking_form)
