@@ -4,8 +4,9 @@ Argument places count from 0, and come from the MPI standard's C bindings.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 Kind = Literal[
@@ -241,12 +242,13 @@ def meaning_of(call: str | None) -> Meaning:
 
 
 def _look_up(table: dict[str, Meaning], name: str) -> Meaning | None:
-    return next((meaning for names, meaning in table.items() if _fits(names, name)), None)
+    return next((meaning for key, meaning in table.items() if _matcher_of(key)(name)), None)
 
 
-def _fits(names: str, name: str) -> bool:
-    """Return whether a key of the table, which is a list of names or a pattern, covers `name`.
+@cache
+def _matcher_of(key: str) -> Callable[[str], object]:
+    """Return the test for a key of the tables, which is a list of names or a pattern.
 
     Most keys only list names, and compiling those would delay each collector's start."""
-    is_list = names.replace("|", "_").isidentifier()
-    return name in names.split("|") if is_list else bool(re.fullmatch(names, name))
+    is_list = key.replace("|", "_").isidentifier()
+    return set(key.split("|")).__contains__ if is_list else re.compile(key).fullmatch

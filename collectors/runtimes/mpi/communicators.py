@@ -10,11 +10,13 @@ from hangscope.model.verbose import Attempt, log
 
 from ...target.emulator import EmulationError
 from ...words import WORD_BYTES
+from ..known_layouts import Layouts
 from .library import RankLibrary
 from .pools import Pools
 
 OBJECT_BYTES = 1024
 MAX_COMMUNICATORS = 64
+_Contexts = tuple[list[tuple[int, int]], int]
 
 
 class Resolved(NamedTuple):
@@ -32,7 +34,7 @@ class CommunicatorLayout:
     It uses up the copy, and raises EmulationError.
     """
 
-    def __init__(self, library: RankLibrary) -> None:
+    def __init__(self, library: RankLibrary, known: Layouts) -> None:
         abi = library.abi
         # The offset and size of each copy of the context, which all members share.
         self.context_fields: list[tuple[int, int]] = []
@@ -49,7 +51,8 @@ class CommunicatorLayout:
         record = Communicator(members, 0, library.name_of(abi.world))
         self.world = Resolved(record, range(self.world_size))
         with Attempt("find the context in a communicator", EmulationError):
-            self.context_fields, self.self_context = _context_fields(library)
+            found = known.get("contexts", _Contexts, lambda: _context_fields(library))
+            self.context_fields, self.self_context = found or ([], 0)
 
 
 class Communicators:
@@ -114,8 +117,7 @@ class Communicators:
             return found | {library.handle_at(at): at for at in self._pools.in_use(library, "Comm")}
         handles = [library.abi.world, library.abi.self]
         with Attempt("list the communicators", EmulationError):
-            for index in _fortran_handles(library):
-                handles.append(library.result("Comm_f2c", index) or 0)
+            handles += self._pools.made_in_open_mpi(library, "Comm", lambda: _made(library))
         return {handle: handle for handle in handles if handle}
 
     def contexts_of(self, handle: int) -> set[int]:
@@ -139,8 +141,10 @@ class Communicators:
         The MPICH family runs collectives on communicators of its own, for a node and for the nodes'
         leaders. Their contexts lie just above that of the program's communicator.
         """
+        if self._library.is_open_mpi:
+            return handle
         contexts, step = self.contexts_of(handle), self.layout.self_context
-        if self._library.is_open_mpi or not step or len(contexts) != 1:
+        if not step or len(contexts) != 1:
             return handle
         context = contexts.pop()
         return self.with_context(context - context % step) if context % step else handle
@@ -166,6 +170,12 @@ class Communicators:
         return in_world and self.rank in members and len(set(members)) == len(members)
 
 
+def _made(library: RankLibrary) -> list[int]:
+    """Return the communicators that the program has made in Open MPI."""
+    handles = (library.result("Comm_f2c", index) for index in _fortran_handles(library))
+    return [handle for handle in handles if handle]
+
+
 def _fortran_handles(library: RankLibrary) -> Sequence[int]:
     """Return the handles of Open MPI's communicators.
 
@@ -185,7 +195,7 @@ def _fortran_handles(library: RankLibrary) -> Sequence[int]:
     return indices
 
 
-def _context_fields(library: RankLibrary) -> tuple[list[tuple[int, int]], int]:
+def _context_fields(library: RankLibrary) -> _Contexts | None:
     """Return the small fields that posting a message reads, and that are 0 in WORLD and not in
     SELF.
 
@@ -194,7 +204,7 @@ def _context_fields(library: RankLibrary) -> tuple[list[tuple[int, int]], int]:
     abi = library.abi
     world, own = library.address_of("Comm", abi.world), library.address_of("Comm", abi.self)
     if not world or not own:
-        return [], 0
+        return None
     fields = set()
 
     def on_read(address: int, size: int) -> None:
@@ -215,4 +225,4 @@ def _context_fields(library: RankLibrary) -> tuple[list[tuple[int, int]], int]:
         if context := value(at, size):
             beside = (at - size, at, at + size)
             return [(place, size) for place in beside if value(place, size) == context], context
-    return [], 0
+    return None

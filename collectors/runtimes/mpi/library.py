@@ -9,7 +9,7 @@ from hangscope.model.mpi_names import is_core_library
 from ...stacks.symbols import Binary, binary_of
 from ...target.address_space import AddressSpace
 from ...target.emulator import MAX_INSTRUCTIONS, EmulationError, Emulator, in_scratch
-from ...words import to_bytes, to_signed, to_unsigned
+from ...words import WORD_BYTES, to_bytes, to_signed, to_unsigned
 from ..libc import Libc
 from .abi import MPICH, OPEN_MPI, OPEN_MPI_OBJECTS, STANDARD, STANDARD_PREDEFINED
 
@@ -69,6 +69,12 @@ class RankLibrary:
         owners = (binary_of(self.space, self.space.executable), self._binary)
         symbols = (symbol for owner in owners for symbol in owner.symbols_named(name))
         return next((self.space.real(symbol.address) for symbol in symbols), None)
+
+    def words_of(self, name: str) -> list[int]:
+        """Return the words of one of the library's variables, or none if it has no such."""
+        symbols = self._binary.symbols_named(name)
+        data = self.space.read(symbols[0].address, symbols[0].size) if symbols else b""
+        return [] if len(data) % WORD_BYTES else memoryview(data).cast("Q").tolist()
 
     @property
     def start(self) -> int:

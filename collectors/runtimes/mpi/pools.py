@@ -1,11 +1,12 @@
-"""Listing the communicators, requests and windows that a library of the MPICH family has made.
+"""Listing the communicators, requests and windows that a library has made.
 
-It keeps each kind in a small static pool and then in blocks. An object begins with its number and
-its count of references, which is zero while it is free.
+The MPICH family keeps each kind in a small static pool and then in blocks. An object begins with
+its number and its count of references, which is zero while it is free. Open MPI lists its
+communicators and windows in tables for Fortran.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hangscope.model.verbose import Attempt
 
@@ -17,6 +18,7 @@ IN_A_BLOCK = 0x40000000  # added to the number
 MAX_OBJECTS = {"Comm": 64, "Request": 1024, "Win": 8}  # of a pool or a block
 MAX_STRIDE = 1 << 16
 _HEADER = struct.Struct("II")
+_FORTRAN_TABLES = {"Comm": "ompi_comm_f_to_c_table", "Win": "ompi_mpi_windows"}
 
 
 class Pools:
@@ -25,6 +27,24 @@ class Pools:
     def __init__(self) -> None:
         self._static: dict[str, int] = {}  # from the library's start
         self._strides: dict[str, int] = {}
+        self._unused_tables: set[tuple[str, tuple[int, ...]]] = set()
+
+    def made_in_open_mpi(
+        self, library: RankLibrary, kind: str, ask: Callable[[], list[int]]
+    ) -> list[int]:
+        """Return the handles that the program has made, which `ask` gets from an emulator.
+
+        A table counts its free places. So if it looks like one of a rank that had made none, and
+        most have not, the emulator is spared.
+        """
+        words = library.words_of(_FORTRAN_TABLES[kind])
+        counts = kind, tuple(word for word in words if not library.is_pointer(word))
+        if counts in self._unused_tables:
+            return []
+        handles = ask()
+        if words and not handles:
+            self._unused_tables.add(counts)
+        return handles
 
     def in_use(self, library: RankLibrary, kind: str) -> list[int]:
         """Return the addresses of the objects in use, in the static pool and in the first block."""

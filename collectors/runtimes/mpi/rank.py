@@ -26,7 +26,7 @@ from .history import HistoryReader, completed
 from .library import SECONDS, RankLibrary, find_binary, messaging_layer
 from .pools import Pools
 from .program.entry import find_entry
-from .program.imports import Imports, preload_imports
+from .program.imports import Imports, preload_imports, read_imports
 from .program.sites import CallSites
 from .requests.known import KnownRequests
 from .requests.rank_requests import RankRequests
@@ -92,9 +92,9 @@ class RankReader:
         library = RankLibrary(space, tid, binary, libc)
         if not threads and not _is_running(library):
             return {}
-        imports = Imports(space)
+        imports = read_imports(space)
         state = MpiState(called=imports.called, never_called=imports.never_called)
-        layout = cache.communicators.get(lambda: CommunicatorLayout(library.fresh()))
+        layout = cache.communicators.get(lambda: CommunicatorLayout(library.fresh(), cache.layouts))
         if not layout:
             return {tid: CallReading(None, mpi_state=state)}
         library = library.fresh()
@@ -180,7 +180,7 @@ class _Rank:
         if self._imports.may_have_windows:
             state = replace(state, windows=tuple(self.windows.values()))
         # A rank that polls and naps is hardly ever caught inside MPI.
-        if not calls and not any(meaning_of(name).polls for name in self._imports.possible):
+        if not calls and not self._imports.may_poll:
             return state
         is_leaving = any(meaning_of(name).leaving for name in calls)
         with Attempt("list its requests", EmulationError):

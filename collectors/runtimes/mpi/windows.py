@@ -45,8 +45,12 @@ def read_windows(
 def _open_windows(library: RankLibrary, pools: Pools) -> list[int]:
     if not library.is_open_mpi:
         return [library.handle_at(address) for address in pools.in_use(library, "Win")]
-    handles = (library.result("Win_f2c", index) for index in range(1, MAX_WINDOWS + 1))
-    return [handle for handle in handles if handle]
+
+    def ask() -> list[int]:
+        handles = (library.result("Win_f2c", index) for index in range(1, MAX_WINDOWS + 1))
+        return [handle for handle in handles if handle]
+
+    return pools.made_in_open_mpi(library, "Win", ask)
 
 
 def _copy_that_survives_errors(library: RankLibrary, window: int) -> RankLibrary:

@@ -6,7 +6,8 @@ call. A function that is still unbound in every file that imports it has never b
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 from hangscope.model.calls import meaning_of
 from hangscope.model.mpi_names import is_profiler_library, mpi_function
@@ -25,24 +26,21 @@ _STARTS = ("MPI_Start", "MPI_Startall")
 _mpi_imports: dict[int, list[Import]] = {}
 
 
+@dataclass(frozen=True)
 class Imports:
-    """Reads which MPI functions one process imports, and which it has called.
+    """The MPI functions that a process imports, and which it has called.
 
     A profiler imports everything, and only passes the program's calls on.
     """
 
-    def __init__(self, space: AddressSpace) -> None:
-        self.possible: set[str] = set()  # imported, and not known never to have been called
-        self._unbound: set[str] = set()
-        self._bound_lazily: set[str] = set()
-        self._recorder = next(iter(space.images_named(RECORDER_NAME)), None)
-        for image in _callers_of_mpi(space):
-            self._add(space, image)
+    possible: frozenset[str]  # imported, and not known never to have been called
+    _unbound: frozenset[str]
+    _bound_lazily: frozenset[str]
 
     def was_never_called(self, name: str) -> bool:
         return name in self._unbound and name not in self.possible
 
-    @property
+    @cached_property
     def has_collective_starts(self) -> bool:
         """Say whether the program has a nonblocking collective, called or not, as far
         as is known."""
@@ -56,12 +54,16 @@ class Imports:
         starts = [name for name in self.possible if starts_collective(name)]
         return starts[0] if len(starts) == 1 and self._are_the_programs else None
 
-    @property
+    @cached_property
+    def may_poll(self) -> bool:
+        return any(meaning_of(name).polls for name in self.possible)
+
+    @cached_property
     def may_have_windows(self) -> bool:
         names = self.possible | self._unbound
         return not self._are_the_programs or any(name.startswith("MPI_Win_") for name in names)
 
-    @property
+    @cached_property
     def _are_the_programs(self) -> bool:
         """Say whether the imports are the program's way into MPI, and not something like dlsym."""
         return not self.possible.isdisjoint(("MPI_Init", "MPI_Init_thread"))
@@ -74,22 +76,38 @@ class Imports:
     def never_called(self) -> tuple[str, ...]:
         return _usable(self._unbound - self.possible)
 
-    def _add(self, space: AddressSpace, image: Image) -> None:
-        recorder = self._recorder
-        for found in _imports_from_mpi(space, image):
-            if not (name := mpi_function(found.name)):
-                continue
-            # Until it is bound, a slot leads back to its own file's stub.
-            pointer = space.word(found.slot) or 0
+
+def read_imports(space: AddressSpace) -> Imports:
+    """Return one object for all the processes that have called the same functions."""
+    possible: set[str] = set()
+    unbound, bound_lazily = set(), set()
+    recorder = next(iter(space.images_named(RECORDER_NAME)), None)
+    for image in _callers_of_mpi(space):
+        imports = _imports_from_mpi(space, image)
+        if not recorder and not any(found.is_lazy for found in imports):
+            possible |= _names_imported_by(image.common)  # mpi4py has hundreds, all bound at once
+            continue
+        for found in imports:
+            name, pointer = mpi_function(found.name) or found.name, space.word(found.slot) or 0
             recorded = binding_of(space.target, recorder.path, pointer) if recorder else None
+            # Until it is bound, a slot leads back to its own file's stub.
             if (recorded and not recorded.was_called) or (
                 found.is_lazy and image.start <= pointer < image.end
             ):
-                self._unbound.add(name)
+                unbound.add(name)
             else:
-                self.possible.add(name)
+                possible.add(name)
                 if found.is_lazy or recorded:
-                    self._bound_lazily.add(name)
+                    bound_lazily.add(name)
+    return _shared_imports(frozenset(possible), frozenset(unbound), frozenset(bound_lazily))
+
+
+_shared_imports = cache(Imports)
+
+
+@cache
+def _names_imported_by(common: int) -> set[str]:
+    return {mpi_function(found.name) or found.name for found in _mpi_imports[common]}
 
 
 def preload_imports(space: AddressSpace, layouts: Layouts) -> None:
@@ -103,9 +121,13 @@ def preload_imports(space: AddressSpace, layouts: Layouts) -> None:
 
 def _callers_of_mpi(space: AddressSpace) -> Iterator[Image]:
     for image in space.images:
-        is_skipped = os.path.basename(image.path).startswith(_SKIPPED)
-        if not is_skipped and not is_profiler_library(image.path):
+        if _may_call_mpi(image.path):
             yield image
+
+
+@cache
+def _may_call_mpi(path: str) -> bool:
+    return not os.path.basename(path).startswith(_SKIPPED) and not is_profiler_library(path)
 
 
 def _imports_from_mpi(space: AddressSpace, image: Image) -> list[Import]:
@@ -119,7 +141,7 @@ def starts_collective(name: str | None) -> bool:
     return meaning_of(meaning_of(name).blocking_form).is_collective
 
 
-def _usable(names: set[str]) -> tuple[str, ...]:
+def _usable(names: frozenset[str]) -> tuple[str, ...]:
     """Return the names that a diagnosis can use."""
 
     def tells(name: str) -> bool:

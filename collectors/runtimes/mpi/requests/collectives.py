@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from hangscope.model.verbose import Attempt
 
 from ....target.emulator import EmulationError
@@ -37,47 +39,54 @@ class Counter(NamedTuple):
         return (tag - self.first) * self.step + 1
 
 
-class CollectiveLayout:
+class CollectiveLayout(msgspec.Struct):
     """Where a library keeps its nonblocking collectives.
 
     Each part is absent where its trial failed.
     """
 
-    def __init__(self, library: RankLibrary, root: int) -> None:
-        """Prepare the trials. `root` is another rank, so that a broadcast begins with a receive."""
-        self.headers: list[bytes] = []
-        self.persistent_header = b""
-        self.started_offsets: set[int] = set()  # of the pointer that MPI_Start sets in it
-        self.communicator_offsets: set[int] = set()  # of the pointers to it in a request
-        self.counter: Counter | None = None
-        abi = library.abi
-        world, own = library.address_of("Comm", abi.world), library.address_of("Comm", abi.self)
-        if not world or not own:
-            return
-        broadcast = (library.out + 2048, 1, abi.byte, root, abi.world)
-        states = [library.integers(world, COMMUNICATOR_BYTES // 4)]
-        for _ in range(2):
-            self._start(library, world, "Ibcast", *broadcast)
-            states.append(library.integers(world, COMMUNICATOR_BYTES // 4))
-        if library.has("Bcast_init"):
-            self._start(library, world, "Bcast_init", *broadcast, abi.null_info)
-        unused = library.integers(own, COMMUNICATOR_BYTES // 4)
-        for index, (before, between, after, first) in enumerate(zip(*states, unused, strict=False)):
-            step = between - before
-            if abs(step) == 1 and after - between == step and first * step >= SMALLEST_TAG:
-                self.counter = Counter(4 * index, first, step)
-                break
+    headers: list[bytes] = msgspec.field(default_factory=list)
+    persistent_header: bytes = b""
+    # In a request: of the pointer that MPI_Start sets, and of the pointers to its communicator.
+    started_offsets: set[int] = msgspec.field(default_factory=set)
+    communicator_offsets: set[int] = msgspec.field(default_factory=set)
+    counter: Counter | None = None
 
-    def _start(self, library: RankLibrary, world: int, name: str, *arguments: int) -> None:
-        with Attempt(f"try MPI_{name}", EmulationError):
-            handle = library.ask_handle(name, *arguments, steps=3 * MAX_STEPS)
-            if address := library.address_of("Request", handle):
-                self.headers.append(library.comparable(address, HEADER_BYTES))
-                if name.endswith("_init"):
-                    self.persistent_header = self.headers[-1]
-                offsets = range(0, OBJECT_BYTES // 3, 8)
-                found = {at for at in offsets if library.emulator.word(address + at) == world}
-                known = self.communicator_offsets
-                self.communicator_offsets = known & found or known or found
-                if name.endswith("_init") and not library.is_open_mpi:
-                    self.started_offsets = pointer_set_by_start(library, handle, address)
+
+def learn_collectives(library: RankLibrary, root: int) -> CollectiveLayout:
+    """Make the trials. `root` is another rank, so that a broadcast begins with a receive."""
+    layout, abi = CollectiveLayout(), library.abi
+    world, own = library.address_of("Comm", abi.world), library.address_of("Comm", abi.self)
+    if not world or not own:
+        return layout
+    broadcast = (library.out + 2048, 1, abi.byte, root, abi.world)
+    states = [library.integers(world, COMMUNICATOR_BYTES // 4)]
+    for _ in range(2):
+        _start(layout, library, world, "Ibcast", *broadcast)
+        states.append(library.integers(world, COMMUNICATOR_BYTES // 4))
+    if library.has("Bcast_init"):
+        _start(layout, library, world, "Bcast_init", *broadcast, abi.null_info)
+    unused = library.integers(own, COMMUNICATOR_BYTES // 4)
+    for index, (before, between, after, first) in enumerate(zip(*states, unused, strict=False)):
+        step = between - before
+        if abs(step) == 1 and after - between == step and first * step >= SMALLEST_TAG:
+            layout.counter = Counter(4 * index, first, step)
+            break
+    return layout
+
+
+def _start(
+    layout: CollectiveLayout, library: RankLibrary, world: int, name: str, *arguments: int
+) -> None:
+    with Attempt(f"try MPI_{name}", EmulationError):
+        handle = library.ask_handle(name, *arguments, steps=3 * MAX_STEPS)
+        if address := library.address_of("Request", handle):
+            layout.headers.append(library.comparable(address, HEADER_BYTES))
+            if name.endswith("_init"):
+                layout.persistent_header = layout.headers[-1]
+            offsets = range(0, OBJECT_BYTES // 3, 8)
+            found = {at for at in offsets if library.emulator.word(address + at) == world}
+            known = layout.communicator_offsets
+            layout.communicator_offsets = known & found or known or found
+            if name.endswith("_init") and not library.is_open_mpi:
+                layout.started_offsets = pointer_set_by_start(library, handle, address)

@@ -12,7 +12,7 @@ from ...known_layouts import Layouts
 from ...learned import ATTEMPTS, Learned
 from ..communicators import CommunicatorLayout, Communicators
 from ..library import RankLibrary
-from .collectives import CollectiveLayout
+from .collectives import CollectiveLayout, learn_collectives
 from .layouts import Completion, Kinds, Variant, learn_completion, learn_kind, learn_variants
 from .persistent import PersistentLayout, first_word
 from .reading import Pending, Reading
@@ -44,7 +44,7 @@ class KnownRequests:
         self._variants = {post: Learned[list[Variant]](f"MPI_{post}") for post in MESSAGE_POSTS}
         # Most jobs have neither of these, so they are learned when one is met.
         self._persistent: Learned[PersistentLayout] = Learned("persistent requests", attempts=1)
-        self._collectives: CollectiveLayout | None = None
+        self._collectives: CollectiveLayout | None = known.recall("collectives", CollectiveLayout)
         self._collective_attempts = ATTEMPTS
         copy = library.fresh()
         self._completion = known.get("completion", Completion, lambda: learn_completion(copy))
@@ -75,7 +75,12 @@ class KnownRequests:
         if not self._collectives or (not self._collectives.headers and self._collective_attempts):
             self._collective_attempts -= 1
             root = (rank + 1) % self._layout.world_size
-            self._collectives = CollectiveLayout(library.fresh(), root)
+            self._collectives = learn_collectives(library.fresh(), root)
+            is_whole = self._collectives.counter and (
+                self._collectives.persistent_header or not library.has("Bcast_init")
+            )
+            if library.is_open_mpi and is_whole:
+                self._known.keep("collectives", self._collectives)
         return self._collectives
 
     @cached_property
