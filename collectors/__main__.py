@@ -1,6 +1,7 @@
 """Answers one Request on stdin with reports on stdout. See hangscope.model.wire."""
 
 import contextlib
+import gc
 import os
 import pwd
 import resource
@@ -74,6 +75,7 @@ def send(report: Report, folds: bool = False) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects, and hardly any garbage
     host = sys.argv[1] if len(sys.argv) > 1 else os.getenv("SLURMD_NODENAME", socket.gethostname())
     # Ctrl-Z at the user's terminal must never stop us while we hold a thread.
     with contextlib.suppress(PermissionError):  # which a leader of a process group gets

@@ -3,8 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from hangscope.model.calls import meaning_of
@@ -17,6 +18,7 @@ from ..arch.registry import HOST
 from ..deadline import within
 from ..pace.profiler import Profiler
 from ..progress.return_watchpoints import ReturnWatchpoints
+from ..progress.spinning_threads import StackPointers, threads_to_catch
 from ..progress.tracks import Track
 from ..progress.wait_loops import WaitLoops
 from ..progress.work_signs import conclude_work, is_busy
@@ -30,8 +32,6 @@ from .worker import Worker, WorkerError
 
 PROCESS_SECONDS = 15
 CATCH_SECONDS = 0.4  # for the whole node
-SPIN_SHARE = 0.03  # of its CPU time in the kernel
-FEW_PROCESSES = 12  # with more, any one syscall will do for each
 MAX_INTERPRETERS_AT_ONCE = 4
 POLL_SAMPLES, STATE_SAMPLES = 12, 6
 POLL_CATCH_SECONDS = SOURCE_SECONDS = 3  # for the whole node
@@ -82,7 +82,9 @@ class NodeSampler:
                 thread.tid: Track(process.pid, thread, wait_loops) for thread in process.threads
             }
         self._interpreters = interpreters
+        self._stack_pointers = StackPointers(self._processes)
         self._sample_all(seconds, first=True, last=is_last)
+        self._stack_pointers.stop()
         if not is_last:
             self._catch_waiting()
         if self._sources:
@@ -140,9 +142,8 @@ class NodeSampler:
                 if process.pid in self._interpreters and process.role in ("rank", "child", "other")
             }
             for process in self._processes:
-                sampled = self._sample(process, end, first)
+                sampled = self._sample(process, end, first, catches_syscalls=last)
                 if last:
-                    self._catch_syscalls(process, end)
                     in_code = partial(self._worker.polled_in_loop, self._seconds(end))
                     if self._find_poll_loop(process, in_code):
                         self._in_poll_loops.add(process.pid)
@@ -197,7 +198,12 @@ class NodeSampler:
                     track.add_sample(sample, self._tables)
 
     def _sample(
-        self, process: Process, end: float, first: bool, spared: Container[int] = ()
+        self,
+        process: Process,
+        end: float,
+        first: bool,
+        spared: Container[int] = (),
+        catches_syscalls: bool = False,
     ) -> list[int]:
         """Returns the threads that it sampled."""
         tracks = self._tracks[process.pid]
@@ -208,8 +214,11 @@ class NodeSampler:
         if time.monotonic() > end:
             self._fail(process, "stacks not sampled in time", MORE_TIME)
             return []
+        pointers = self._stack_pointers.take(tids)
         try:
-            samples = self._worker.sample(self._seconds(end), process, tids)
+            samples = self._worker.sample(
+                self._seconds(end), process, tids, stack_pointers=pointers
+            )
         except (ProcessLookupError, FileNotFoundError):
             log.debug("%s ended while it was sampled", label_of(process))
             return []
@@ -228,8 +237,12 @@ class NodeSampler:
         polls = any(meaning_of(sample.call_name).polls for sample in samples.values())
         is_first_call = not had_call and any(s.without_registers for s in samples.values())
         is_program = process.library and process.role in ("rank", "other")
-        if is_program and (first or polls or is_first_call):
-            self._read_calls(process, end)
+        spinning = (
+            threads_to_catch(tracks.values(), len(self._processes)) if catches_syscalls else []
+        )
+        with self._catching_syscalls(process, spinning) if spinning else nullcontext():
+            if is_program and (first or polls or is_first_call):
+                self._read_calls(process, end)
         return list(samples)
 
     def _add_gaps(self, process: Process, sample: ThreadSample) -> None:
@@ -260,24 +273,17 @@ class NodeSampler:
         for tid, reading in readings.items():
             self._tracks[process.pid][tid].add_reading(reading, process, self._tables)
 
-    def _catch_syscalls(self, process: Process, end: float) -> None:
-        """Finds out what a thread that spins in and out of the kernel asks of it."""
-        if process.pid in self._failed or time.monotonic() > end:
-            return
-        is_crowded = len(self._processes) > FEW_PROCESSES
-        for track in self._tracks[process.pid].values():
-            thread, counters = track.thread, track.latest
-            if not counters or counters.state != "R" or counters.system_share < SPIN_SHARE:
-                continue
-            # In start-up there are no arguments to read, so the syscalls are all the evidence.
-            starting = bool(thread.call and meaning_of(thread.call.name).kind == "startup")
-            has_syscall = thread.syscall and (thread.syscall.fds or is_crowded)
-            moves_between_calls = thread.call and thread.changes
-            if starting or not (has_syscall or moves_between_calls):
-                with Attempt(f"catch the syscalls of {label_of(process)}", WorkerError, OSError):
-                    seconds = CATCH_SECONDS / len(self._processes)
-                    for syscall in self._worker.catch_syscalls(seconds, thread.tid):
-                        track.add_syscall(syscall)
+    @contextmanager
+    def _catching_syscalls(self, process: Process, tids: list[int]) -> Iterator[None]:
+        """Meanwhile finds out what threads that spin in and out of the kernel ask of it."""
+        what = f"catch the syscalls of {label_of(process)}"
+        with Attempt(what, WorkerError, OSError):
+            self._worker.start_catching(CATCH_SECONDS / len(self._processes), tids)
+        yield
+        with Attempt(what, WorkerError, OSError):
+            for tid, syscalls in self._worker.caught_syscalls().items():
+                for syscall in syscalls:
+                    self._tracks[process.pid][tid].add_syscall(syscall)
 
     def _find_poll_loop(self, process: Process, find: Callable[[], str | None]) -> str | None:
         """For a main thread that was not caught in any other call, gives it the one it polls."""

@@ -1,7 +1,8 @@
 """The worker's side of sampling a process: each thread's stack, syscall and call."""
 
 import os
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
@@ -22,7 +23,8 @@ from ..stacks.unwind import RawFrame, Unwinder
 from ..target.address_space import AddressSpace
 from ..target.interface import Snapshot
 from ..target.live import LiveProcess
-from ..target.perf_events import RefusedError
+from ..target.live_thread import expect_stack_pointers
+from ..target.perf_events import RefusedError, Sampling, sampling
 from ..worker_results import CallReading, ThreadSample
 
 CATCH_SAMPLES = 100
@@ -41,14 +43,22 @@ class StackReader:
         self._process: LiveProcess | None = None
         self._space: AddressSpace
         self._main_frames: list[RawFrame] = []
+        self._events = ExitStack()
+        self._catching: dict[int, Sampling] = {}
+        self._catching_ends = 0.0
 
     def sample(
-        self, pid: int, tids: list[int], entry: str | None = None
+        self,
+        pid: int,
+        tids: list[int],
+        entry: str | None = None,
+        stack_pointers: dict[int, int] | None = None,
     ) -> dict[int, ThreadSample]:
         """Samples those of the threads that still exist, if asked as they enter an MPI function.
 
         Raises OSError if the process is closed to us.
         """
+        expect_stack_pointers(stack_pointers or {})
         if self._process:
             self._process.close()
         self._process, self._main_frames = None, []
@@ -94,16 +104,29 @@ class StackReader:
             placer = SamplePlacer(AddressSpace(process), self._unwinder, self._threads)
             return placer.place(snapshots, seconds)
 
-    def catch_syscalls(self, tid: int, seconds: float) -> list[Syscall]:
-        """Returns those of a thread that spins in and out of the kernel."""
-        process, raws = self._process, []
+    def start_catching(self, tids: list[int], seconds: float) -> None:
+        """Has the kernel sample threads that spin in and out of it, while other methods run."""
+        self._catching_ends = time.monotonic() + seconds
+        for tid in tids:
+            with Attempt(f"sample the syscalls of thread {tid}", RefusedError, *_THREAD_ENDED):
+                self._catching[tid] = self._events.enter_context(sampling(tid, CATCH_SAMPLES))
+
+    def caught_syscalls(self) -> dict[int, list[Syscall]]:
+        """Returns those of each thread since `start_catching`."""
+        process, catching, self._catching = self._process, self._catching, {}
+        with self._events:
+            taken = {
+                tid: samples.wait(max(0, self._catching_ends - time.monotonic()))
+                for tid, samples in catching.items()
+            }
         if not process:
-            return []
-        with Attempt(f"sample the syscalls of thread {tid}", RefusedError):
-            raws = process.thread(tid).syscalls_in_passing(CATCH_SAMPLES, seconds)
-        cpu = process.architecture.name
-        decoded = (decode_syscall(raw, cpu, process.read, spinning=True) for raw in raws)
-        return list(dict.fromkeys(filter(None, decoded)))
+            return {}
+        cpu, caught = process.architecture.name, {}
+        for tid, samples in taken.items():
+            raws = process.thread(tid).syscalls_of(samples)
+            decoded = (decode_syscall(raw, cpu, process.read, spinning=True) for raw in raws)
+            caught[tid] = list(dict.fromkeys(filter(None, decoded)))
+        return caught
 
     def _sample_thread(
         self, process: LiveProcess, tid: int, numbers: dict[int, int], entry: str | None

@@ -24,6 +24,7 @@ from ..target.interface import Snapshot
 from ..worker_results import CallReading, ThreadSample
 
 PR_SET_PDEATHSIG = 1
+CATCH_ANSWER_SECONDS = 5
 
 
 class WorkerError(Exception):
@@ -53,10 +54,16 @@ class Worker:
         self._subject = ""
 
     def sample(
-        self, seconds: float, process: Process, tids: list[int], entry: str | None = None
+        self,
+        seconds: float,
+        process: Process,
+        tids: list[int],
+        entry: str | None = None,
+        stack_pointers: dict[int, int] | None = None,
     ) -> dict[int, ThreadSample]:
         self._subject = label_of(process)
-        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", process.pid, tids, entry)
+        arguments = process.pid, tids, entry, stack_pointers
+        samples: dict[int, ThreadSample] = self._ask(seconds, "sample", *arguments)
         return samples
 
     def read_calls(self, seconds: float, ranks: list[int]) -> dict[int, CallReading]:
@@ -76,8 +83,11 @@ class Worker:
         answers: Answers = self._ask(seconds, "ask_interpreter", process.pid, questions)
         return answers
 
-    def catch_syscalls(self, seconds: float, tid: int) -> list[Syscall]:
-        caught: list[Syscall] = self._ask(seconds + 5, "catch_syscalls", tid, seconds)
+    def start_catching(self, seconds: float, tids: list[int]) -> None:
+        self._ask(CATCH_ANSWER_SECONDS, "start_catching", tids, seconds)
+
+    def caught_syscalls(self) -> dict[int, list[Syscall]]:
+        caught: dict[int, list[Syscall]] = self._ask(CATCH_ANSWER_SECONDS, "caught_syscalls")
         return caught
 
     def place_samples(

@@ -1,5 +1,6 @@
 """Copies of a live thread's registers and stack, made without stopping it."""
 
+import contextlib
 import errno
 import os
 import time
@@ -147,12 +148,19 @@ class LiveThread:
             known |= state
         return with_news / len(states[later:])
 
-    def syscalls_in_passing(self, count: int, seconds: float) -> list[RawSyscall]:
-        """Returns the syscalls at which a number of samples find a running thread.
-
-        Raises RefusedError or OSError.
-        """
-        with sampling(self.tid, count) as samples:
-            taken = samples.wait(seconds)
-        found = (HOST.syscall_in(sample.registers, self.memory.read) for sample in taken)
+    def syscalls_of(self, samples: list[Sample]) -> list[RawSyscall]:
+        """Returns the syscalls at which samples found the running thread."""
+        found = (HOST.syscall_in(sample.registers, self.memory.read) for sample in samples)
         return list(dict.fromkeys(filter(None, found)))
+
+
+def stack_pointer_of(tid: int) -> int | None:
+    """Returns None unless the thread soon runs. Raises RefusedError."""
+    with contextlib.suppress(ProcessLookupError), sampling(tid) as samples:
+        return next((sample.registers[HOST.sp] for sample in samples.wait(TURN_SECONDS)), None)
+    return None
+
+
+def expect_stack_pointers(pointers: dict[int, int]) -> None:
+    """Spares these threads' next snapshots the sample that would find their stacks."""
+    _last_stack_pointers.update(pointers)
