@@ -1,6 +1,7 @@
 """Listing a user's processes on this node, to find the job's."""
 
 import os
+from sys import intern
 from typing import NamedTuple
 
 from hangscope.model.proctext import parse_fields, parse_stat
@@ -79,4 +80,4 @@ def _processes_of(uid: int) -> dict[int, Candidate]:
 def _command_and_environment(pid: int) -> tuple[list[str], dict[str, str]]:
     command = procfs.read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
     settings = (entry.partition("=") for entry in procfs.read(f"/proc/{pid}/environ").split("\0"))
-    return command, {name: value for name, equals, value in settings if equals}
+    return command, {intern(name): intern(value) for name, equals, value in settings if equals}

@@ -15,6 +15,7 @@ from ..target.interface import RED_ZONE, Snapshot
 from ..target.live import LiveProcess
 from ..target.memory import is_device
 from ..target.perf_events import RefusedError, Sample, SampleStream
+from ..words import WORD_BYTES
 from .contention import Schedule, schedule_of, stack_start_of
 
 COPIED_BYTES = 16 << 10  # of a stack
@@ -44,6 +45,7 @@ class TickRecorder:
         self._process = LiveProcess(pid)
         self._thread = self._process.thread(pid)
         self._stack = self._process.stack_mapping(pid)
+        self._thread.memory.keep_only_stacks()  # a node has a recorder for each of its ranks
         self._stack_start = stack_start_of(pid)
         self._stream: SampleStream | None = None
         self._copies_stacks = False
@@ -102,6 +104,8 @@ class TickRecorder:
     def _snapshot_of(self, sample: Sample) -> Snapshot:
         pointer = sample.registers[HOST.sp]
         end = self._stack.end if self._stack else pointer
+        if pointer < self._stack_start < end:  # above it lie only the arguments and environment
+            end = self._stack_start + 2 * WORD_BYTES
         return Snapshot(sample.registers, pointer, sample.stack[: end - pointer], None)
 
     def _note_stack_pointer(self, pointer: int) -> None:

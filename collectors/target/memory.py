@@ -30,6 +30,11 @@ class LiveMemory:
         small = (m for m in own if m.end - m.start <= MAX_COPIED_MAPPING)
         self._copy = StillCopy((self.resident_runs(m.start, m.end) for m in small), self._read)
 
+    def keep_only_stacks(self) -> None:
+        """Forgets the mappings that can be neither a stack nor a device, which are most of them."""
+        self.mappings = [m for m in self.mappings if "w" in m.permissions or is_device(m)]
+        self._ends, self.maps = [mapping.end for mapping in self.mappings], ""
+
     def close(self) -> None:
         self._file.close()
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from sys import intern
 
 from hangscope.model.verbose import log
 
@@ -50,8 +51,11 @@ def code_and_shared_mappings(pid: int) -> list[Mapping]:
 def parse_mappings(text: str, permissions: str = "....") -> list[Mapping]:
     """The rows of a `maps` file whose permissions match a pattern."""
     row = rf"\n(\w+)-(\w+) ({permissions}) (\w+) (\S+ \d+) *(.*)"
+    # Every rank has the same names, and hundreds of them.
     return [
-        Mapping(int(start, 16), int(end, 16), mode, int(offset, 16), file, path)
+        Mapping(
+            int(start, 16), int(end, 16), intern(mode), int(offset, 16), intern(file), intern(path)
+        )
         for start, end, mode, offset, file, path in re.findall(row, f"\n{text}", re.ASCII)
     ]
 
