@@ -34,7 +34,7 @@ class ThreadSample(NamedTuple):
     new_share: float | None = None  # of a burst of samples, those in which a register was new
     own_state: Fingerprint | None = None  # of the program's frames, while it runs in a library
     sleeps_in_callback: bool = False  # a library has called it through a pointer
-    is_at_spin_hint: bool = False
+    is_in_spin_loop: bool = False
     only_reports: bool = False
     polled_path: str | None = None
     failure: str | None = None

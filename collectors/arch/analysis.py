@@ -98,6 +98,9 @@ class Decoder(Protocol):
         """Return the return addresses of the calls in each small loop around `pc`, smallest
         first."""
 
+    def is_in_counting_loop(self, pc: int) -> bool:
+        """Return whether an instruction is in a loop that only counts its rounds while it waits."""
+
     def ways_out_of(self, function: int) -> Callees | None:
         """Returns None for a function that has a jump whose target the code does not name."""
 

@@ -41,7 +41,7 @@ class Activity:
             self._sleeping_samples += 1
             return
         self.running_samples += 1
-        self._spinning_samples += sample.is_at_spin_hint or says_that_it_waits(sample.stack)
+        self._spinning_samples += sample.is_in_spin_loop or says_that_it_waits(sample.stack)
         self._library_calls.append(_call_from_interpreter(sample.stack))
         if sample.new_share is not None:
             self._bursts += 1
@@ -70,14 +70,19 @@ class Activity:
         has_changed = self._has_new_state or self._new_share >= NEW_IN_NATIVE_WORK
         return self._has_left_a_library or (has_changed and not self._mostly_spins)
 
+    @property
+    def works_in_libraries(self) -> bool:
+        """Tell whether an interpreter was mostly found in libraries, and those at work."""
+        in_libraries = sum(map(bool, self._library_calls))
+        return 2 * in_libraries > self.running_samples and self.shows_native_work
+
     def shows_python_work(self, has_moved: bool, only_waits: bool | None) -> bool:
         """`only_waits` is true of the loop that it is in, or None where no source was read."""
-        in_libraries = list(filter(None, self._library_calls))
-        if 2 * len(in_libraries) > self.running_samples and self.shows_native_work:
+        if self.works_in_libraries:
             return True
         if only_waits:
             return self._new_share >= NEW_IN_ANY_WORK and not self._spinning_samples
-        if in_libraries and len(set(self._library_calls)) == 1:
+        if any(self._library_calls) and len(set(self._library_calls)) == 1:
             return has_moved  # otherwise it spins in one call of a library
         return only_waits is False or has_moved or self.shows_native_work
 

@@ -10,6 +10,7 @@ from hangscope.model.mpi_names import is_core_library
 from hangscope.model.syscall_names import SLEEPS
 from hangscope.model.verbose import Attempt
 
+from ..stacks.arguments import analyses_of
 from ..stacks.call_graph import only_reports, polled_path
 from ..stacks.snapshots import Unwound
 from ..stacks.unwind import RawFrame, is_complete
@@ -46,7 +47,7 @@ class OutsideCalls:
     ) -> ThreadSample:
         frames, stack = unwound.frames, sample.stack
         if not unwound.snapshot.asleep:
-            sample = sample._replace(is_at_spin_hint=_is_at_spin_hint(space, frames[0]))
+            sample = sample._replace(is_in_spin_loop=_is_in_spin_loop(space, frames[0]))
             sample = sample._replace(new_share=self._new_share(process, tid, unwound, sample))
             own = frames[len(list(takewhile(_is_library, frames))) :]
             if own and not own[0].exact:
@@ -102,10 +103,15 @@ def sleeps_in_callback(space: AddressSpace, sample: ThreadSample, frames: list[R
     return space.called_address(caller.pc) is None
 
 
-def _is_at_spin_hint(space: AddressSpace, frame: RawFrame) -> bool:
-    """Such an instruction is slow, so a thread is mostly caught at it or just behind it."""
-    hints = space.architecture.spin_hints if frame.exact else ()
-    return any(hint in space.read(frame.pc - len(hint), 2 * len(hint)) for hint in hints)
+def _is_in_spin_loop(space: AddressSpace, frame: RawFrame) -> bool:
+    if not frame.exact:
+        return False
+    # Such an instruction is slow, so a thread is mostly caught at it or just behind it.
+    hints = space.architecture.spin_hints
+    if any(hint in space.read(frame.pc - len(hint), 2 * len(hint)) for hint in hints):
+        return True
+    analyses = analyses_of(space) if frame.image else None
+    return analyses is not None and analyses.decoder.is_in_counting_loop(frame.pc)
 
 
 def _is_library(frame: RawFrame) -> bool:

@@ -42,7 +42,9 @@ def _conclude(track: Track, node: Node, seconds: float) -> None:
         loops = [waiting_loop(stack, has_long_rounds) for stack in stacks]
         if not any(loop and loop.path for loop in loops):
             thread.polled_file = None
-        if is_busy(track, seconds):
+        if is_busy(track, seconds) and all(loop and loop.rests for loop in loops):
+            thread.worked = activity.works_in_libraries
+        elif is_busy(track, seconds):
             only_waits = all(loops) if all(map(has_source, stacks)) else None
             thread.worked = activity.shows_python_work(len(stacks) > 1, only_waits)
     elif is_busy(track, seconds) and activity.is_conclusive:

@@ -20,6 +20,7 @@ _LOOKS = re.compile(
     r"time|monotonic|perf_counter|Wtime|min|max|len|is_?\w+|has_\w+"
     r"|\w*(exists|nowait|poll|[Tt]est|[Pp]robe|check|read|stat|status|ready|done)\w*"
 )
+_EXITS = (ast.Break, ast.Return)
 _PATH_ARGUMENT = re.compile(r"(l?exists|isfile|isdir|l?stat|access|open|mkdir)")
 _PATH_METHOD = re.compile(r"exists|is_file|is_dir|stat|touch|mkdir")
 
@@ -27,6 +28,7 @@ _PATH_METHOD = re.compile(r"exists|is_file|is_dir|stat|touch|mkdir")
 class WaitingLoop(NamedTuple):
     frame: Frame
     path: str | None  # the expression for a file that it looks at
+    rests: bool = False  # one that never does may hide its work in its test
 
 
 def has_source(stack: Stack) -> bool:
@@ -36,7 +38,7 @@ def has_source(stack: Stack) -> bool:
 def waiting_loop(stack: Stack, has_long_rounds: bool = False) -> WaitingLoop | None:
     """Returns the innermost loop of a stack that only rests, reports and tests. It may block.
 
-    With `has_long_rounds`, what the loop fetches between its rests is not taken for a test.
+    With `has_long_rounds`, what it fetches between its rests is work, unless its exit tests that.
     """
     if _is_between_tasks(stack):
         return WaitingLoop(stack[0], None)
@@ -46,8 +48,9 @@ def waiting_loop(stack: Stack, has_long_rounds: bool = False) -> WaitingLoop | N
         for loop in around[-1:]:
             rests = any(_RESTS.fullmatch(_name_of(call)) for call in _calls_in(loop))
             may_assign = rests and not depth and not has_long_rounds
-            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, may_assign):
-                return WaitingLoop(frame, _path_looked_at(loop))
+            polls = _fetched_for_exit_test(loop) if rests else []
+            if (rests or depth <= MAX_CALL_DEPTH) and _only_waits(loop, may_assign, polls):
+                return WaitingLoop(frame, _path_looked_at(loop), rests)
     return None
 
 
@@ -77,10 +80,28 @@ def _is_endless(loop: ast.For) -> bool:
     return isinstance(loop.iter, ast.Call) and _name_of(loop.iter) in ("count", "repeat")
 
 
-def _only_waits(loop: ast.While | ast.For, may_assign: bool) -> bool:
+def _fetched_for_exit_test(loop: ast.While | ast.For) -> list[ast.Assign]:
+    """Returns the assignments that decide whether a loop ends, unless they build on its last round.
+
+    However much they cost, they are a poll."""
+    tests = [loop.test] if isinstance(loop, ast.While) else []
+    for node in ast.walk(loop):
+        if isinstance(node, ast.If) and any(isinstance(n, _EXITS) for n in ast.walk(node)):
+            tests.append(node.test)
+    needed = set().union(*map(_names_in, tests))
+    assignments = [node for node in ast.walk(loop) if isinstance(node, ast.Assign)]
+    fetched = []
+    for node in sorted(assignments, key=lambda n: (n.lineno, n.col_offset), reverse=True):
+        targets = set().union(*map(_names_in, node.targets))
+        if targets & needed and not targets & _names_in(node.value):
+            fetched.append(node)
+            needed |= _names_in(node.value)
+    return fetched
+
+
+def _only_waits(loop: ast.While | ast.For, may_assign: bool, polls: list[ast.Assign]) -> bool:
     """A loop that rests, and is not inside any of its calls, may fetch whatever it tests."""
-    test = ast.walk(loop.test) if isinstance(loop, ast.While) else ()
-    tested = {node.id for node in test if isinstance(node, ast.Name)}
+    tested = _names_in(loop.test) if isinstance(loop, ast.While) else set()
     for node in (node for statement in loop.body for node in ast.walk(statement)):
         match node:
             case ast.For() | ast.While():
@@ -92,7 +113,7 @@ def _only_waits(loop: ast.While | ast.For, may_assign: bool) -> bool:
             case ast.AugAssign(target=ast.Name(id=counter), value=step):
                 if not may_assign and (counter in tested or not isinstance(step, ast.Constant)):
                     return False
-            case ast.Assign(value=value) if not may_assign:
+            case ast.Assign(value=value) if not may_assign and node not in polls:
                 calls = _calls_in(value)
                 is_read = isinstance(value, ast.Attribute | ast.Subscript | ast.Constant)
                 if not (calls or is_read) or not all(_LOOKS.fullmatch(_name_of(c)) for c in calls):
@@ -117,6 +138,10 @@ def _path_looked_at(loop: ast.While | ast.For) -> str | None:
 
 def _calls_in(tree: ast.AST) -> list[ast.Call]:
     return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _name_of(call: ast.Call) -> str:

@@ -1,5 +1,7 @@
 """The signatures that need a scheduler or several nodes, and their near misses."""
 
+import re
+
 import pytest
 
 from support.lab import launch
@@ -45,6 +47,11 @@ def test_a_script_of_short_steps_is_progressing(lab):
         assert outcome(lab.attach(job, window="2")) == PROGRESSING
 
 
+def test_a_script_that_retries_a_failing_step_is_not_progressing(lab):
+    with lab.job("until srun sh -c 'echo ready; exit 3'; do :; done", "-N2", ready=4) as job:
+        assert lab.attach(job, window="2")["verdict"] not in ("progressing", "hung")
+
+
 def test_connect_blocked(lab):
     script = f"srun --mpi=pmix {OPENMPI4.command('faults.c')[0]} talk_without_barrier"
     with (
@@ -61,18 +68,16 @@ def test_peer_unresponsive(lab):
     def is_retransmitting():
         return any("backoff" in lab.root(node, "ss", "-tin").stdout for node in ("node1", "node2"))
 
-    with (
-        lab.job(
-            launch(OPENMPI4, "faults.c", "large_messages", ranks=2),
-            "-N2",
-            environment=PORTS,
-            ready=2,
-        ) as job,
-        lab.firewall("node2", DATA_PORTS),
-        lab.firewall("node1", DATA_PORTS),
-    ):
-        wait_until(is_retransmitting, "a retransmission")
-        assert outcome(lab.attach(job)) == ("stalled", "peer-unresponsive", "")
+    def has_carried_large_data():
+        """Until then, a path that is cut looks like one that loses only large packets."""
+        return re.search(r"bytes_(acked|received):\d{8}", lab.root("node1", "ss", "-tin").stdout)
+
+    script = launch(OPENMPI4, "faults.c", "large_messages", ranks=2)
+    with lab.job(script, "-N2", environment=PORTS, ready=2) as job:
+        wait_until(has_carried_large_data, "a large message")
+        with lab.firewall("node2", DATA_PORTS), lab.firewall("node1", DATA_PORTS):
+            wait_until(is_retransmitting, "a retransmission")
+            assert outcome(lab.attach(job)) == ("stalled", "peer-unresponsive", "")
 
 
 def test_stuck_in_library(lab):

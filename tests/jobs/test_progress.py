@@ -30,6 +30,14 @@ def test_an_endless_wait_is_stalled_at_the_users_line(endless):
     assert diagnosis["ranks"][0]["location"]["file"] == endless.program
 
 
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize("way", ["count_spins", "count_attempts"])
+def test_counting_the_rounds_of_a_spin_is_no_work(way, optimisation):
+    require_x86()
+    with EndlessJob("endless.c", way, optimisation=optimisation).start() as job:
+        assert job.attach(window="0.3")["verdict"] == "stalled"
+
+
 @pytest.mark.parametrize("way", WORK)
 def test_work_is_progress(way):
     with local_job([sys.executable, published(PROGRAMS / "working.py"), way], ready=1) as job:

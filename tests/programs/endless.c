@@ -20,6 +20,18 @@ static void spin(void) {
     while (!released) continue;
 }
 
+static void count_spins(void) {
+    static long spins;
+    while (!released) spins++;
+    sink = spins;
+}
+
+static void count_attempts(void) {
+    atomic_int lock = 1;
+    volatile long attempts = 0;
+    while (atomic_exchange(&lock, 1)) attempts++;
+}
+
 static void yield(void) {
     for (long rounds = 0; !released; rounds++) sched_yield();
 }
@@ -89,6 +101,7 @@ static const struct {
 } ways[] = {
     WAY(spin), WAY(yield), WAY(nap), WAY(long_sleep), WAY(watch_clock), WAY(try_lock),
     WAY(spin_lock), WAY(file_to_come), WAY(file_to_go), WAY(short_commands), WAY(back_off),
+    WAY(count_spins), WAY(count_attempts),
 };
 
 int main(int argc, char **argv) {

@@ -46,6 +46,27 @@ def empty_queue():
             continue
 
 
+def timed_get():
+    results = queue.Queue()
+    while True:
+        try:
+            return results.get(timeout=0.05)
+        except queue.Empty:
+            continue
+
+
+def costly_poll():
+    def fetch():
+        return {"state": "queued", "digest": sum(range(500_000))}
+
+    while True:
+        reply = fetch()
+        state = reply["state"]
+        if state == "finished":
+            break
+        time.sleep(0.001)
+
+
 def predicate():
     def is_released():
         return released.value > 0

@@ -15,3 +15,7 @@ class ArmDecoder(Code):
     def passed_arguments(self, state: State, is_call: bool) -> dict[int, Value]:
         """Return the arguments by position. On this CPU a call passes them just as a jump does."""
         return passed_arguments(state)
+
+    def is_in_counting_loop(self, pc: int) -> bool:
+        """Such loops are not recognised on this CPU."""
+        return False

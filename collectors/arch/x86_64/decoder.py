@@ -1,6 +1,7 @@
 """The analyses of x86-64 code that the rest of the collector asks for."""
 
 from ..analysis import State, Value
+from .counting_loops import only_counts
 from .dataflow import Flow
 from .instructions import Code
 from .values import passed_arguments
@@ -14,3 +15,6 @@ class X86Decoder(Code):
 
     def passed_arguments(self, state: State, is_call: bool) -> dict[int, Value]:
         return passed_arguments(state, is_call)
+
+    def is_in_counting_loop(self, pc: int) -> bool:
+        return only_counts(self, pc)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState, Status
+from hangscope.analysis.job.states import BUSY, ProcessState, Status
 from hangscope.analysis.job.wording import listed, syscall_text
 from hangscope.analysis.wait_analysis import WaitAnalysis
 
@@ -22,7 +22,7 @@ def launcher_facts(analysis: WaitAnalysis) -> Iterator[Fact]:
     if not alive or len(capture.nodes) < len(capture.job.hosts):
         return
     evidence = ["an srun has no step yet" if launch.ranks else "no rank is running"]
-    busiest_first = sorted(alive, key=lambda state: state.status != Status.COMPUTING)
+    busiest_first = sorted(alive, key=lambda state: state.status not in BUSY)
     evidence += [_describe(launch, launcher) for launcher in busiest_first[:MAX_DESCRIBED]]
     values = {"stage": "launch", "launchers": listed(state.process.name for state in alive)}
     waiters = [launcher.vertex for launcher in alive]
@@ -37,7 +37,7 @@ def end_of_log(launch: Launch) -> list[str]:
 
 def _describe(launch: Launch, launcher: ProcessState) -> str:
     doing = "spins"
-    if launcher.status != Status.COMPUTING:
+    if launcher.status not in BUSY:
         doing = f"waits in {syscall_text(launch, launcher, launcher.lead) or '?'}"
     frames = listed(name for name in launcher.lead.site.names.split(" < ") if name[:1] != "?")
     return f"{launcher.name}, {launcher.process.age_seconds} s old, {doing}: {frames}"

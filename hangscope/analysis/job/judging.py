@@ -26,6 +26,8 @@ from hangscope.model.syscall_names import CHILD_WAITS, COPIES_BETWEEN_PROCESSES,
 FILLING_BYTES = 4 << 20  # of fresh memory in one window; a rank that waits touches none
 # A loop of short commands that only polls stays below these.
 CHILDREN_SHARE, SCRIPT_BYTES = 0.25, 8 << 20
+# Unlike a join or a future, these do not say which thread is to end them.
+_WAITS_FOR_ANYONE = ("Event.wait", "Condition.wait", "Queue.get", "Semaphore.acquire")
 _SLEEP_FRAME = re.compile(r"^[^<]*sleep")
 # Where ptrace is denied, the kernel function in which a thread sleeps stands in for its syscall.
 _WAIT_CHANNELS = (
@@ -263,11 +265,12 @@ def _holds_up_its_team(thread: ThreadState) -> bool:
 
 def _polls(thread: ThreadState) -> bool:
     is_timed = thread.syscall is not None and thread.syscall.timed
-    is_for_event = thread.site.wait_name in ("Event.wait", "Condition.wait")
+    is_for_anyone = thread.site.wait_name in _WAITS_FOR_ANYONE
     # Beside a busy thread, a Python loop that naps is mostly found waiting for the GIL.
     keeps_waking = thread.thread.wakeups > thread.thread.samples
     is_for_gil = thread.thread.python_stack is not None and not thread.site.wait_name
-    return thread.status in IDLING or (is_timed and (is_for_event or (is_for_gil and keeps_waking)))
+    naps = is_for_anyone or (is_for_gil and keeps_waking)
+    return thread.status in IDLING or (is_timed and naps)
 
 
 def _only_listens(thread: ThreadState) -> bool:

@@ -42,6 +42,7 @@ class Status(StrEnum):
 
 WORKING = (Status.COMPUTING, Status.COMMUNICATING)
 IDLING = (Status.SLEEPING, Status.SPINNING)
+BUSY = (Status.COMPUTING, Status.SPINNING)
 IN_CALL = (Status.WAITING, Status.POLLING)
 HELD = (*IN_CALL, Status.BLOCKED)
 UNREAD_GROUP = Communicator()

@@ -10,6 +10,7 @@ from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.progress import (
     helpers_that_matter,
+    may_retry_a_launch,
     was_seen_working,
     went_on_to_next_launch,
 )
@@ -62,6 +63,8 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     states = list(launch.ranks.values()) or launch.others
     if all(state.status == Status.ENDED for state in states):
         return _of_ended_job(launch, states)
+    if may_retry_a_launch(launch):
+        return "stalled", "No launch lasted through the window, and the job's output has errors"
     helpers = helpers_that_matter(launch)
     if any(map(was_seen_working, chain(states, helpers))) or _kept_ending_calls(launch):
         # The notes that tell of a job that runs are the answer to why it is slow.

@@ -7,7 +7,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.facts.launchers import end_of_log
 from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
-from hangscope.analysis.job.states import ProcessState, Status, ranks_of
+from hangscope.analysis.job.states import BUSY, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import epoll_text, name_ranks, syscall_text, whereabouts
 
 RANKS_TO_CHOOSE_FROM = 64
@@ -39,10 +39,8 @@ def known_endless_spins(launch: Launch) -> Iterator[Wait]:
     if launch.ranks or not launch.capture.window:
         return
     for state in launch.launchers:
-        in_topology = state.status == Status.COMPUTING and _READS_TOPOLOGY.search(
-            state.lead.site.names
-        )
-        spins = state.status in (Status.COMPUTING, Status.UNKNOWN) and state.lead.thread.mostly_ran
+        in_topology = state.status in BUSY and _READS_TOPOLOGY.search(state.lead.site.names)
+        spins = state.status in (*BUSY, Status.UNKNOWN) and state.lead.thread.mostly_ran
         has_list_open = any(_CPU_LIST.fullmatch(file.target) for file in state.process.files)
         if in_topology or (spins and has_list_open):
             yield Wait([state.vertex], endless=True, closed=True)
