@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from hangscope.model.capture import File, Process, Thread
 from hangscope.model.proctext import parse_fields, parse_syscall
 from hangscope.model.syscall_names import EPOLLS, POLLS, READS, WRITES
@@ -31,8 +33,11 @@ class Partners:
         self._read_unix_peers = unix_peers
 
     def record(self) -> None:
-        """Fills in `partners` for each thread that sleeps with no timeout."""
+        """Fills in `partners` for each thread that sleeps with no timeout, and `held_outside`."""
         for process in self._job.values():
+            for file in process.files:
+                if file.tcp and not self._holders[file.target].keys() <= self._job.keys():
+                    file.tcp = replace(file.tcp, held_outside=True)
             # A thread that began after the listing has no record, and could do anything.
             tids = procfs.numbered_entries(f"/proc/{process.pid}/task")
             if not {thread.tid for thread in process.threads}.issuperset(tids):

@@ -1,5 +1,6 @@
 """`hung` needs all who could end a wait to be known, and stuck."""
 
+import socket
 import sys
 
 import pytest
@@ -62,6 +63,30 @@ def test_a_private_wait_that_no_thread_can_end_is_hung(way, signature, wait):
         diagnosis = job.attach(window="0.3")
     assert outcome(diagnosis) == ("hung", signature, "0")
     assert diagnosis["groups"][0]["doing"] == wait
+
+
+BOTH_RECEIVE_OVER_TCP = """
+import os, sys
+near, far = map(int, sys.argv[1:])
+if os.fork():
+    near, far = far, near
+os.close(far)
+print("ready", flush=True)
+os.read(near, 1)
+"""
+
+
+def test_a_connection_is_open_while_an_outsider_has_its_far_end():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ends = socket.create_connection(server.getsockname()), server.accept()[0]
+    fds = [end.fileno() for end in ends]
+    command = [sys.executable, "-c", BOTH_RECEIVE_OVER_TCP, *fds]
+    with ends[0], ends[1], local_job(command, ready=2, pass_fds=fds) as job:
+        await_sleep(job)
+        assert job.attach(window="0.3")["verdict"] == "stalled"
+        for end in ends:
+            end.close()
+        assert job.attach(window="0.3")["verdict"] == "hung"
 
 
 @pytest.mark.parametrize("program", ["heartbeat.c", "heartbeat.py"])

@@ -138,9 +138,12 @@ class Kernel(Runtime):
         elif file.tcp:
             peer = self.launch.peer_of(state, file.tcp)
             label = f"the connection to {file.tcp.remote}"
-            sharers = self._sharers(peer, partial(_is_other_end, file.tcp)) if peer else []
+            is_far_end = partial(_is_other_end, file.tcp)
+            sharers = self._sharers(peer, is_far_end) if peer else []
+            far_ends = filter(is_far_end, peer.process.files if peer else ())
+            is_closed = not any(end.tcp and end.tcp.held_outside for end in far_ends)
             self._resources.add(
-                "connection", waiter, label, [peer] if peer else [], sharers, closed=True
+                "connection", waiter, label, [peer] if peer else [], sharers, closed=is_closed
             )
             if state.node.window and file.tcp.has_timeout is not False and not is_polled:
                 self._resources.may_time_out.add(waiter)
