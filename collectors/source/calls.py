@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 from hangscope.model.calls import FINALIZE, meaning_of
 from hangscope.model.capture import Guard, SourceCall
+from hangscope.model.frames.python_names import ASYNC_SAVE
+from hangscope.model.frames.shmem_names import PUT, WRITES_TO_A_PE
 
 from .brackets import arguments_at
 from .conditions import Speller, changed_in
@@ -93,7 +95,7 @@ class CallFinder:
         return self._file.speller.spell(condition, self._parameters)
 
     def calls(self) -> tuple[SourceCall, ...]:
-        if not re.search("(?i)mpi|dist", self._file.code):
+        if not re.search("(?i)mpi|dist|shmem", self._file.code):
             return ()
         statements = self._outline.statements
         nearest_first = sorted(statements, key=lambda s: abs(s.first - self._line))
@@ -154,6 +156,10 @@ class CallFinder:
 
     def _name_of(self, owner: str, function: str) -> str | None:
         """Return the name of a communication call as the C binding has it, or None."""
+        if WRITES_TO_A_PE.fullmatch(function):
+            return PUT
+        if function == ASYNC_SAVE:
+            return function
         if owner.endswith(("dist.", "distributed.")):
             name = f"dist.{function}"
         elif self._file.language == "python":
@@ -200,6 +206,8 @@ class CallFinder:
         """Return the code of the peer, the tag and the group. An exchange has two of each."""
         blocking = meaning_of(name).blocking_form or name
         meaning, words = meaning_of(blocking), dict(enumerate(arguments))
+        if name == PUT:
+            return [(words.get(len(words) - 1), None, None)]
         if self._file.language == "python":
             count = 1 + (meaning.kind == "exchange")
             return [_method_envelope(blocking, use, arguments)] * count

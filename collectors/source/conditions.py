@@ -31,8 +31,10 @@ _BUILT_IN = {"true": "1", "false": "0", "RANK": "RANK", "SIZE": "SIZE"}
 _LIBRARY_NAMES = (
     (re.compile(r"\b(?:MPI[_.]|PETSC_)COMM_WORLD\b", re.IGNORECASE), "WORLD"),
     (re.compile(r"\bMPI[_.]ANY_(?:SOURCE|TAG)\b", re.IGNORECASE), "ANY"),
+    (re.compile(r"\bshmem_my_pe ?\(\)"), "RANK"),
+    (re.compile(r"\bshmem_n_pes ?\(\)"), "SIZE"),
 )
-_KNOWN_WORD = re.compile(r"(?i)mpi\w*|petsc\w*|torch|dist|and|or|not|if|else|in|int|mod|merge")
+_KNOWN_WORD = re.compile(r"(?i)(mpi|shmem|petsc)\w*|torch|dist|and|or|not|if|else|in|int|mod|merge")
 _OF_WORLD = re.compile(r"\(*WORLD\)*\.(?:Get_)?(rank|size)(?:\(\))?")
 _CHOICE = re.compile(r"([^?:]+)\?([^?:]+):([^?:]+)")
 _ASSIGNMENT = re.compile(r"(?<![\w.>%])([A-Za-z_]\w*)\s*=(?!=)")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from hangscope.model.capture import Excerpt, Frame, Node, Process
+from hangscope.model.frames.python_names import ASYNC_SAVE
 from hangscope.model.frames.user_code import is_installed, is_users_source
 from hangscope.model.verbose import Attempt, log
 
@@ -27,7 +28,7 @@ class ExcerptRecorder:
     def __init__(self, node: Node, source_folders: Sequence[str] = ()) -> None:
         self._folders = source_folders
         self._node, self._files = node, SourceFiles()
-        self._seen: set[tuple[str | None, int | None]] = set()
+        self._owners: dict[tuple[str | None, int | None], Process] = {}  # of the lines so far
         self._began = time.time()
 
     def record(self) -> None:
@@ -36,12 +37,12 @@ class ExcerptRecorder:
         native = (scope for scope in self._node.scopes if scope.frame.module)
         variables = {(scope.frame.file, scope.frame.line): scope.names for scope in native}
         for process, frame in self._frames():
-            if (frame.file, frame.line) in self._seen:
+            if (frame.file, frame.line) in self._owners:
                 continue
             if time.monotonic() > end or len(self._node.excerpts) >= MAX_EXCERPTS:
                 log.debug("no more source is quoted: its budget is spent")
                 return
-            self._seen.add((frame.file, frame.line))
+            self._owners[frame.file, frame.line] = process
             path = frame.file or ""
             if source := self._files.read(path, self._places(process, frame)):
                 is_newer = source.changed > self._time_of_code(process, frame) + CLOCK_SLACK
@@ -88,6 +89,10 @@ class ExcerptRecorder:
                     own = list(filter(is_users_source, stack))
                     yield from ((process, frame) for frame in own[:1])
         yield from self._recorded_frames()
+        for excerpt in list(node.excerpts):
+            lines = (call.line for call in excerpt.calls if call.name == ASYNC_SAVE)
+            owner = self._owners[excerpt.file, excerpt.line]
+            yield from ((owner, Frame(file=excerpt.file, line=line)) for line in lines)
 
     def _recorded_frames(self) -> Iterator[tuple[Process, Frame]]:
         """Yield the callers of recorded collectives, the rarest first, as a fault's call is."""

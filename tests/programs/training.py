@@ -56,6 +56,18 @@ def lone_async_save(rank, size):
     dist.barrier()
 
 
+def async_save_awaited_later(rank, size):
+    from torch.distributed.checkpoint import async_save
+
+    state, saving = torch.nn.Linear(4, 4).state_dict(), None
+    ready()
+    if rank == 0:
+        saving = async_save(state, checkpoint_id="checkpoint")  # at: started_save
+    if saving:
+        saving.result()
+    dist.barrier()
+
+
 def group_order(rank, size):
     groups = [dist.new_group([0, 1], group_desc=name) for name in ("grads", "stats")]
     for step in rounds():

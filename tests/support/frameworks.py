@@ -29,6 +29,7 @@ class Case:
     culprits: str = "0"
     ready: int = 1
     place: str = ""  # by default the line that is marked with the case's name
+    public_culprits: str = ""  # where the source's conditions, which a public copy lacks, decide
 
     @property
     def id(self):
@@ -62,7 +63,8 @@ class Case:
 
     def assert_named(self, diagnosis, with_names=True):
         """A public copy has pseudonyms in place of the names."""
-        assert outcome(diagnosis) == (self.verdict, self.signature, self.culprits)
+        culprits = self.culprits if with_names else self.public_culprits or self.culprits
+        assert outcome(diagnosis) == (self.verdict, self.signature, culprits)
         assert causes(diagnosis) == [self.signature]
         text = json.dumps([diagnosis["findings"], diagnosis["groups"]])
         source = f"frameworks/{self.program}"
@@ -102,6 +104,8 @@ CASES = (
     Case("dask_jobs.py", "lock_kept", "stalled", "mutex-deadlock", "Dask lock manifest"),
     Case("dask_jobs.py", "lost_worker", "stalled", "dask-no-worker", "lost its last worker"),
     Case("dask_jobs.py", "missing_resource", "stalled", "dask-no-worker", "{'GPU': 1}"),
+    Case("dask_jobs.py", "paused_worker", "stalled", "dask-no-worker", "paused"),
+    Case("dask_jobs.py", "lock_cycle", "stalled", "mutex-deadlock", "its holder, rank 0"),
     Case("jax_jobs.py", "skipped_sum", "stalled", "collective-skipped", "all-reduce", "1", 3),
     Case("jax_jobs.py", "never_initialises", "stalled", "rendezvous-incomplete", "2 of 3", "2", 3),
     Case("jax_jobs.py", "lone_checkpoint", "stalled", "collective-mismatch", "sync_global", "1", 3),
@@ -116,7 +120,9 @@ CASES = (
         "jax_jobs.py:",
     ),
     Case("jax_jobs.py", "late", "stalled", "straggler", "sleeping", "1", 3),
-    Case("shmem.c", "missing_put", "hung", "shmem-wait", "shmem_wait_until", "2"),
+    Case(
+        "shmem.c", "missing_put", "hung", "shmem-wait", "left out the put", "1", public_culprits="2"
+    ),
     Case("shmem.c", "lock_kept", "hung", "shmem-wait", "went on with a lock held", "1"),
     Case("shmem.c", "skipped_sum", "hung", "collective-mismatch", "shmem_sum_to_all", "1"),
 )
@@ -130,7 +136,14 @@ REPORTED = (
     Case("reported.py", "lingering_request", "stalled", "zeromq-stuck", "LINGER"),
     Case("reported.py", "nobody_binds", "stalled", "zeromq-stuck", "nobody has bound"),
     Case("reported.py", "slow_joiner", "stalled", "zeromq-stuck", "A PUB socket drops"),
-    Case("reported.py", "psum_on_one_host", "stalled", "collective-skipped", "all-reduce"),
+    Case(
+        "reported.py",
+        "psum_on_one_host",
+        "stalled",
+        "collective-skipped",
+        "all-reduce",
+        public_culprits="0-1",
+    ),
 )
 BY_NAME = {case.name: case for case in CASES if case.program.endswith(".py")}
 # These have no fault to fix.

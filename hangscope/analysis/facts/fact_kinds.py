@@ -76,7 +76,7 @@ FACT_KINDS: dict[str, tuple[str, ...]] = {
     "pool": ("fault", "share"),
     "dask": ("fault", "share", "lock", "needs"),
     "sockets": ("fault", "socket", "other_location"),
-    "shmem": ("pattern", "waiters"),
+    "shmem": ("pattern", "waiters", "put"),
     "resource": (
         "on",
         "waiters",

@@ -11,6 +11,9 @@ _STANDARD_FILE = re.compile(
     r"(?P<short>\w+)\.py$"
 )
 
+# A call of torch's that leaves its collectives to a thread, which runs code from this folder.
+ASYNC_SAVE, CHECKPOINT_FOLDER = "async_save", "/torch/distributed/checkpoint/"
+
 
 def plain_name(frame: Frame) -> str:
     """Return a frame's function without its class, which py-spy adds from Python 3.11."""

@@ -13,6 +13,10 @@ _ENTRY = re.compile(
     r"(?:u?(?:char|short|int|long|longlong)\d*_|(?:float|double|longdouble|complex[df]|size)_)?"
     r"(?P<call>\w+?)(?:32|64|mem)?(?:_f|_)?"
 )
+PUT = "shmem_put"  # stands in the source for every call that writes to another PE's memory
+WRITES_TO_A_PE = re.compile(
+    r"shmem_(\w+_)?(p|i?put(mem|\d+)?(_signal)?(_nbi)?|set|add|inc|f(add|inc)|c?swap|signal_op)"
+)
 _PROGRESS = re.compile(r"progress|wait|yield|poll|barrier", re.IGNORECASE)
 _ONLY_WAITS = re.compile(r"shmem_(barrier|sync|wait|set_lock|signal_wait|finalize|init)")
 

@@ -116,7 +116,11 @@ def test_incomplete_rendezvous_under_srun(lab):
     assert "2 of 3" in finding(diagnosis, "rendezvous-incomplete")["evidence"][0]
 
 
-def test_work_on_a_thread_of_torch_is_shown_at_the_line_that_awaits_it():
-    diagnosis = diagnosis_of("lone_async_save")
+@pytest.mark.parametrize(
+    ("case", "mark"),
+    [("lone_async_save", "async_save"), ("async_save_awaited_later", "started_save")],
+)
+def test_work_on_a_thread_of_torch_is_shown_at_the_line_that_started_it(case, mark):
+    diagnosis = diagnosis_of(case)
     assert outcome(diagnosis) == ("hung", "collective-mismatch", "0")
-    assert diagnosis["groups"][0]["where"] == line("async_save")
+    assert diagnosis["groups"][0]["where"] == line(mark)

@@ -9,6 +9,7 @@ import sys
 import time
 
 from distributed import Client, Event, LocalCluster, Lock, get_client, secede
+from distributed.core import Status
 
 case, is_broken = sys.argv[1], "fixed" not in sys.argv
 LONG = 3600
@@ -65,6 +66,33 @@ def missing_resource(client):
     result = client.submit(time.sleep, LONG, resources={"GPU": 1} if is_broken else None)
     ready()
     result.result()  # at: missing_resource
+
+
+def paused_worker(client):
+    def pause(dask_worker):
+        dask_worker.periodic_callbacks["memory_monitor"].stop()  # or it would resume the worker
+        dask_worker.status = Status.paused
+
+    if is_broken:
+        client.run(pause)
+        while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)):
+            time.sleep(0.05)
+    result = client.submit(time.sleep, LONG)
+    ready()
+    result.result()  # at: paused_worker
+
+
+def take_again(is_broken):
+    ready()
+    if not is_broken:
+        time.sleep(LONG)
+    Lock("manifest").acquire()  # at: lock_cycle
+
+
+def lock_cycle(client):
+    lock = Lock("manifest")
+    lock.acquire()
+    client.submit(take_again, is_broken).result()
 
 
 def short_tasks(client):

@@ -9,14 +9,16 @@ from hangscope.analysis.job.progress import was_seen_working
 from hangscope.analysis.job.sites import place
 from hangscope.analysis.job.states import ProcessState, Status, ThreadState, ranks_of
 from hangscope.analysis.job.wording import MAX_LISTED, doing_at, plural
+from hangscope.analysis.program.source import Source
 from hangscope.analysis.runtimes.python.frames import is_within
 from hangscope.analysis.runtimes.python.tracebacks import last_thread_error
 from hangscope.analysis.runtimes.python.waits import call_of
+from hangscope.analysis.runtimes.python.workers import main_thread
 from hangscope.analysis.runtimes.runtime import Runtime, TaskRow
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiters, vertex_for
-from hangscope.model.capture import ThreadPool
-from hangscope.model.frames.python_names import standard_name
+from hangscope.model.capture import Frame, Stack, ThreadPool
+from hangscope.model.frames.python_names import ASYNC_SAVE, CHECKPOINT_FOLDER, standard_name
 
 MAX_PROCESSES = 64  # in a large job, the first stand for the rest
 _FOR_RESULTS = ("Future.result", "futures.wait", "Thread.join")
@@ -27,15 +29,15 @@ _DELIVERS = ("pool._handle_results", "process.process_result_item")
 class Pools(Runtime):
     @staticmethod
     def reviewed(launch: Launch) -> Launch:
-        """Work that a library handed to a thread is shown at the user's line that awaits it."""
-        for state in launch.ranks_where(lambda s: s.lead.call and not s.lead.site.has_user_code):
-            waiting = [t for t in state.others if t.site.has_user_code and t.doing in _FOR_RESULTS]
-            if len(waiting) == 1 and state.lead.site.python:
-                site, lead = waiting[0].site, state.own_lead()
-                lead.site = replace(
-                    lead.site, location=site.location, path=site.path, via=None, has_user_code=True
-                )
-                launch.forget_classes()
+        """Work that a library handed to a thread is shown at the user's line that started it."""
+        for state in launch.ranks_where(lambda state: any(map(_calls_for_library, state.threads))):
+            for thread in filter(_calls_for_library, state.threads):
+                if path := _starting_path(launch, state, thread) or _awaiting_path(state):
+                    own = state.own_lead() if thread is state.lead else thread
+                    own.site = replace(
+                        own.site, location=path[-1], path=path, via=None, has_user_code=True
+                    )
+                    launch.forget_classes()
         return launch
 
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
@@ -60,6 +62,30 @@ class Pools(Runtime):
                     yield _row(state, thread, "a queued task" if is_for_queued else "")
             if callback := _blocked_callback(state):
                 yield _row(state, callback, "(in a callback of the pool)")
+
+
+def _calls_for_library(thread: ThreadState) -> bool:
+    return bool(thread.call and thread.site.python and not thread.site.has_user_code)
+
+
+def _starting_path(launch: Launch, state: ProcessState, thread: ThreadState) -> Stack:
+    """Returns the frames of the call that started a thread's work, if the source has just one."""
+    if not any(CHECKPOINT_FOLDER in (frame.file or "") for frame in thread.site.python):
+        return ()
+    source, path, found = Source(launch.capture), main_thread(state).site.path, set()
+    for depth, frame in enumerate(path):
+        excerpt = source.excerpt(frame)
+        for call in excerpt.calls if excerpt and not excerpt.is_newer else ():
+            leads_deeper = call.order == "here" and depth + 1 < len(path)
+            is_past = call.order != "later" or call.repeats
+            if call.name == ASYNC_SAVE and is_past and not leads_deeper:
+                found.add((*path[:depth], Frame(frame.function, frame.file, call.line)))
+    return found.pop() if len(found) == 1 else ()
+
+
+def _awaiting_path(state: ProcessState) -> Stack:
+    waiting = [t for t in state.threads if t.site.has_user_code and t.doing in _FOR_RESULTS]
+    return waiting[0].site.path if len(waiting) == 1 else ()
 
 
 def _may_have_stuck_pool(state: ProcessState) -> bool:

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Iterator
 
+from hangscope.analysis.blame.routes import MAX_RANKS, Routes
 from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.sites import FrameRules, place
 from hangscope.analysis.job.states import ProcessState, Status, ranks_of
-from hangscope.analysis.job.wording import name_ranks, whereabouts
+from hangscope.analysis.job.wording import MAX_LISTED, name_ranks, whereabouts
 from hangscope.analysis.runtimes.runtime import Runtime
 from hangscope.analysis.wait_analysis import WaitAnalysis
 from hangscope.analysis.waiters import Waiter, Waiters
-from hangscope.model.capture import Communicator, Frame
-from hangscope.model.frames.shmem_names import is_shmem_library
+from hangscope.model.capture import Communicator, Frame, Stack
+from hangscope.model.frames.shmem_names import PUT, is_shmem_library, shmem_entry
 from hangscope.model.ranksets import fold
 
 SET_LOCK = "shmem_set_lock"
@@ -24,6 +25,12 @@ _ANY_PE = Waitpoint("anyone", "shmem", "any PE")
 class ShmemFrames(FrameRules):
     def owns(self, frame: Frame) -> bool:
         return is_shmem_library(frame)
+
+    def call_span(self, native: Stack) -> range | None:
+        """A call may go through MPI, whose progress loop calls OpenSHMEM again."""
+        entry = shmem_entry(native)
+        inside = [at for at, frame in enumerate(native) if is_shmem_library(frame)]
+        return range(inside[0], entry[1] + 1) if entry else None
 
 
 class Shmem(Runtime):
@@ -71,7 +78,9 @@ class Shmem(Runtime):
         }
         values |= {"location": place(waiting[0].lead.site.location), "call": waiting[0].lead.doing}
         fact = Fact("shmem", waiting, ranks_of(waiting), evidence, values, waiters=ranks_of(states))
-        if not at_flag:
+        if at_flag:
+            _blame_writer(fact, self.launch)
+        else:
             _blame_holder(fact, self.launch.everyone - ranks_of(states))
         yield fact
 
@@ -83,6 +92,32 @@ class Shmem(Runtime):
 
 def _waits_on_memory(state: ProcessState) -> bool:
     return state.lead.doing.startswith("shmem_") and state.lead.meaning.kind == "window"
+
+
+def _blame_writer(fact: Fact, launch: Launch) -> None:
+    """Blames the PEs whose source led them round a put to a PE that waits, where no PE made one."""
+    routes = Routes(launch)
+    puts = [
+        (rank, step)
+        for rank in list(launch.ranks)[:MAX_RANKS]
+        for step in routes.of(rank)
+        if step.call.name == PUT and step.call.order != "later"
+    ]
+    may_have_got = {step.peer for _, step in puts if step.is_taken is not False}
+    if None in may_have_got or launch.size > MAX_RANKS:
+        return
+    left_out = [(rank, step) for rank, step in puts if step.peer in fact.culprits - may_have_got]
+    writers = frozenset(rank for rank, _ in left_out)
+    # Where several PEs went round the same put, as under `if (me == 0)`, none of them owed it.
+    if not left_out or len(writers) > len({step.peer for _, step in left_out}):
+        return
+    fact.culprits, fact.confidence = writers, "medium"
+    fact.values |= {"pattern": "put", "put": left_out[0][1].place}
+    fact.evidence += [
+        f"inferred: the condition around the put at {step.place}, to rank {step.peer}, "
+        f"is false on rank {rank}"
+        for rank, step in left_out[:MAX_LISTED]
+    ]
 
 
 def _blame_holder(fact: Fact, elsewhere: frozenset[int]) -> None:
