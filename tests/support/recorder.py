@@ -8,6 +8,7 @@ from support.tools import require_tools, wait_until
 
 # Ranks give way while they wait, so that a crowded machine gets through their loops.
 YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1", "I_MPI_THREAD_YIELD": "2"}
+PATIENCE = 3
 
 
 @cache
@@ -23,13 +24,16 @@ def recorded_job(mpi, program, *arguments, environment=None, **options):
 
 
 def once_hung(job):
-    """Return the first diagnosis that finds the job hung, with no rank still on its way."""
-    last = []
+    """Return the first diagnosis that finds the job hung, with no rank still on its way.
+
+    If several find all ranks waiting and the job not hung, return the last of those."""
+    last, still = [], []
 
     def is_hung():
         last[:] = [job.attach("--deadline=100", window="0.3")]
         are_still = all(rank["status"] == "waiting" for rank in last[0]["ranks"])
-        return last[0]["verdict"] == "hung" and are_still
+        still.extend(last * are_still)
+        return are_still and (last[0]["verdict"] == "hung" or len(still) == PATIENCE)
 
     wait_until(is_hung, lambda: last[0]["findings"], seconds=200)
     return last[0]

@@ -15,6 +15,7 @@ SKIPPED = ("hung", "collective-skipped", "1")
 BINDINGS = {"mpif.h": "-DMPIF", "mpi": "-DMODULE", "mpi_f08": "-DF08"}
 PROGRAMS = [(mpi, FAULTS, "-O2") for mpi in (*ALL, MPICH_ABI)]
 PROGRAMS += [(mpi, "recorder/extra.py", "") for mpi in (OPENMPI4, OPENMPI5, MPICH5, INTEL_NEW)]
+PROGRAMS += [(mpi, "recorder/extra.cpp", "-O2") for mpi in (OPENMPI4, MPICH4)]
 PROGRAMS += [
     (mpi, "recorder/extra.f90", flag)
     for mpi in (OPENMPI4, MPICH4, INTEL_NEW)

@@ -138,4 +138,5 @@ def _capture_when_quiet(command, pid, job, size, is_healthy):
 def portable(text):
     """Return the text with the usual paths in place of this checkout's."""
     text = text.replace(f"{REPOSITORY}/", "/src/hangscope/")
+    text = text.replace(f"{Path.home()}/.cache/", "/home/user/.cache/")
     return text.replace(f"{HOME}/", "/opt/hangscope-test/")

@@ -15,6 +15,7 @@ from support.tools import TESTS
 
 SIGNATURES = load_folders([BUILT_IN])
 RECORDS = yardstick.read_records(TESTS / "data/delayed/captures.jsonl.zst")
+MORE_RECORDS = yardstick.read_records(TESTS / "data/delayed/seeds-100-up.jsonl.zst")
 BY_SEED = {record["seed"]: record for record in RECORDS}
 
 
@@ -30,7 +31,7 @@ def with_logs(record, change):
     return diagnose_capture(replace(capture, nodes=nodes), SIGNATURES)
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["seed"])
+@pytest.mark.parametrize("record", [*RECORDS, *MORE_RECORDS], ids=lambda record: record["seed"])
 def test_the_rank_and_the_line_are_found(record):
     assert judge(record, diagnose_capture(yardstick.capture_of(record), SIGNATURES)) == (True, True)
 

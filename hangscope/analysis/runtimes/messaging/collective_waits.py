@@ -9,9 +9,12 @@ from hangscope.analysis.blame.needs import Collective
 from hangscope.analysis.graph.waits import Doubt, Wait, Waitpoint
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.states import IDLING, WORKING, ThreadState
+from hangscope.analysis.recorded.differences import divergence_on
+from hangscope.analysis.recorded.histories import Histories
 from hangscope.analysis.runtimes.messaging.amounts import disagreements
 from hangscope.analysis.waiters import Waiter
 from hangscope.model.calls import FINALIZE, meaning_of
+from hangscope.model.capture import Communicator
 from hangscope.model.ranksets import unfold, without
 
 _MAY_BE_COMPLETE = Doubt("they may be the whole group, and wait for no other rank", grave=True)
@@ -58,8 +61,8 @@ def collective_of(thread: ThreadState) -> CollectiveKey:
 
 
 class CollectiveWaits:
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+    def __init__(self, launch: Launch, histories: Histories) -> None:
+        self._launch, self._histories = launch, histories
         self.waiters: dict[CollectiveKey, list[Waiter]] = defaultdict(list)
         self.left_out_by: dict[CollectiveKey, frozenset[int]] = {}  # where the facts can tell
 
@@ -115,7 +118,14 @@ class CollectiveWaits:
         pairs = disagreements(self.waiters[collective]) if is_complete else []
         if any(0 in (pair.sent, pair.expected) for pair in pairs):
             wait.endless = True  # one end has no message at all, and the other waits for it
+        if is_complete and self._are_out_of_step(inside[0].thread.group):
+            wait.endless = True
         return wait
+
+    def _are_out_of_step(self, group: Communicator) -> bool:
+        """Say whether the recorded calls show that members in one call are in different rounds."""
+        logs = self._histories.logs_on(group) if self._histories.recorded else []
+        return len({log.count for log in logs}) > 1 and bool(divergence_on(self._histories, group))
 
     @cached_property
     def _at_work(self) -> frozenset[int]:

@@ -38,8 +38,8 @@ class Messaging(Runtime):
     def __init__(self, launch: Launch, waiters: Waiters) -> None:
         super().__init__(launch, waiters)
         self._libraries, self._routes = Libraries(launch), Routes(launch)
-        self._collectives = CollectiveWaits(launch)
         self._messages, self._histories = MessageWaits(launch), Histories(launch)
+        self._collectives = CollectiveWaits(launch, self._histories)
 
     def take(self, waiter: Waiter) -> bool:
         thread = waiter.thread
