@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import stat
+import time
 
 from support.lab import running_lab
 from support.mpis import MPICH4, build
@@ -63,6 +64,9 @@ def test_root_sees_all_jobs_and_a_user_only_their_own(lab):
         lab.job(healthy, "-N1", "-n2", ready=2) as well,
         job_of_other(lab, srun("extra_gather.c"), "-N1", "-n2", "-Jsecret", ready=2) as hung,
     ):
+        # Ages are whole seconds, so the job must have stood still for one.
+        silent_from = time.time()
+        wait_until(lambda: time.time() - silent_from > 2, "the job's last output to age")
         options = ("scan", "--window=0.5", "--json")
         everyone = lab.root("login", HANGSCOPE, *options, "--prometheus", "/home/scan.prom")
         own = lab.hangscope("scan", "--partition", "debug")
