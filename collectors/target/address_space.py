@@ -6,6 +6,7 @@ unwind tables, symbols and code analysis be loaded once a node and serve every r
 
 import bisect
 import os
+import zlib
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from .elf import function_starts, is_executable
 from .interface import LoadedFile, Mapping, Target
 from .recorder_stubs import binding_of
 
-COMMON_START, SLOT_BITS = 1 << 53, 36  # above every user address
+COMMON_START, SLOT_BITS = 1 << 55, 36  # no user address has that bit, even with a signature
+SLOTS = COMMON_START >> SLOT_BITS
 
 _common_starts: dict[tuple[str, str], int] = {}
 _function_starts: dict[int, list[int]] = {}  # by an image's common address, as is the next
@@ -129,6 +131,18 @@ class AddressSpace:
 
 
 def _image_of(file: LoadedFile) -> Image:
-    unused = COMMON_START + (len(_common_starts) << SLOT_BITS)
-    common = _common_starts.setdefault((file.file, file.path), unused)
-    return Image(file.path, file.start, file.end, common)
+    key = file.file, file.path
+    if key not in _common_starts:
+        _common_starts[key] = _unused_start(file.path)
+    return Image(file.path, file.start, file.end, _common_starts[key])
+
+
+def _unused_start(path: str) -> int:
+    """It follows from the path, so that what one node learns holds on others and in later jobs.
+
+    The order of a process's files would not do, since it changes from run to run.
+    """
+    slot, used = zlib.crc32(os.fsencode(path)), set(_common_starts.values())
+    while (start := COMMON_START + (slot % SLOTS << SLOT_BITS)) in used:
+        slot += 1
+    return start
