@@ -10,16 +10,29 @@ import sys
 import threading
 import time
 import traceback
+from functools import partial
 
 import msgspec
 
 from hangscope.model.capture import Node
-from hangscope.model.wire import CONTAINER_USER, FINISH, NO_MEMORY, Report, Request, encode_report
+from hangscope.model.verbose import Attempt
+from hangscope.model.wire import (
+    CONTAINER_USER,
+    FINISH,
+    LESSON,
+    NO_MEMORY,
+    Learning,
+    Lesson,
+    Report,
+    Request,
+    encode_report,
+)
 
 from . import container
 from .log_lines import LogLines, forward_log
 from .node.discovery import find_job
 from .node.traffic_probe import probe_traffic
+from .shared_learning import SharedLearning
 from .target.cgroup_memory import limited_cgroups
 
 GRACE_SECONDS = 60
@@ -38,11 +51,14 @@ def become(uid: int) -> None:
         os.setuid(uid)
 
 
-def obey(finish: threading.Event) -> None:
+def obey(finish: threading.Event, learning: SharedLearning) -> None:
     """Exiting is always safe: the kernel releases whatever we trace."""
     for line in sys.stdin.buffer:
         if line == FINISH:
             finish.set()
+        elif line.startswith(LESSON):
+            with Attempt("read what other nodes learned", msgspec.DecodeError):
+                learning.hear(msgspec.json.decode(line.removeprefix(LESSON), type=Lesson))
     os._exit(0)
 
 
@@ -70,6 +86,14 @@ def send(report: Report, folds: bool = False) -> None:
         report.node, folded = folded_for_sending(report.node)
         report.folded = msgspec.Raw(folded)
     report.log = _log_lines.take()
+    write(report)
+
+
+def send_learning(host: str, learning: Learning) -> None:
+    write(Report("listed", Node(host), learning=learning))
+
+
+def write(report: Report) -> None:
     sys.stdout.buffer.write(encode_report(report))
     sys.stdout.buffer.flush()
 
@@ -93,8 +117,9 @@ def main() -> None:
         forward_log(_log_lines.add)
 
     finish = threading.Event()
+    learning = SharedLearning(host, request.seconds, partial(send_learning, host))
     lifetime = request.window + 4 * request.seconds + GRACE_SECONDS
-    threading.Thread(target=obey, args=(finish,), daemon=True).start()
+    threading.Thread(target=obey, args=(finish, learning), daemon=True).start()
     threading.Thread(target=exit_after, args=(lifetime,), daemon=True).start()
 
     if request.light:
@@ -105,6 +130,7 @@ def main() -> None:
     from .runtimes.known_layouts import KNOWN
 
     KNOWN.entries.update(request.layouts)
+    KNOWN.other_nodes = learning if request.shares_learning else None
     capture = NodeCapture(host, request)
     send(Report("listed", capture.node, daemons=capture.daemons), request.folds)
     capture.take_first_sample()

@@ -8,6 +8,7 @@ import os
 import signal
 import time
 import traceback
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple, NoReturn
 
@@ -39,6 +40,12 @@ class _LogLine(NamedTuple):
 
 class _Layouts(NamedTuple):
     entries: dict[str, bytes]
+
+
+class _UnknownLibrary(NamedTuple):
+    """The worker waits for the layouts in reply."""
+
+    library: str
 
 
 class Worker:
@@ -123,6 +130,8 @@ class Worker:
         except (EOFError, OSError):
             self.stop()
             raise WorkerError("the reader crashed") from None
+        finally:
+            KNOWN.tell_other_nodes()
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -135,6 +144,10 @@ class Worker:
                 log.debug("%s: %s", self._subject, message.text)
             elif isinstance(message, _Layouts):
                 KNOWN.add_news(message.entries)
+            elif isinstance(message, _UnknownLibrary):
+                asked = time.monotonic()
+                self._connection.send(KNOWN.ask_other_nodes(message.library))
+                end += time.monotonic() - asked
             else:
                 return message
         self.stop()
@@ -149,6 +162,7 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
         if log.isEnabledFor(logging.DEBUG):
             forward_log(lambda text: connection.send(_LogLine(text)))
         KNOWN.on_news = lambda entries: connection.send(_Layouts(entries))
+        KNOWN.on_unknown_library = partial(_ask_for_layouts, connection)
         os.environ["OMP_NUM_THREADS"] = "1"  # or drgn starts a thread for each of the job's CPUs
         from .stack_reader import StackReader
 
@@ -169,6 +183,12 @@ def _serve(connection: Connection, parent: int) -> NoReturn:
                 gc.freeze()
     finally:
         os._exit(1)
+
+
+def _ask_for_layouts(connection: Connection, library: str) -> dict[str, bytes]:
+    connection.send(_UnknownLibrary(library))
+    entries: dict[str, bytes] = connection.recv()
+    return entries
 
 
 def _log_traceback(error: Exception) -> None:

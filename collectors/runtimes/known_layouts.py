@@ -14,6 +14,7 @@ import msgspec
 
 from hangscope.model.verbose import Attempt, log
 
+from ..shared_learning import SharedLearning
 from ..target.address_space import AddressSpace, Image
 from ..target.elf import build_id
 
@@ -21,12 +22,23 @@ Result = TypeVar("Result")
 
 
 class KnownLayouts:
-    """The entries of one process. `on_news` hears of each that is learned."""
+    """The entries of one process. The worker has the two hooks lead to the collector's."""
 
     def __init__(self) -> None:
         self.entries: dict[str, bytes] = {}
         self.news: dict[str, bytes] = {}
         self.on_news: Callable[[dict[str, bytes]], None] = self.add_news
+        self.on_unknown_library: Callable[[str], dict[str, bytes]] = self.ask_other_nodes
+        self.other_nodes: SharedLearning | None = None
+
+    def ask_other_nodes(self, library: str) -> dict[str, bytes]:
+        entries = self.other_nodes.ask(library) if self.other_nodes else {}
+        self.entries.update(entries)
+        return entries
+
+    def tell_other_nodes(self) -> None:
+        if self.other_nodes:
+            self.other_nodes.pass_on(self.news)
 
     def add_news(self, entries: Mapping[str, bytes]) -> None:
         self.entries.update(entries)
@@ -41,9 +53,15 @@ class Layouts:
 
     def __init__(self, space: AddressSpace, *settings: object) -> None:
         """`settings` are whatever else the entries depend on."""
-        files = [(image.common, _identity_of(space, image)) for image in space.images]
+        images = sorted(space.images, key=lambda image: image.common)
+        files = [(image.common, _identity_of(space, image)) for image in images]
         self._is_identified = all(identity for _, identity in files)
         self._digest = hashlib.sha256(repr((files, settings)).encode()).hexdigest()[:32]
+
+    def fetch(self) -> None:
+        """If nothing is known of these files, wait briefly for what another node learns of them."""
+        if self._is_identified and not any(key.startswith(self._digest) for key in KNOWN.entries):
+            KNOWN.entries.update(KNOWN.on_unknown_library(self._digest))
 
     def get(self, what: str, kind: Any, learn: Callable[[], Result]) -> Result:
         """Return the known value, which has the type `kind`, or else learn and keep it."""

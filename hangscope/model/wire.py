@@ -3,6 +3,8 @@
 The login side writes a Request line. The collector answers with reports, each of which replaces
 the one before. After `sampled` it watches until it reads FINISH, which is sent once every node
 has its first sample, so that the windows of all nodes overlap. End of input ends the collector.
+
+A collector that meets an unknown library first asks about it with a Learning, and is sent a Lesson.
 """
 
 import base64
@@ -15,6 +17,7 @@ import msgspec
 from hangscope.model.capture import Node, Record
 
 FINISH = b"finish\n"
+LESSON = b"lesson "
 MARKER = b"@hangscope "
 OWN_PROCESS = "HANGSCOPE_COLLECTOR"  # in the environment of all that we start on a job's nodes
 CONTAINER_USER = -1  # in place of a uid: whoever runs the job in the container
@@ -63,6 +66,7 @@ class Request(Record):
     source_folders: list[str] = []  # in which to look for source files first
     folds: bool = False  # send each node folded, as a large job needs
     layouts: dict[str, bytes] = {}  # what is known of libraries; see collectors/runtimes
+    shares_learning: bool = False  # ask the other nodes about a library before learning it
 
 
 class RankTraffic(Record):
@@ -82,6 +86,21 @@ class Daemon(Record):
     connections: list[tuple[str, str]]  # the near end and the far one
 
 
+class Learning(Record):
+    """A node needs the layouts of a library. Or, with `layouts`, it has learned what it could."""
+
+    library: str
+    layouts: dict[str, bytes] | None = None
+
+
+class Lesson(Record):
+    """Names the node that is to learn a library, or else gives what that node has learned."""
+
+    library: str
+    learner: str | None = None
+    layouts: dict[str, bytes] = {}
+
+
 class Report(Record):
     stage: Stage
     node: Node
@@ -90,6 +109,11 @@ class Report(Record):
     daemons: list[Daemon] = []
     layouts: dict[str, bytes] = {}  # what the node has learned of libraries
     folded: msgspec.Raw = msgspec.Raw()  # a FoldedNode; `node` then has only its host and window
+    learning: Learning | None = None  # such a report says nothing else, and replaces none
+
+
+def encode_lesson(lesson: Lesson) -> bytes:
+    return LESSON + msgspec.json.encode(lesson) + b"\n"
 
 
 def encode_report(report: Report) -> bytes:

@@ -82,13 +82,16 @@ class RankReader:
         tid = next(iter(threads), space.target.main_thread)
         # Another program on the same library may have asked for another thread level.
         program = binary.start, space.executable.common
-        if program not in self._caches:
+        is_new = program not in self._caches
+        if is_new:
             self._caches[program] = LibraryCache(Layouts(space, messaging_layer(space, binary)))
-            preload_imports(space, self._caches[program].layouts)
         cache = self._caches[program]
         libc = cache.libc.get(lambda: Libc(space, tid, SECONDS))
         if not libc:
             return {}
+        if is_new:
+            cache.layouts.fetch()
+            preload_imports(space, cache.layouts)
         library = RankLibrary(space, tid, binary, libc)
         if not threads and not _is_running(library):
             return {}

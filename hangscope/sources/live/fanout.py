@@ -14,7 +14,7 @@ from hangscope.model.capture import Node
 from hangscope.model.folding import pack
 from hangscope.model.verbose import log
 from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
-from hangscope.sources.live.layout_cache import first_that_fit
+from hangscope.sources.live.layout_relay import LayoutRelay, Outbox
 from hangscope.sources.live.parcel.delivery import READY, TOO_SLOW, Delivery, is_cured_by_sending
 from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
 from hangscope.sources.live.transports.base import (
@@ -42,6 +42,7 @@ class Connection:
     program: Program
     began: float | None = None  # or when its parcel last moved
     delivery: Delivery | None = None
+    outbox: Outbox = field(default_factory=Outbox)  # what is to follow the program's input
 
 
 @dataclass
@@ -86,8 +87,7 @@ class Fanout:
             if isinstance(peer.routes[0], Local):
                 peer.forgo_sending()
         self._start_seconds, self._sending_ends = start_seconds, sending_ends
-        self._listening: list[Link] = []  # those that have been sent all their input
-        self.layouts: dict[str, bytes] = {}  # that the nodes have learned
+        self.relay = LayoutRelay()
         self._changed = threading.Condition()
         self._logins = threading.Semaphore(MAX_LOGINS_AT_ONCE)
         self._links: list[Link] = []
@@ -120,8 +120,9 @@ class Fanout:
         A node that was late for its first sample shares no window with the others, and gets
         none."""
         late = {peer.host for peer in self.peers.values() if peer.stage != "sampled"}
-        for link in list(self._listening):
-            link.send(FINISH)
+        attempts = (peer.attempt for peer in self.peers.values())
+        for outbox in {attempt.outbox for attempt in attempts if attempt}:
+            outbox.put(FINISH)
 
         def done(peer: Peer) -> bool:
             return peer.host in late or peer.stage == "done" or not peer.attempt
@@ -222,6 +223,7 @@ class Fanout:
             failure = error
         except Exception as error:  # one node must never cost the others
             failure = UnreachableError(f"{type(error).__name__}: {error}")
+        attempt.outbox.put(None)
         was_not_packed = bool(attempt.program.sender and not attempt.delivery)
         with self._changed:
             for peer in peers:
@@ -239,8 +241,9 @@ class Fanout:
         if attempt.delivery and not attempt.delivery.send(link, still_waiting, note_progress):
             link.close()
             return
-        link.send(attempt.program.whole_input(self.layouts))
-        self._listening.append(link)
+        link.send(attempt.program.whole_input(self.relay.layouts))
+        while line := attempt.outbox.get():
+            link.send(line)
 
     def _listen(self, attempt: Connection, link: Link, peers: list[Peer]) -> None:
         with self._changed:
@@ -259,11 +262,13 @@ class Fanout:
                 if peer.attempt is not attempt or self._closed:
                     continue
                 peer.logged_in = True
-                if report:
+                if report and report.learning:
+                    self.relay.hear(peer.host, report.learning, attempt.outbox)
+                elif report:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
                     peer.packed = pack(bytes(report.folded)) if report.folded else b""
                     peer.daemons = report.daemons or peer.daemons
-                    self.layouts = first_that_fit(self.layouts | report.layouts)
+                    self.relay.add(report.layouts)
                     self._reached[report.stage].set()
                     for text in (*report.log, f"reached the stage {report.stage}"):
                         log.debug("%s: %s", peer.host, text)

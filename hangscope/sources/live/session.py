@@ -94,7 +94,7 @@ def capture_job(
     finally:
         with contextlib.suppress(KeyboardInterrupt):
             fanout.close()
-    layout_cache.save(target.uid, fanout.layouts)
+    layout_cache.save(target.uid, fanout.relay.layouts)
     _assemble(capture, list(fanout.peers.values()), interrupted)
     late = Gap("", "no logs: they did not come in time", "Attach again with a longer --deadline.")
     found, gaps = logs.result() if logs.done() else ([], [late])
@@ -130,6 +130,7 @@ def _fanout(
     request.tries_watchpoint = options.tries_watchpoint
     request.folds = len(target.job.hosts) > MAX_PLAIN_HOSTS
     request.layouts = layout_cache.load(target.uid)
+    request.shares_learning = len(target.job.hosts) > 1
     request.with_source = options.with_source
     request.source_folders = [str(folder.absolute()) for folder in options.source_folders]
     start_seconds = max(options.deadline / 6, min(options.deadline / 3, MIN_START_SECONDS))

@@ -12,8 +12,9 @@ from hangscope.model.verbose import log
 from hangscope.model.wire import Request, Selector
 from hangscope.sources.live import programs
 from hangscope.sources.live.fanout import Fanout
+from hangscope.sources.live.layout_relay import LayoutRelay
 from hangscope.sources.live.transports.local import Local
-from support.jobs import mpi_job
+from support.jobs import local_job, mpi_job
 from support.mpis import OPENMPI4, OPENMPI5
 from support.tools import HANGSCOPE, run, wait_until
 from support.training import await_stillness
@@ -52,6 +53,55 @@ def test_a_warm_or_damaged_cache_gives_the_same_reading(mpi, tmp_path, monkeypat
         said, damaged = attach(job)
         assert "knew" not in said
         assert damaged == cold
+
+
+def test_a_later_job_finds_the_cache_wherever_its_libraries_lie(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    rank = [*OPENMPI4.command("common_hangs.c"), "halo"]
+    attaches = []
+    for order in ([], ["setarch", "--addr-compat-layout"]):
+        command = [OPENMPI4.mpiexec, "-n", "4", *order, *rank]
+        with local_job(command, OPENMPI4.environment, ready=4) as job:
+            await_stillness(job, running=4)
+            attaches.append(attach(job))
+    (_, cold), (said, warm) = attaches
+    assert "knew MPI_Irecv" in said
+    assert [call.name for call, _ in warm.values()] == ["MPI_Waitall"] * 4
+    assert {r: call.operations for r, (call, _) in warm.items()} == {
+        r: call.operations for r, (call, _) in cold.items()
+    }
+
+
+def calls_read_by_nodes(job, hosts):
+    """Each host is this machine, and reads the whole job."""
+    selector = Selector(pids={host: [job.pid] for host in hosts})
+    collectors = programs.collectors(Request(os.getuid(), selector, 0, 60, shares_learning=True))
+    fanout = Fanout({host: [Local()] for host in hosts}, collectors, 90)
+    fanout.await_first_samples(time.monotonic() + 120, lambda *_: None)
+    fanout.close()
+    return [
+        {p.rank: p.threads[0].call.operations for p in peer.node.processes if p.role == "rank"}
+        for peer in fanout.peers.values()
+    ]
+
+
+def test_one_node_learns_for_all(caplog):
+    caplog.set_level(logging.DEBUG, log.name)
+    with mpi_job(OPENMPI4, "common_hangs.c", "cycle", ranks=2) as job:
+        await_stillness(job, running=2)
+        first, second = calls_read_by_nodes(job, ["a", "b"])
+    assert first == second
+    assert first[0][0].peer == 1
+    assert len({line.split(":")[0] for line in caplog.messages if " knew " in line}) == 1
+
+
+def test_nodes_learn_for_themselves_when_no_lesson_comes(monkeypatch):
+    monkeypatch.setattr(LayoutRelay, "hear", lambda *_: None)
+    with mpi_job(OPENMPI4, "common_hangs.c", "cycle", ranks=2) as job:
+        await_stillness(job, running=2)
+        first, second = calls_read_by_nodes(job, ["a", "b"])
+    assert first == second
+    assert first[0][0].peer == 1
 
 
 def test_a_node_that_starts_later_is_sent_what_the_first_has_learned(caplog):
