@@ -67,6 +67,7 @@ class Architecture:
     pc: str
     sp: str
     fp: str
+    first_argument: str
     callee_saved: tuple[str, ...]
     address_mask: int  # the bits of a code pointer that are its address
     # The registers of a perf event's sample, in the order of their bits in asm/perf_regs.h.

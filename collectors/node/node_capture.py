@@ -18,6 +18,7 @@ from hangscope.model.wire import Request
 
 from ..deadline import each_within, within
 from ..pace.data_files import last_written
+from ..progress.launch_exits import LaunchExits
 from ..progress.partners import Partners
 from ..progress.polled_files import describe_polled_files
 from ..progress.return_watchpoints import has_watchpoints
@@ -67,6 +68,7 @@ class NodeCapture:
         for process in self.node.processes:
             process.library = libraries.get(process.pid)
         assign_roles(self.node.processes, self._environments, lambda p: p.library is not None)
+        self._launches = LaunchExits(self.node.processes if request.window else [])
         for process, candidate in zip(self.node.processes, candidates, strict=True):
             allowed = allowed_environment(candidate.environment)
             process.environment = self._tables.index(self.node.environments, allowed)
@@ -120,11 +122,7 @@ class NodeCapture:
         counters = self._once("fabric counters", fabric.read_counters) or {}
         traffic = fabric.traffic_between(self._counters, counters)
         self.node.fabric_packets, self.node.fabric_watched = traffic
-        now = find_job(self.request.uid, self.node.host, self.request.selector).processes
-        # A script's `sleep` can be no rank, and can serve no wait.
-        new = [found for found in now if found.pid not in self._environments]
-        self.node.newcomers = sum(found.stat.name != "sleep" for found in new)
-        self.node.new_launchers = sum(found.launches for found in new)
+        self._note_newcomers()
         self._compare_files()
         self._add_waits()
         for process in self.node.processes:
@@ -145,6 +143,16 @@ class NodeCapture:
 
     def close(self) -> None:
         self._sampler.close()
+
+    def _note_newcomers(self) -> None:
+        now = find_job(self.request.uid, self.node.host, self.request.selector).processes
+        self._launches.stop()
+        # A script's `sleep` can be no rank, and can serve no wait.
+        new = [found for found in now if found.pid not in self._environments]
+        self.node.newcomers = sum(found.stat.name != "sleep" for found in new)
+        launchers = self._launches.launchers | {found.pid for found in new if found.launches}
+        self.node.new_launchers = len(launchers - self._environments.keys())
+        self.node.launch_exits = list(self._launches.statuses)
 
     def _library_of(self, process: Process) -> Library | None:
         return find_library(self._mappings.get(process.pid, []), partial(open_file_of, process.pid))

@@ -28,6 +28,7 @@ _SEGMENT_TABLE = struct.Struct("<32xQ16xH")  # its offset and length
 _SEGMENT = struct.Struct("<I12xQ32x")  # kind, address
 _RELOCATION = struct.Struct("<Q4xI8x")  # where, and which symbol
 _SYMBOL = struct.Struct("<I2xH16x")  # its name, and its section or 0
+_DEFINITION = struct.Struct("<I4xQ8x")  # a symbol's name and address
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"  # the one encoding of .eh_frame_hdr that linkers write
 # A note of the type NT_GNU_BUILD_ID: the lengths of its name and its value, the type and the name.
 _BUILD_ID = re.compile(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", re.DOTALL)
@@ -59,6 +60,17 @@ def sections_of(fd: int) -> list[Section]:
             sections.append(Section(name, start, start + size, inflated))
         return sections
     return []
+
+
+def exported_address(fd: int, name: bytes) -> int | None:
+    """Where a library has a function that it exports, counted from its own start."""
+    wanted = (section for section in sections_of(fd) if section.name in (b".dynsym", b".dynstr"))
+    tables = {each.name: os.pread(fd, each.end - each.start, each.start) for each in wanted}
+    with Attempt("read a file's exports", KeyError, struct.error):
+        for start, address in _DEFINITION.iter_unpack(tables[b".dynsym"]):
+            if address and tables[b".dynstr"].startswith(name + b"\0", start):
+                return int(address)
+    return None
 
 
 def with_plain_unwind_table(fd: int) -> int:

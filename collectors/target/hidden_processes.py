@@ -22,7 +22,7 @@ def hidden_processes(found: Sequence[Candidate], selector: Selector) -> list[int
     """Return the pids of the hidden children of `found`, and of the job's hidden Slurm tasks."""
     if "hidepid=" not in procfs.read("/proc/self/mounts"):
         return []
-    pids = {child for process in found for child in _children(process.pid)}
+    pids = {child for process in found for child in procfs.children(process.pid)}
     for job in selector.environment.get("SLURM_JOB_ID", ()):
         pids.update(_slurm_tasks(job if selector.step is None else f"{job}.{selector.step}"))
     return sorted(pid for pid in pids if not os.path.exists(f"/proc/{pid}/stat") and _is_ours(pid))
@@ -41,12 +41,6 @@ def _slurm_tasks(job: str) -> list[int]:
         # The columns are the pid, the job, the step and the task. Only tasks have all as numbers.
         return [int(pid) for pid in re.findall(r"(?m)^(\d+)(?: +\d+){3}\b", listed.stdout)]
     return []
-
-
-def _children(pid: int) -> list[int]:
-    tids = procfs.numbered_entries(f"/proc/{pid}/task")
-    lists = (procfs.read(f"/proc/{pid}/task/{tid}/children") for tid in tids)
-    return [int(child) for text in lists for child in text.split()]
 
 
 def _is_ours(pid: int) -> bool:

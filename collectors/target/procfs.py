@@ -44,6 +44,12 @@ def numbered_entries(path: str) -> list[int]:
         return []
 
 
+def children(pid: int) -> list[int]:
+    tids = numbered_entries(f"/proc/{pid}/task")
+    lists = (read(f"/proc/{pid}/task/{tid}/children") for tid in tids)
+    return [int(child) for text in lists for child in text.split()]
+
+
 def code_and_shared_mappings(pid: int) -> list[Mapping]:
     return parse_mappings(read(f"/proc/{pid}/maps"), permissions="..x.|...s")
 

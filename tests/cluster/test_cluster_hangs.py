@@ -42,14 +42,17 @@ def test_srun_waits_for_a_step(lab):
     assert "--overlap" in finding(diagnosis, "launcher-stuck")["advice"][0]
 
 
-def test_a_script_of_short_steps_is_progressing(lab):
-    with lab.job("while :; do srun echo ready; done", "-N2", ready=2) as job:
+def test_a_script_of_short_steps_is_progressing_whatever_they_print(lab):
+    with lab.job("while :; do srun echo ready, L2 error 1e-9; done", "-N2", ready=2) as job:
         assert outcome(lab.attach(job, window="2")) == PROGRESSING
 
 
-def test_a_script_that_retries_a_failing_step_is_not_progressing(lab):
-    with lab.job("until srun sh -c 'echo ready; exit 3'; do :; done", "-N2", ready=4) as job:
-        assert lab.attach(job, window="2")["verdict"] not in ("progressing", "hung")
+def test_a_script_that_silently_retries_a_failing_step_is_stalled(lab):
+    script = "until srun sh -c 'echo ready; exit 3' 2>/dev/null; do :; done"
+    with lab.job(script, "-N2", ready=4) as job:
+        diagnosis = lab.attach(job, window="2")
+    assert diagnosis["verdict"] == "stalled"
+    assert "failed with exit status 3" in diagnosis["summary"]
 
 
 def test_connect_blocked(lab):

@@ -23,6 +23,7 @@ AARCH64 = Architecture(
     pc="pc",
     sp="sp",
     fp="x29",
+    first_argument=convention.ARGUMENT_REGISTERS[0],
     callee_saved=convention.CALLEE_SAVED,
     address_mask=(1 << 48) - 1,  # return addresses are signed in their top bits
     dwarf_registers=(*convention.GENERAL_REGISTERS, "sp"),

@@ -24,6 +24,7 @@ X86_64 = Architecture(
     pc="rip",
     sp="rsp",
     fp="rbp",
+    first_argument=convention.ARGUMENT_REGISTERS[0],
     callee_saved=convention.CALLEE_SAVED,
     address_mask=WORD_MASK,
     sampled_registers=convention.SAMPLED_REGISTERS,

@@ -10,9 +10,8 @@ from hangscope.analysis.graph.waits import ranks_in
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.progress import (
     helpers_that_matter,
-    may_retry_a_launch,
+    ran_only_short_launches,
     was_seen_working,
-    went_on_to_next_launch,
 )
 from hangscope.analysis.job.states import IN_CALL, ProcessState, Status, ranks_of
 from hangscope.analysis.job.wording import (
@@ -58,13 +57,11 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
         stuck = name_ranks(ranks_in(analysis.graph.stuck()) & analysis.held)
         return "hung", f"{stuck.capitalize()} can never go on; no known hang matches"
 
-    if went_on_to_next_launch(launch):
-        return "progressing", "One launch of the job ended during the window, and the next began"
+    if ran_only_short_launches(launch):
+        return _of_short_launches(launch)
     states = list(launch.ranks.values()) or launch.others
     if all(state.status == Status.ENDED for state in states):
         return _of_ended_job(launch, states)
-    if may_retry_a_launch(launch):
-        return "stalled", "No launch lasted through the window, and the job's output has errors"
     helpers = helpers_that_matter(launch)
     if any(map(was_seen_working, chain(states, helpers))) or _kept_ending_calls(launch):
         # The notes that tell of a job that runs are the answer to why it is slow.
@@ -78,6 +75,22 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
     if not statuses.isdisjoint((Status.UNKNOWN, Status.COMPUTING)):
         return "unknown", "Too little could be seen to tell waiting from working"
     return "stalled", _stillness(launch)
+
+
+def _of_short_launches(launch: Launch) -> tuple[Verdict, str]:
+    """Only their exit statuses tell a script of short steps from one that retries a step."""
+    statuses = [status for node in launch.nodes for status in node.launch_exits]
+    if 0 in statuses:
+        return "progressing", "A launch of the job ended well, and its script goes on"
+    if not statuses:
+        return "unknown", "No launch lasted through the window, and none was seen to end well"
+    codes = listed([str(status) for status in sorted(set(statuses))])
+    if len(statuses) == 1:
+        return "unknown", f"A launch failed with exit status {codes}, and the job's script goes on"
+    return (
+        "stalled",
+        f"{len(statuses)} launches failed with exit status {codes}, and none ended well",
+    )
 
 
 def _kept_ending_calls(launch: Launch) -> bool:

@@ -47,7 +47,8 @@ class Node(Record):
     window: float = 0.0  # seconds watched; 0 for a single sample
     complete: bool = True  # whether every process of the job on this node is listed
     newcomers: int = 0  # processes of the job that started during the window
-    new_launchers: int = 0  # those of them that are launchers, such as the `srun` of a next step
+    new_launchers: int = 0  # launchers that did, such as the `srun` of a next step
+    launch_exits: list[int] = []  # the statuses with which a script's launchers were seen to exit
     machine: Machine | None = None
     processes: list[Process] = []
     stacks: list[Stack] = []
