@@ -45,26 +45,26 @@ class OutsideCalls:
         unwound: Unwound,
         sample: ThreadSample,
     ) -> ThreadSample:
-        frames, stack = unwound.frames, sample.stack
-        if not unwound.snapshot.asleep:
+        frames, stack, is_asleep = unwound.frames, sample.stack, bool(unwound.snapshot.asleep)
+        is_timed = not is_asleep or (sample.syscall and sample.syscall.timed)
+        if is_timed and is_system(stack[0]) and not any(map(is_interpreter, stack)):
+            if tid == process.main_thread:
+                sample = sample._replace(polled_path=polled_path(space, frames, is_asleep))
+            elif is_complete(space, frames) and not all(map(_is_library, frames)):
+                sample = sample._replace(only_reports=only_reports(space, frames))
+        if not is_asleep:
             sample = sample._replace(is_in_spin_loop=_is_in_spin_loop(space, frames[0]))
             sample = sample._replace(new_share=self._new_share(process, tid, unwound, sample))
             own = frames[len(list(takewhile(_is_library, frames))) :]
             if own and not own[0].exact:
                 sample = sample._replace(own_state=fingerprint_of_caller(space, own))
-        is_timed = not unwound.snapshot.asleep or (sample.syscall and sample.syscall.timed)
-        if not is_timed or not is_system(stack[0]) or any(map(is_interpreter, stack)):
-            return sample
-        if tid == process.main_thread:
-            return sample._replace(polled_path=polled_path(space, frames))
-        is_programs = is_complete(space, frames) and not all(map(_is_library, frames))
-        return sample._replace(only_reports=is_programs and only_reports(space, frames))
+        return sample
 
     def _new_share(
         self, process: LiveProcess, tid: int, unwound: Unwound, sample: ThreadSample
     ) -> float | None:
         if unwound.without_registers:
-            return NEW_IN_NATIVE_WORK if unwound.most_values >= MANY_VALUES else 0.0
+            return _new_share_of_stack(unwound, sample)
         is_spent = self._bursts[tid] >= MAX_BURSTS or self._burst_seconds > BURST_SECONDS
         if is_spent or says_that_it_waits(sample.stack):
             return None
@@ -91,6 +91,14 @@ class OutsideCalls:
                 return True
             thread.let_run()
         return False
+
+
+def _new_share_of_stack(unwound: Unwound, sample: ThreadSample) -> float | None:
+    """A still stack shows no spin inside the C library, where a large copy leaves it still too."""
+    if unwound.most_values >= MANY_VALUES:
+        return NEW_IN_NATIVE_WORK
+    is_waiting = says_that_it_waits(sample.stack) or sample.polled_path
+    return None if is_system(sample.stack[0]) and not is_waiting else 0.0
 
 
 def sleeps_in_callback(space: AddressSpace, sample: ThreadSample, frames: list[RawFrame]) -> bool:

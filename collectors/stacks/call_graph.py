@@ -21,6 +21,7 @@ _ONLY_REPORTS = re.compile(
     r"|localtime(?:_r)?|ctime(?:_r)?|difftime|errno_location|stack_chk_fail|P?MPI_Wtime)"
     r"|_ZNSo\w+|_ZSt\w*(?:ostream|endl)\w*|_ZNSt6chrono\w+"
 )
+_READS_FLAG = re.compile(r"f?close|fgets|fgetc|\w*fscanf|strn?cmp")
 # The position of the path among each function's arguments.
 _LOOKS_AT_FILE = dict.fromkeys(("access", "stat", "stat64", "lstat", "lstat64", "mkdir"), 0)
 _LOOKS_AT_FILE |= dict.fromkeys(("open", "open64", "fopen", "fopen64"), 0)
@@ -57,13 +58,19 @@ def only_reports(space: AddressSpace, frames: list[RawFrame]) -> bool:
     return bool(seen) and not pending
 
 
-def polled_path(space: AddressSpace, frames: list[RawFrame]) -> str | None:
-    """Returns the path that a small loop around one of the program's frames keeps looking at."""
+def polled_path(space: AddressSpace, frames: list[RawFrame], is_asleep: bool) -> str | None:
+    """Returns the path that a small loop around one of the program's frames keeps looking at.
+
+    A loop that works may look for a file that tells it to stop. So unless the thread is asleep,
+    the loop must call nothing else that could be work.
+    """
     analyses = analyses_of(space)
     for frame in _own_frames(frames)[:2] if analyses else ():
         assert analyses
         for calls in analyses.decoder.calls_in_loops(frame.pc, MAX_LOOP_BYTES)[:1]:
             names = {at: _imported_name(space, at) or "" for at in calls}
+            if not is_asleep and not all(map(_is_part_of_polling, names.values())):
+                continue
             for return_address, name in names.items():
                 if name in _LOOKS_AT_FILE:
                     outer = frames[frames.index(frame) + 1 :]
@@ -73,6 +80,10 @@ def polled_path(space: AddressSpace, frames: list[RawFrame]) -> str | None:
                     text, end, _ = space.read(address or 0, MAX_PATH_BYTES).partition(b"\0")
                     return text.decode(errors="replace") if text and end else None
     return None
+
+
+def _is_part_of_polling(name: str) -> bool:
+    return name in _LOOKS_AT_FILE or any(f.fullmatch(name) for f in (_READS_FLAG, _ONLY_REPORTS))
 
 
 def _argument(
