@@ -55,6 +55,10 @@ class LiveThread:
         stat = parse_stat(procfs.read(f"{self.folder}/stat"))
         return (stat.user_ticks + stat.system_ticks) / os.sysconf("SC_CLK_TCK") if stat else 0
 
+    def last_cpu(self) -> int | None:
+        after_name = procfs.read(f"{self.folder}/stat").rpartition(")")[2].split()
+        return int(after_name[36]) if len(after_name) > 36 else None  # the 39th field
+
     def let_run(self) -> None:
         """Waits briefly, until the thread has had a CPU or has gone to sleep."""
         used, end = self.cpu_seconds(), time.monotonic() + TURN_SECONDS

@@ -4,8 +4,13 @@ A stack also holds what is left of calls that have returned, and nothing marks w
 But a word that changes lies in a call that is going on, so all the frames above it are live.
 """
 
+import contextlib
+import os
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from hangscope.model.verbose import Attempt
 
 from ..words import WORD_BYTES
 from .interface import STACK_BYTES, Mapping
@@ -27,6 +32,24 @@ class StackChanges(NamedTuple):
 
 def watch_stack(thread: LiveThread, mapping: Mapping) -> StackChanges | None:
     """Returns None if the thread wrote nothing new on its stack while it was watched."""
+    with _on_another_cpu(thread):
+        return _watch(thread, mapping)
+
+
+@contextlib.contextmanager
+def _on_another_cpu(thread: LiveThread) -> Iterator[None]:
+    """From its own CPU, a thread that yields is only ever seen where it yields."""
+    allowed = os.sched_getaffinity(0)
+    with Attempt("move to another CPU", OSError):
+        os.sched_setaffinity(0, allowed - {thread.last_cpu()} or allowed)
+    try:
+        yield
+    finally:
+        with Attempt("move back to all CPUs", OSError):
+            os.sched_setaffinity(0, allowed)
+
+
+def _watch(thread: LiveThread, mapping: Mapping) -> StackChanges | None:
     start = _deepest_changing_page(thread, mapping)
     if start is None:
         return None
