@@ -29,6 +29,7 @@ from hangscope.model.wire import (
 )
 
 from . import container
+from .impossible_values import without_impossible_values
 from .log_lines import LogLines, forward_log
 from .node.discovery import find_job
 from .node.traffic_probe import probe_traffic
@@ -78,6 +79,7 @@ def yield_memory() -> None:
 
 
 def send(report: Report, folds: bool = False) -> None:
+    report.node = without_impossible_values(report.node)
     if container.is_entered:
         report.node.gaps = list(map(container.with_remedy_for_pods, report.node.gaps))
     if folds:
