@@ -25,8 +25,7 @@ from .fingerprints import fingerprint_of_caller
 
 MAX_BURSTS = 3  # for one thread
 BURST_SECONDS = 3  # for the whole node
-# Of one word on a stack. The functions that a spin calls leave fewer there.
-MANY_VALUES, MANY_NUMBERS = 10, 6
+MANY_NUMBERS = 6  # of one word on a stack. The functions that a spin calls leave fewer there
 STACK_READS, STACK_BYTES = 8, 2048
 
 
@@ -95,8 +94,9 @@ class OutsideCalls:
 
 def _new_share_of_stack(unwound: Unwound, sample: ThreadSample) -> float | None:
     """A still stack shows no spin inside the C library, where a large copy leaves it still too."""
-    if unwound.most_values >= MANY_VALUES:
-        return NEW_IN_NATIVE_WORK
+    if unwound.busy_words:
+        # One alone may count the rounds of a spin.
+        return NEW_IN_NATIVE_WORK if unwound.busy_words > 1 else None
     is_waiting = says_that_it_waits(sample.stack) or sample.polled_path
     return None if is_system(sample.stack[0]) and not is_waiting else 0.0
 

@@ -23,7 +23,7 @@ class Unwound(NamedTuple):
     snapshot: Snapshot
     frames: list[RawFrame]
     without_registers: str | None = None  # why a running thread's registers were not read
-    most_values: int = 0  # that a word of its stack then had
+    busy_words: int = 0  # of its stack, which then kept changing
 
 
 class NoStackError(Exception):
@@ -46,7 +46,7 @@ def sample_thread(
             mapping = process.stack_mapping(tid)
             changes = watch_stack(process.thread(tid), mapping) if mapping else None
             if changes and (found := find_live_frames(unwinder, space, changes)):
-                return Unwound(*found, str(reason), changes.most_values)
+                return Unwound(*found, str(reason), changes.busy_words)
             why_not = str(reason)
             continue
         frames = unwinder.unwind(space, snapshot)

@@ -21,13 +21,14 @@ MAX_STACK_BYTES = 64 << 20
 SECONDS = 1.0
 CPU_SECONDS = 0.04  # of the thread's, in which a change must show
 ENOUGH_STATES, SETTLING_CPU_SECONDS = 12, 0.006
+MANY_VALUES = 10  # of one word. The functions that a spin calls leave fewer there
 
 
 class StackChanges(NamedTuple):
     start: int
     stack: bytes  # one copy, from the deepest page that changed
     changed: frozenset[int]  # the addresses of the words that were seen with several values
-    most_values: int  # that any one word had
+    busy_words: int  # how many of them had a new value nearly each time
 
 
 def watch_stack(thread: LiveThread, mapping: Mapping) -> StackChanges | None:
@@ -64,7 +65,8 @@ def _watch(thread: LiveThread, mapping: Mapping) -> StackChanges | None:
     whole = [memoryview(state).cast("Q") for state in states if len(state) == size]
     counts = [len(set(values)) for values in zip(*whole, strict=True)]
     changed = frozenset(start + WORD_BYTES * at for at, count in enumerate(counts) if count > 1)
-    return StackChanges(start, whole[-1].tobytes(), changed, max(counts)) if changed else None
+    busy_words = sum(count >= MANY_VALUES for count in counts)
+    return StackChanges(start, whole[-1].tobytes(), changed, busy_words) if changed else None
 
 
 def _deepest_changing_page(thread: LiveThread, mapping: Mapping) -> int | None:

@@ -147,7 +147,8 @@ class NodeJudge:
         communicating = [other for other in others if other.communicates and other.site.location]
         communicating.sort(key=_only_listens)
         working = [other for other in others if _is_working_for_user(other)]
-        if _polls(main):
+        may_spin = main.status == Status.UNKNOWN and main.thread.mostly_ran
+        if may_spin or _polls(main):
             # Nothing shows that the loop waits for another thread of the program's own.
             working = [other for other in working if not other.site.has_user_code]
         return next(iter(communicating or [t for t in working if t.thread.worked or t.call]), None)
