@@ -127,7 +127,7 @@ class KnownRequests:
     def read(self, library: RankLibrary, communicators: Communicators, address: int) -> Pending:
         """Return all that can be read of the request at an address. The copy may be changed."""
         posts = self._posts(library, address)
-        if self.is_message(library, address):
+        if not posts.isdisjoint(MESSAGE_POSTS):  # a second look might find it freed
             candidates = [
                 variant
                 for post in MESSAGE_POSTS
