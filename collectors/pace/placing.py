@@ -82,7 +82,7 @@ class SamplePlacer:
             if program.start <= word < program.end
         )
         if key not in self._searched:
-            changes = StackChanges(snapshot.stack_start, snapshot.stack, frozenset([deepest]), 2)
+            changes = StackChanges(snapshot.stack_start, snapshot.stack, frozenset([deepest]), 0)
             found = find_live_frames(self._unwinder, self._space, changes)
             self._searched[key] = self._sighting_in(*found) if found else None
         return self._searched[key]

@@ -73,10 +73,12 @@ def shares_of(
 def ended_calls(sightings: Sequence[Sighting]) -> int:
     """Returns how often a thread was seen to leave a call that returns only with another rank's
     help. The sightings are in the order of time."""
-    return sum(
-        before.activity == "waiting" and not meaning_of(before.call).polls and not after.call
+    left = (
+        meaning_of(before.call)
         for before, after in pairwise(sightings)
+        if before.activity == "waiting" and not after.call
     )
+    return sum(not meaning.polls and meaning.kind != "local" for meaning in left)
 
 
 def revisited_lines(stacks: Sequence[Stack]) -> list[Stack]:

@@ -21,6 +21,7 @@ _FILE_CALLS = {"open", "openat", "close", "fsync", "fdatasync", "sync", "msync",
 _FILE_CALLS |= {"stat", "newfstatat", "statx", "rename", "unlink", "unlinkat", "ftruncate"}
 _IO = READS | WRITES | _FILE_CALLS
 _SELECTS = {"select", "pselect6"}  # with which Python sleeps, before 3.11
+_HANDLES_REQUEST = re.compile(r"MPI_(Start|Startall|Request_free|\w+_init)")
 _TORCH_WAIT = re.compile(
     r"c10d::(\S*Work\w*::(wait|synchronize)|Reducer::(finalize_backward|sync_bucket)"
     r"|broadcast_coalesced)|gloo::\S*::wait(Recv|Send)"
@@ -69,7 +70,9 @@ def _waits_for_ranks(stack: Stack, call: str, syscall: str | None) -> bool:
     if meaning.file_io:
         return syscall not in _IO and shows_waiting(stack, None)
     moves_data = syscall in COPIES_BETWEEN_PROCESSES or any(map(is_data_work, stack))
-    return not moves_data and meaning.kind not in ("local", "team", "other")
+    # The library's own effort differs between ranks that have the same work.
+    handles_request = bool(meaning.blocking_form or _HANDLES_REQUEST.fullmatch(call))
+    return not moves_data and (handles_request or meaning.kind not in ("local", "team", "other"))
 
 
 def _activity_outside_waits(syscall: str | None, is_asleep: bool) -> Activity:

@@ -117,6 +117,14 @@ def test_its_near_miss_is_progressing(name):
         assert outcome(job.attach(window="0.5")) == ("progressing", None, None)
 
 
+@pytest.mark.parametrize("name", ["never_started", "blocking_and_nonblocking"])
+def test_starting_requests_is_no_work_of_a_ranks_own(name):
+    with mpi_job(OPENMPI4, PROGRAM, name, "fixed", ranks=4, flags=FLAGS) as job:
+        diagnosis = job.attach(window="1")
+    assert "slow-rank" not in [found["signature"] for found in diagnosis["findings"]]
+    assert min(rank["wait_share"] for rank in diagnosis["ranks"]) > 0.8
+
+
 @pytest.mark.parametrize("name", ["extra_openmp_barrier", "openmp_lock_order"])
 def test_threads_that_spin_in_llvms_runtime(name):
     library = ctypes.util.find_library("omp")
