@@ -3,9 +3,9 @@
 import json
 import subprocess
 
-import psutil
 import pytest
 
+from support.jobs import descendants, kill_all
 from support.kubernetes import (
     container,
     indexed_job,
@@ -103,8 +103,7 @@ def test_nothing_is_left_when_all_our_processes_are_killed(training):
     with subprocess.Popen(command, env=training.environment) as attach:
         listing = ("exec", name, "-c", "main", "--", "sh", "-c", "cat /proc/[0-9]*/cmdline; true")
         wait_until(lambda: training.kubectl(*listing).count("arrival.run") > 2, "the worker", 200)
-        for process in psutil.Process(attach.pid).children(recursive=True):
-            process.kill()
+        kill_all(descendants(attach.pid))
         attach.kill()
     wait_until(lambda: processes_in(training, name) == ["1"], lambda: processes_in(training, name))
 

@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from support.jobs import descendants, kill_all
 from support.lab import launch
 from support.mpis import OPENMPI4
 from support.nodes import install_hidden, replaced
@@ -80,6 +81,10 @@ def test_an_install_that_another_user_has_put_there_is_not_run(lab, job):
     assert lab.root("node2", "test", "-e", "/tmp/ran").returncode
 
 
+def is_second_srun(process):
+    return process.name() == psutil.Process(process.ppid()).name() == "srun"
+
+
 @pytest.mark.parametrize("transport", ["ssh", "srun"])
 @pytest.mark.parametrize("moment", ["arrival.unpack", "arrival.run"])
 def test_nothing_is_left_when_all_our_processes_are_killed(lab, job, transport, moment):
@@ -88,10 +93,7 @@ def test_nothing_is_left_when_all_our_processes_are_killed(lab, job, transport, 
     with bare(lab, *NODES), subprocess.Popen(command, env=lab.environment) as attach:
         seen = f"until pgrep -f '[{moment[0]}]{moment[1:]}|[a]rrival.run'; do sleep 0.01; done"
         lab.root("node2", "timeout", "90", "sh", "-c", seen).check_returncode()
-        ours = psutil.Process(attach.pid).children(recursive=True)
         # A second srun tells Slurm that the first has died. Without it, only time ends a step.
-        for process in [p for p in ours if (p.name(), p.parent().name()) != ("srun", "srun")]:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        kill_all(descendants(attach.pid, lambda process: not is_second_srun(process)))
     wait_until(lambda: not traces(lab), lambda: traces(lab))
     assert lab.user("squeue", "-hj", job, "-o%T").stdout == "RUNNING\n"

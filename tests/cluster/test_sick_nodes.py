@@ -2,9 +2,9 @@
 
 import subprocess
 
-import psutil
 import pytest
 
+from support.jobs import descendants, kill_all
 from support.lab import launch
 from support.mpis import OPENMPI4
 from support.tools import HANGSCOPE, outcome, wait_until
@@ -71,8 +71,7 @@ def test_a_dropped_connection_leaves_nothing_behind(lab, job):
             lambda: all(len(pids) > 2 for pids in our_processes(lab)),
             "shells, collectors and workers",
         )
-        for process in psutil.Process(attach.pid).children(recursive=True):
-            process.kill()
+        kill_all(descendants(attach.pid))
     wait_until(lambda: not any(our_processes(lab)), "the collectors to end")
     assert files() == before
     assert outcome(lab.attach(job)) == ("hung", "recv-cycle", "1-2")

@@ -2,7 +2,7 @@
 
 import shlex
 
-from support.jobs import local_job
+from support.jobs import descendants, has_open, local_job
 from support.mpis import intel
 from support.tools import (
     causes,
@@ -34,7 +34,7 @@ def launch_with_empty_cpulist(mpi, *command):
 
 def test_sysfs_ftell():
     def has_cpulist_open():
-        return any("cpulist" in file.path for p in job.family() for file in p.open_files())
+        return descendants(job.pid, lambda process: has_open(process, "cpulist"))
 
     with launch_with_empty_cpulist(intel("2021.1.1"), "/bin/true") as job:
         wait_until(has_cpulist_open, job.output)

@@ -3,6 +3,7 @@
 import socket
 import sys
 
+import psutil
 import pytest
 
 from support.healthy_jobs import RECOVERIES, HealthyJob
@@ -31,8 +32,11 @@ def await_sleep(job):
     looks = []
 
     def is_still():
-        processes = [job.root(), *job.family()]
-        looks.append([(p.pid, p.status(), sum(p.num_ctx_switches())) for p in processes])
+        try:
+            processes = [job.root(), *job.family()]
+            looks.append([(p.pid, p.status(), sum(p.num_ctx_switches())) for p in processes])
+        except psutil.NoSuchProcess:
+            return False
         return looks[-3:] == [looks[-1]] * 3 and all(look[1] != "running" for look in looks[-1])
 
     wait_until(is_still, "the job to come to rest")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support.endless_jobs import WAYS, EndlessJob, endless_job
-from support.jobs import local_job, mpi_job
+from support.jobs import descendants, local_job, mpi_job
 from support.mpis import MPICH4, OPENMPI4, build, published
 from support.tools import PROGRAMS, finding, outcome, require_x86, wait_until
 
@@ -70,7 +70,7 @@ def test_a_polled_file_is_named(program, way, evidence):
 
 def test_a_child_that_was_killed_is_a_row_and_a_cause():
     with EndlessJob("endless.py", "dead_worker").start() as job:
-        wait_until(lambda: any(child.status() == "zombie" for child in job.family()), "the death")
+        wait_until(lambda: descendants(job.pid, lambda p: p.status() == "zombie"), "the death")
         diagnosis = job.attach(window="0.3")
     assert outcome(diagnosis) == ("stalled", "child-failed", "0")
     (row,) = (group for group in diagnosis["groups"] if group["who"])
@@ -87,7 +87,7 @@ def test_a_wrappers_loop_hides_no_dead_rank():
     script = shlex.join([*MPICH4.command("faults.c"), "rank_missing"])
     script += "; while :; do sleep 0.2; done"
     with local_job([MPICH4.mpiexec, "-n", 3, "sh", "-c", script], ready=3) as job:
-        wait_until(lambda: any(process.name() == "sleep" for process in job.family()), "the death")
+        wait_until(lambda: job.named("sleep"), "the death")
         assert outcome(job.attach())[1:] == ("rank-missing", "2")
 
 

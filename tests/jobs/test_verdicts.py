@@ -91,7 +91,7 @@ def test_helper_threads_hide_no_deadlock(case, expected, victims):
 def test_a_wrappers_next_command_is_no_rank():
     script = shlex.join([*MPICH4.command("faults.c"), "rank_missing"]) + "; sleep 600; true"
     with local_job([MPICH4.mpiexec, "-n", 3, "sh", "-c", script], ready=3) as job:
-        wait_until(lambda: any(process.name() == "sleep" for process in job.family()), "the death")
+        wait_until(lambda: job.named("sleep"), "the death")
         assert outcome(job.attach()) == ("hung", "rank-missing", "2")
 
 

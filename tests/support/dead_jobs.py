@@ -4,7 +4,7 @@ import contextlib
 import resource
 import signal
 
-from support.jobs import local_job, mpi_job
+from support.jobs import descendants, local_job, mpi_job
 from support.tools import diagnosis_of, hangscope, wait_until
 
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK")
@@ -30,7 +30,7 @@ def job_ended_by_sigquit(mpi, *program):
     command = [mpi.mpiexec, "-n", 3, "sh", "-c", script, *mpi.command(*program)]
     with local_job(command, mpi.environment, ready=3) as job:
         wait_until(lambda: job.attach(window="0.2")["verdict"] == "hung", job.output)
-        for rank in (process for process in job.family() if process.exe() == str(command[-1])):
+        for rank in descendants(job.pid, lambda process: process.exe() == str(command[-1])):
             most = rank.rlimit(resource.RLIMIT_CORE)[1]
             rank.rlimit(resource.RLIMIT_CORE, (most, most))
             rank.send_signal(signal.SIGQUIT)

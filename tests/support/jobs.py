@@ -41,9 +41,33 @@ class LocalJob:
         return psutil.Process(self.pid)
 
     def family(self):
-        with contextlib.suppress(psutil.Error):
-            return self.root().children(recursive=True)
-        return []
+        return descendants(self.pid)
+
+    def named(self, name):
+        return descendants(self.pid, lambda process: process.name() == name)
+
+
+def descendants(pid, where=lambda process: True):
+    """Any process can end while `where` looks at it, and is then left out."""
+    found = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in psutil.Process(pid).children(recursive=True):
+            # What a process hides as it exits is refused, not missing.
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                if where(process):
+                    found.append(process)
+    return found
+
+
+def kill_all(processes):
+    """The death of one may end the others first."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def has_open(process, ending):
+    return any(file.path.endswith(ending) for file in process.open_files())
 
 
 @contextlib.contextmanager
@@ -74,9 +98,7 @@ def end(process, family):
             words = Path(f"/proc/{member.pid}/maps").read_text().split()
             segments |= {word for word in words if word.startswith("/dev/shm/")}
     process.kill()
-    for member in family:
-        with contextlib.suppress(psutil.Error):
-            member.kill()
+    kill_all(family)
     process.wait()
     for segment in segments:
         Path(segment).unlink(missing_ok=True)

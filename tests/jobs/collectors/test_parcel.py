@@ -1,6 +1,7 @@
 """The collector that is sent, on a machine that has nothing but BusyBox."""
 
 import shutil
+import threading
 
 import pytest
 
@@ -103,10 +104,13 @@ def test_a_node_gives_up_on_a_sender_that_has_fallen_silent(tmp_path, holder):
             require_tools("perl")
             install(machine.folder, shutil.which("perl"), "perl")
 
-        def stall(_):
-            wait_until(lambda: not machine.leftovers(), machine.leftovers)
+        is_over = threading.Event()
 
-        peer = machine.capture(True, lambda inner: Interfering(inner, MB, stall), seconds=0.25)
+        def stalling(inner):
+            return Interfering(inner, MB, lambda _: is_over.wait())
+
+        peer = machine.capture(True, stalling, seconds=0.25)
+        is_over.set()
         assert peer.stage is None and "no answer" not in peer.collector_failure
         wait_until(lambda: not machine.leftovers(), machine.leftovers)
 

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from hangscope import load_bundle
+from hangscope.guard.ending import is_alive
 from support.endless_jobs import EndlessJob
 from support.jobs import local_job
 from support.mpis import MPICH4, OPENMPI4, without_syscall
@@ -39,13 +40,13 @@ def outcome_in(bundle):
 def test_a_hang_with_heartbeats_is_reported_and_ended(tmp_path):
     hook = f'cd {tmp_path}; cat >note; echo "$HANGSCOPE_VERDICT $HANGSCOPE_BUNDLE" >facts'
     with guarded([*EAGER, "--on-hang", hook], "hang", 1, mpi=MPICH4, cwd=tmp_path) as job:
-        ranks = [process for process in job.family() if process.name() == "guard_cases"]
+        ranks = job.named("guard_cases")
         assert job.process.wait(90) == 124, job.output()
         (bundle,) = bundles(job)  # beside the output, not in the working directory
         assert outcome_in(bundle) == ("hung", "root-stuck-in-gather", "0")
         assert "heartbeat" in job.output() and "root-stuck-in-gather" in job.output()
         assert len(ranks) == 2
-        assert not [rank for rank in ranks if rank.is_running() and rank.status() != "zombie"]
+        assert not any(map(is_alive, ranks))
     assert (tmp_path / "facts").read_text() == f"hung {bundle}\n"
     assert "root-stuck-in-gather" in (tmp_path / "note").read_text()
 
@@ -120,9 +121,9 @@ def test_a_job_that_ignores_sigterm_is_ended_too():
     script = 'trap "" TERM; setsid sleep 600 & echo ready; wait'
     command = [HANGSCOPE, "run", "--timeout=1", "--window=0.2", "--kill", "--", "sh", "-c", script]
     with local_job(command, ready=1) as job:
-        (child,) = wait_until(lambda: [p for p in job.family() if p.name() == "sleep"], "sleep")
+        (child,) = wait_until(lambda: job.named("sleep"), "sleep")
         assert job.process.wait(90) == 124
-        assert not child.is_running() or child.status() == "zombie"
+        assert not is_alive(child)
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import pty
 import signal
 import sys
 
-import psutil
 import pytest
 
-from support.jobs import local_job
+from hangscope.guard.ending import is_alive
+from support.jobs import descendants, local_job
 from support.tools import HANGSCOPE, assert_refused, hangscope, run, wait_until
 
 WRAPPERS = pytest.mark.parametrize("wrapper", ["run", "allow-attach"])
@@ -25,10 +25,10 @@ AWAIT_FILE = "echo ready; until [ -e go ]; do sleep 0.05; done; echo finished; e
 
 
 def guard_of(job):
-    def found():
-        return [child for child in psutil.Process(job.pid).children() if child.name() != "sh"]
+    def is_guard(process):
+        return process.ppid() == job.pid and process.name() != "sh"
 
-    return wait_until(found, "the guard")[0]
+    return wait_until(lambda: descendants(job.pid, is_guard), "the guard")[0]
 
 
 @WRAPPERS
@@ -88,7 +88,7 @@ def test_the_job_outlives_sigkill_of_hangscope_and_is_still_guarded():
         finally:
             (job.folder / "go").touch()
             wait_until(lambda: "finished" in job.output(), job.output)
-        wait_until(lambda: not guard.is_running() or guard.status() == "zombie", "the guard's end")
+        wait_until(lambda: not is_alive(guard), "the guard's end")
 
 
 def test_the_status_outlives_sigkill_of_the_guard():

@@ -3,12 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 
-import psutil
 import pytest
 
-from support.jobs import local_job
+from support.jobs import descendants, has_open, local_job
 from support.mpis import OPENMPI4
 from support.safety import ranks_of, releasable_job, start_attach
 from support.tools import outcome, wait_until
@@ -52,16 +52,18 @@ def test_compressed_debug_info_is_read_only_within_a_budget(tmp_path, padding, f
     assert ("debug info is too large" in str(diagnosis["gaps"])) == bool(padding)
 
 
+def is_worker(process, attach_pid):
+    return process.ppid() != attach_pid and has_open(process, "/mem")
+
+
 def test_a_crash_of_the_reader_costs_one_process():
     with releasable_job() as job:
         attach = start_attach(job, "--window=2")
 
-        def worker_with_memory_open():
-            for child in psutil.Process(attach.pid).children(recursive=True)[1:]:
-                if any(file.path.endswith("/mem") for file in child.open_files()):
-                    return child
+        def workers():
+            return descendants(attach.pid, lambda child: is_worker(child, attach.pid))
 
-        wait_until(worker_with_memory_open, "the worker").send_signal(11)
+        wait_until(workers, "the worker")[0].send_signal(signal.SIGSEGV)
         diagnosis = json.loads(attach.communicate(timeout=60)[0])
         assert set(ranks_of(job)) == {0, 1}
     assert "crashed" in str(diagnosis["gaps"])
