@@ -55,6 +55,14 @@ def test_a_script_that_silently_retries_a_failing_step_is_stalled(lab):
     assert "failed with exit status 3" in diagnosis["summary"]
 
 
+def test_a_clean_up_between_failing_steps_is_no_progress(lab):
+    script = "until srun sh -c 'echo ready; exit 3' 2>/dev/null; do srun true; done"
+    with lab.job(script, "-N2", ready=4) as job:
+        diagnosis = lab.attach(job, window="2")
+    assert diagnosis["verdict"] == "unknown"
+    assert "failed with exit status 3" in diagnosis["summary"]
+
+
 def test_connect_blocked(lab):
     script = f"srun --mpi=pmix {OPENMPI4.command('faults.c')[0]} talk_without_barrier"
     with (

@@ -80,17 +80,19 @@ def verdict_of(analysis: WaitAnalysis, findings: list[Finding]) -> tuple[Verdict
 def _of_short_launches(launch: Launch) -> tuple[Verdict, str]:
     """Only their exit statuses tell a script of short steps from one that retries a step."""
     statuses = [status for node in launch.nodes for status in node.launch_exits]
-    if 0 in statuses:
-        return "progressing", "A launch of the job ended well, and its script goes on"
     if not statuses:
         return "unknown", "No launch lasted through the window, and none was seen to end well"
-    codes = listed([str(status) for status in sorted(set(statuses))])
-    if len(statuses) == 1:
-        return "unknown", f"A launch failed with exit status {codes}, and the job's script goes on"
-    return (
-        "stalled",
-        f"{len(statuses)} launches failed with exit status {codes}, and none ended well",
-    )
+    failures = [status for status in statuses if status]
+    if not failures:
+        return "progressing", "A launch of the job ended well, and its script goes on"
+    failed = "A launch" if len(failures) == 1 else f"{len(failures)} launches"
+    failed += f" failed with exit status {listed([str(code) for code in sorted(set(failures))])}"
+    if ended_well := len(statuses) - len(failures):
+        # Those may be the cases of a sweep, or a clean-up between the attempts.
+        return "unknown", f"{failed}, and {ended_well} ended well"
+    if len(failures) == 1:
+        return "unknown", f"{failed}, and the job's script goes on"
+    return "stalled", f"{failed}, and none ended well"
 
 
 def _kept_ending_calls(launch: Launch) -> bool:
