@@ -124,6 +124,13 @@ def encode_report(report: Report) -> bytes:
     return b"\n" + b"\n".join(lines) + b"\n"
 
 
+class DamagedReportError(Exception):
+    """A report ended, and could not be decoded."""
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+
+
 class ReportReader:
     """Picks the reports out of a stream that may hold several nodes' lines and login banners."""
 
@@ -131,6 +138,7 @@ class ReportReader:
         self._partial: dict[bytes, bytearray] = {}
 
     def feed(self, line: bytes) -> Report | None:
+        """Return the report that this line completes, if any. Raises DamagedReportError."""
         host, _, chunk = line.partition(MARKER)[2].strip().partition(b" ")
         if not chunk:
             return None
@@ -143,4 +151,4 @@ class ReportReader:
             data = zlib.decompressobj().decompress(base64.b64decode(text), MAX_REPORT_BYTES)
             return msgspec.json.decode(data, type=Report)
         except (binascii.Error, zlib.error, msgspec.DecodeError, UnicodeError, RecursionError):
-            return None
+            raise DamagedReportError(host.decode(errors="replace")) from None

@@ -59,6 +59,16 @@ def test_banners_garbage_and_a_full_disk(lab, job):
     assert any("/tmp is full" in finding["title"] for finding in diagnosis["findings"])
 
 
+def test_a_damaged_report_is_not_put_down_to_the_deadline(lab, job):
+    # The first two reports of a collector tell that it has started, and what it has listed.
+    damage = r"'/^@hangscope node1 .*\.$/{x;s/^/./;/.../{x;s/....\.$/AAAA./;b};x}'"
+    lab.write(".bashrc", f"exec > >(sed -u {damage})\n")
+    try:
+        assert_answers_without_node1(lab, job, "damaged on the way")
+    finally:
+        (lab.home / ".bashrc").unlink()
+
+
 def test_a_dropped_connection_leaves_nothing_behind(lab, job):
     def files():
         listing = ("find", "/tmp", "/dev/shm", "/home", "-type", "f", "-not", "-name", "*.zip")

@@ -13,10 +13,10 @@ from hangscope.hosts import fold_hosts
 from hangscope.model.capture import Node
 from hangscope.model.folding import pack
 from hangscope.model.verbose import log
-from hangscope.model.wire import FINISH, Daemon, RankTraffic, Stage
+from hangscope.model.wire import FINISH, Daemon, DamagedReportError, RankTraffic, Report, Stage
 from hangscope.sources.live.layout_relay import LayoutRelay, Outbox
 from hangscope.sources.live.parcel.delivery import READY, TOO_SLOW, Delivery, is_cured_by_sending
-from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program
+from hangscope.sources.live.programs import EXITED, LOGGED_IN, Program, Reader
 from hangscope.sources.live.transports.base import (
     EXIT_SECONDS,
     Link,
@@ -60,6 +60,7 @@ class Peer:
     failures: dict[str, str] = field(default_factory=dict)  # by transport
     collector_failure: str | None = None
     silent: bool = False
+    lost_a_report: bool = False  # the collector's latest was damaged on the way
     idle_since: float = 0.0
 
     @property
@@ -253,7 +254,7 @@ class Fanout:
         threading.Thread(target=self._send_input, args=(attempt, link, peers), daemon=True).start()
         reader = attempt.program.reader()
         for line in link.lines():
-            report = reader.feed(line)
+            report = self._report_in(line, reader)
             word, name, rest, *_ = *line.decode(errors="replace").strip().split(" ", 2), "", ""
             peer = self.peers.get(report.node.host if report else name)
             if not peer or not (report or word in (LOGGED_IN, READY, EXITED)):
@@ -266,6 +267,7 @@ class Fanout:
                     self.relay.hear(peer.host, report.learning, attempt.outbox)
                 elif report:
                     peer.stage, peer.node, peer.traffic = report.stage, report.node, report.traffic
+                    peer.lost_a_report = False
                     peer.packed = pack(bytes(report.folded)) if report.folded else b""
                     peer.daemons = report.daemons or peer.daemons
                     self.relay.add(report.layouts)
@@ -277,6 +279,15 @@ class Fanout:
                 elif word == EXITED and peer.stage != "done":
                     self._give_up(peer, UnreachableError(rest.rstrip(".") or "it was ended"))
                 self._changed.notify()
+
+    def _report_in(self, line: bytes, reader: Reader) -> Report | None:
+        """A damaged report does not end the attempt, since the next one replaces it."""
+        try:
+            return reader.feed(line)
+        except DamagedReportError as error:
+            if peer := self.peers.get(error.host):
+                peer.lost_a_report = True
+            return None
 
     def _give_up(self, peer: Peer, failure: UnreachableError, blames_program: bool = False) -> None:
         log.debug("%s: gave up on this attempt: %s", peer.host, failure)

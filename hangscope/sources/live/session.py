@@ -200,6 +200,9 @@ def _gap_of(peer: Peer, interrupted: bool) -> tuple[str, str] | None:
     failure = peer.collector_failure and peer.collector_failure.replace(peer.host, "NODE")
     if peer.stage == "done" and not failure:
         return None
+    if peer.lost_a_report:
+        remedy = "Attach again. If it recurs, look for a login script that filters the output."
+        return "its last report was damaged on the way", remedy
     if failure and peer.stage in ("listed", "sampled"):
         return f"the capture broke off: {failure}", remedy_for(failure, "Attach again.")
     if failure:
