@@ -78,7 +78,7 @@ def ended_calls(sightings: Sequence[Sighting]) -> int:
         for before, after in pairwise(sightings)
         if before.activity == "waiting" and not after.call
     )
-    return sum(not meaning.polls and meaning.kind != "local" for meaning in left)
+    return sum(not (meaning.polls or meaning.manages_request) for meaning in left)
 
 
 def revisited_lines(stacks: Sequence[Stack]) -> list[Stack]:

@@ -21,7 +21,6 @@ _FILE_CALLS = {"open", "openat", "close", "fsync", "fdatasync", "sync", "msync",
 _FILE_CALLS |= {"stat", "newfstatat", "statx", "rename", "unlink", "unlinkat", "ftruncate"}
 _IO = READS | WRITES | _FILE_CALLS
 _SELECTS = {"select", "pselect6"}  # with which Python sleeps, before 3.11
-_HANDLES_REQUEST = re.compile(r"MPI_(Start|Startall|Request_free|\w+_init)")
 _TORCH_WAIT = re.compile(
     r"c10d::(\S*Work\w*::(wait|synchronize)|Reducer::(finalize_backward|sync_bucket)"
     r"|broadcast_coalesced)|gloo::\S*::wait(Recv|Send)"
@@ -71,8 +70,8 @@ def _waits_for_ranks(stack: Stack, call: str, syscall: str | None) -> bool:
         return syscall not in _IO and shows_waiting(stack, None)
     moves_data = syscall in COPIES_BETWEEN_PROCESSES or any(map(is_data_work, stack))
     # The library's own effort differs between ranks that have the same work.
-    handles_request = bool(meaning.blocking_form or _HANDLES_REQUEST.fullmatch(call))
-    return not moves_data and (handles_request or meaning.kind not in ("local", "team", "other"))
+    is_communication = meaning.manages_request or meaning.kind not in ("local", "team", "other")
+    return is_communication and not moves_data
 
 
 def _activity_outside_waits(syscall: str | None, is_asleep: bool) -> Activity:

@@ -67,6 +67,7 @@ class Meaning:
     leaving: bool = False  # the rank communicates no more after it
     polls: bool = False  # it returns at once, with or without a result
     any_request: bool = False  # one completed request is enough
+    manages_request: bool = False  # it makes, starts or frees a request, and does not wait
     needs_lock: bool = False  # it can wait for a lock on a window
     file_io: bool = False
     among_neighbours: bool = False  # a collective of each rank with its neighbours in a topology
@@ -119,6 +120,7 @@ _SEND = Meaning("send", ArgumentPlaces(5, (MessagePlaces("send", 3, 4, 1),)))
 _PROBE = Meaning("recv", ArgumentPlaces(2, (MessagePlaces("recv", 0, 1),)))
 _ONE_REQUEST = Meaning("requests", ArgumentPlaces(requests=0))
 _ALL_REQUESTS = Meaning("requests", ArgumentPlaces(requests=1))
+_MANAGES_REQUEST = Meaning("local", manages_request=True)
 _ANY_REQUEST = replace(_ALL_REQUESTS, any_request=True)
 
 # Each of these also has a nonblocking form, such as MPI_Ibcast.
@@ -168,7 +170,7 @@ _MPI = {
     "Comm_dup|Comm_dup_with_info|Comm_create|Comm_split_type|Cart_create|Cart_sub": _collective(0),
     "Graph_create|Dist_graph_create|Dist_graph_create_adjacent": _collective(0),
     r"Comm_(create_group|create_from_group|free|disconnect|spawn\w*)": Meaning("collective"),
-    r"Comm_idup\w*": Meaning("local", blocking_form="MPI_Comm_dup"),
+    r"Comm_idup\w*": replace(_MANAGES_REQUEST, blocking_form="MPI_Comm_dup"),
     "Intercomm_create": Meaning("collective"),
     "Intercomm_merge": _collective(0),
     "Win_create_dynamic": _collective(1),
@@ -190,13 +192,14 @@ _MPI = {
     r"Win_\w+": Meaning("window"),
     "File_open": replace(_collective(0), file_io=True),
     "File_close": Meaning("collective", ArgumentPlaces(file=0, by_reference=True), file_io=True),
-    r"File_i(read|write)\w*_all": Meaning("local", blocking_form="MPI_File_write_all"),
+    r"File_i(read|write)\w*_all": replace(_MANAGES_REQUEST, blocking_form="MPI_File_write_all"),
     r"File_(sync|preallocate|set_(view|size|info|atomicity)|\w+_(all|ordered)\w*)": Meaning(
         "collective", ArgumentPlaces(file=0), file_io=True
     ),
     r"File_\w+": Meaning("other", file_io=True),
-    r"Wtime|Start(all)?|Pack\w*|Unpack\w*|Reduce_local|Get_\w+|(Type|Group|Op|Info)_\w+"
-    r"|Comm_(rank|size|group)|\w+_init": Meaning("local"),
+    r"Start(all)?|Request_free|\w+_init": _MANAGES_REQUEST,
+    r"Wtime|Pack\w*|Unpack\w*|Reduce_local|Get_\w+|(Type|Group|Op|Info)_\w+"
+    r"|Comm_(rank|size|group)": Meaning("local"),
 }
 _OTHER_RUNTIMES = {
     r"omp\.\w+": Meaning("team"),
@@ -237,7 +240,7 @@ def meaning_of(call: str | None) -> Meaning:
         communicator = meaning.arguments.communicator if meaning.arguments else None
         # The request follows the communicator, or in a persistent collective the info after that.
         place = (communicator or 0) + 1 + is_persistent if meaning.is_collective else None
-        return Meaning("local", blocking_form=f"MPI_{blocking}", request_place=place)
+        return replace(_MANAGES_REQUEST, blocking_form=f"MPI_{blocking}", request_place=place)
     return _look_up(_MPI, name) or _UNLISTED
 
 
