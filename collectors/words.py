@@ -18,5 +18,10 @@ def to_bytes(word: int, size: int = WORD_BYTES) -> bytes:
     return to_unsigned(word, size).to_bytes(size, "little")
 
 
+def to_words(data: bytes) -> list[int]:
+    """The whole words in `data`."""
+    return memoryview(data[: len(data) - len(data) % WORD_BYTES]).cast("Q").tolist()
+
+
 def from_bytes(data: bytes) -> int:
     return int.from_bytes(data, "little")

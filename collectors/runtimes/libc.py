@@ -6,7 +6,7 @@ import struct
 from hangscope.model.verbose import Attempt
 
 from ..stacks.symbols import Binary, binary_of
-from ..target.address_space import AddressSpace
+from ..target.address_space import LIBC, AddressSpace
 from ..target.emulator import EmulationError, Emulator
 
 # The rank may hold any lock at the moment that its page is copied.
@@ -21,7 +21,7 @@ class Libc:
         if not space.architecture.emulation:
             raise EmulationError(f"{space.architecture.name} is not emulated")
         self._emulation = emulation = space.architecture.emulation()
-        self._binaries = _binaries(space, "libpthread", "libc.", "libc-")
+        self._binaries = _binaries(space, *LIBC)
         self.patches = {
             at: emulation.return_zero for name in _LOCKS for at in self._addresses(name)
         }

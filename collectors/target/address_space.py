@@ -19,6 +19,7 @@ from .recorder_stubs import binding_of
 
 COMMON_START, SLOT_BITS = 1 << 55, 36  # no user address has that bit, even with a signature
 SLOTS = COMMON_START >> SLOT_BITS
+LIBC = ("libpthread", "libc.", "libc-")  # how the names of its files begin
 
 _common_starts: dict[tuple[str, str], int] = {}
 _function_starts: dict[int, list[int]] = {}  # by an image's common address, as is the next

@@ -56,8 +56,8 @@ class LiveThread:
         return (stat.user_ticks + stat.system_ticks) / os.sysconf("SC_CLK_TCK") if stat else 0
 
     def last_cpu(self) -> int | None:
-        after_name = procfs.read(f"{self.folder}/stat").rpartition(")")[2].split()
-        return int(after_name[36]) if len(after_name) > 36 else None  # the 39th field
+        stat = parse_stat(procfs.read(f"{self.folder}/stat"))
+        return stat.last_cpu if stat else None
 
     def let_run(self) -> None:
         """Waits briefly, until the thread has had a CPU or has gone to sleep."""

@@ -41,6 +41,7 @@ class Stat(NamedTuple):
     start_ticks: int
     children_ticks: int = 0  # of the children that it has reaped
     exit_status: int | None = None  # of a zombie
+    last_cpu: int | None = None
 
 
 class RawSyscall(NamedTuple):
@@ -56,10 +57,16 @@ def parse_stat(text: str) -> Stat | None:
         return None
     numbers = [int(word) for word in match[3].split()]
     stat = Stat(match[1], match[2], numbers[0], numbers[10], numbers[11], numbers[18])
-    status = "".join(text[match.end() :].split()[29:30])  # the 52nd field
-    has_status = stat.state == "Z" and status.isdecimal() and len(status) < 10
+    later_fields = dict(enumerate(text[match.end() :].split(), start=23))
+
+    def field(place: int) -> int | None:
+        word = later_fields.get(place, "")
+        return int(word) if word.isdecimal() and len(word) < 10 else None
+
     return stat._replace(
-        children_ticks=numbers[12] + numbers[13], exit_status=int(status) if has_status else None
+        children_ticks=numbers[12] + numbers[13],
+        exit_status=field(52) if stat.state == "Z" else None,
+        last_cpu=field(39),
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from ...stacks.symbols import binary_of
 from ...target.address_space import AddressSpace
-from ...words import WORD_BYTES, to_bytes
+from ...words import WORD_BYTES, to_bytes, to_words
 
 RECORD_BYTES = 400
 NEXT_OFFSET, PREVIOUS_OFFSET = 16, 24  # in an item of any of Open MPI's lists
@@ -73,8 +73,7 @@ def _variable(space: AddressSpace, name: str) -> range:
 
 
 def _words(space: AddressSpace, addresses: range) -> list[int]:
-    data = space.read(addresses.start, len(addresses))
-    return memoryview(data[: len(data) - len(data) % WORD_BYTES]).cast("Q").tolist()
+    return to_words(space.read(addresses.start, len(addresses)))
 
 
 def _chunks(space: AddressSpace, record: int) -> Iterator[int]:

@@ -13,7 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from ...stacks.symbols import binary_of
-from ...target.address_space import AddressSpace, Image
+from ...target.address_space import LIBC, AddressSpace, Image
 from ...target.emulator import LARGE_CHUNK, EmulationError, Emulator
 from ...words import to_bytes
 from ..libc import Libc
@@ -29,7 +29,6 @@ PY_FILE_INPUT = 257
 NEWEST_MARSHAL_VERSION = 99  # an interpreter writes the newest that it has, up to this
 OPTIMIZE = 2  # which leaves out docstrings
 GIL_LOCKED_OFFSET = -16  # from the GIL's condition variable, in struct _gil_runtime_state
-LIBC = ("libpthread", "libc.", "libc-")
 # The vDSO's clock is not copied, and no other thread runs that could signal a condition.
 _DOING_NOTHING = (
     "clock_gettime",
