@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from hangscope.model.capture import Neighbour, Process, Profile, Throttling
+from hangscope.model.capture import Interval, Neighbour, Process, Profile, Throttling
 from hangscope.model.proctext import parse_fields
 from hangscope.model.verbose import Attempt
 
@@ -89,21 +89,26 @@ class Contention:
 
     def profile_of(self, pid: int) -> Profile:
         """Returns the fields of a rank's profile that need no samples."""
-        before = self._before.threads[pid]
-        threads = [now.since(before[tid]) for tid, now in self._after.threads[pid].items()]
-        least_cpu = LIKE_THE_BUSIEST * max(thread.cpu for thread in threads)
-        busy = [t for t in threads if t.cpu >= least_cpu and sum(t) >= BUSY_SHARE * self._seconds]
+        threads = self._schedules(pid).values()
         queued = sum(thread.queued for thread in threads)
         first, last = self._before.processes.get(pid), self._after.processes.get(pid)
         swapped = parse_fields(procfs.read(f"/proc/{pid}/status")).get("VmSwap", "0")
         return Profile(
             cpu_percent=self._percent(sum(thread.cpu for thread in threads)),
             queued_percent=self._percent(queued),
-            busy_threads=len(busy),
             major_faults=last.major_faults - first.major_faults if first and last else 0,
             swapped_bytes=1024 * int(swapped.split()[0]),
             neighbours=self._neighbours(pid) if queued > QUEUED_SHARE * self._seconds else (),
         )
+
+    def busy_threads(self, pid: int, halves: Sequence[Interval]) -> int:
+        """Returns how many threads wanted a CPU for work. `halves` are the main thread's."""
+        threads = self._schedules(pid)
+        work = {tid: thread.cpu for tid, thread in threads.items()}
+        if halves and pid in work:  # it may have spun in its waits, which no helper can match
+            work[pid] = min(work[pid], sum(half.own for half in halves) / 1000)
+        least_cpu, least_wanted = LIKE_THE_BUSIEST * max(work.values()), BUSY_SHARE * self._seconds
+        return sum(t.cpu >= least_cpu and sum(t) >= least_wanted for t in threads.values())
 
     def kernel_share(self, pid: int) -> float:
         """Returns the share of a process's CPU time that it spent in the kernel."""
@@ -121,6 +126,10 @@ class Contention:
                 periods = max(throttled, now.periods - earlier.periods)
                 found.append(Throttling(round(now.cpus, 2), 100 * throttled // periods))
         return max(found, key=lambda throttling: throttling.percent, default=None)
+
+    def _schedules(self, pid: int) -> dict[int, Schedule]:
+        before = self._before.threads[pid]
+        return {tid: now.since(before[tid]) for tid, now in self._after.threads[pid].items()}
 
     def _neighbours(self, pid: int) -> tuple[Neighbour, ...]:
         cpus, found = _affinity_of(pid), []

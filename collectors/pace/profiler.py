@@ -75,7 +75,8 @@ class Profiler:
             if rank.pid in self._recorders and allowed > 0:
                 with Attempt(f"place the samples of {label_of(rank)}", OSError):
                     profile = self._with_samples(profile, rank, place_samples, allowed)
-            rank.threads[0].profile = profile
+            busy_threads = self._contention.busy_threads(rank.pid, profile.halves)
+            rank.threads[0].profile = replace(profile, busy_threads=busy_threads)
         wait(self._interpreted.values(), timeout=1)
         for rank in self._ranks:
             self._add_interpreted(rank)

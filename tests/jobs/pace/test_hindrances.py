@@ -30,6 +30,15 @@ def test_more_threads_than_cpus():
     assert "busy threads on 1 CPU" in note["title"] and "OMP_NUM_THREADS" in note["advice"][-1]
 
 
+def test_a_main_thread_that_spins_in_mpi_hides_no_busy_threads():
+    require(len(CPUS) > 1, "two CPUs")
+    options = {"flags": ("-g", "-fopenmp"), "environment": {"OMP_NUM_THREADS": "4"}}
+    with mpi_job(OPENMPI4, "teams.c", "uneven", ranks=2, **options) as job:
+        bind(job, CPUS[0], CPUS[-1])
+        note = finding(job.attach(window="2"), "oversubscribed")
+    assert note["culprits"] == "0-1"
+
+
 def test_ranks_that_are_bound_to_one_cpu():
     require(len(CPUS) > 1, "two CPUs")
     with PacedJob("compute", ranks=2).start() as job:
