@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from hangscope.model.calls import meaning_of
 from hangscope.model.capture import Call, PolledFile, Process, Syscall, Thread
 from hangscope.model.frames.device_calls import is_device_call
 from hangscope.model.mpi_activity import shows_waiting
@@ -150,12 +151,16 @@ class Track:
         others = {*thread.other_stacks, seen}
         if thread.stack is not None:
             others.add(thread.stack)
-        # A rank that polls is seldom caught inside MPI, so keep the sample in which it was.
-        if sample.call_name or not thread.call:
+        # A rank that polls is seldom caught inside MPI, so keep the sample in which it was. A call
+        # that needs no other rank says less than any other.
+        call_name = sample.call_name
+        if thread.call and _is_local(call_name) and not _is_local(thread.call.name):
+            call_name = None
+        if call_name or not thread.call:
             thread.stack = seen
         thread.other_stacks = tuple(sorted(others - {thread.stack}))[:MAX_OTHER_STACKS]
-        if sample.call_name and (not thread.call or thread.call.name != sample.call_name):
-            thread.call = Call(sample.call_name)
+        if call_name and (not thread.call or thread.call.name != call_name):
+            thread.call = Call(call_name)
 
     def _count(self, sample: ThreadSample) -> None:
         self.stack_samples += 1
@@ -188,6 +193,10 @@ class Track:
         process.library_size = reading.world_size or process.library_size
         if reading.thread_multiple is not None:
             process.thread_multiple = reading.thread_multiple
+
+
+def _is_local(call_name: str | None) -> bool:
+    return meaning_of(call_name).kind == "local"
 
 
 def _reindexed(value: Any, tables: dict[str, list[int]]) -> Any:

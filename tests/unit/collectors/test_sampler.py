@@ -67,3 +67,21 @@ def test_a_nameless_loop_is_a_wait_once_any_rank_polls_from_it(inner, is_waiting
     theirs.add_sample(ThreadSample(in_stripped_allreduce(PROGRESS, 100, 200, 300)), tables)
     ours.conclude_waiting()
     assert ours.thread.seen_waiting == is_waiting
+
+
+@pytest.mark.parametrize(
+    ("seen", "kept"),
+    [
+        (("MPI_Recv", "MPI_Isend"), "MPI_Recv"),
+        (("MPI_Test", "MPI_Wtime"), "MPI_Test"),
+        (("MPI_Isend", "MPI_Recv"), "MPI_Recv"),
+        (("MPI_Recv", "MPI_Barrier"), "MPI_Barrier"),
+        (("MPI_Wtime", "MPI_Isend"), "MPI_Isend"),
+    ],
+)
+def test_a_local_call_does_not_replace_one_that_needs_other_ranks(seen, kept):
+    track, tables = Track(1 << 30, Thread(1 << 30)), Tables(Node("node1"))
+    for name in seen:
+        track.add_sample(ThreadSample((Frame(name),), call_name=name), tables)
+    assert track.thread.call.name == kept
+    assert tables.node.stacks[track.thread.stack] == (Frame(kept),)
