@@ -4,6 +4,7 @@ Fixed, each waits in the same place for something that will come, in an hour.
 """
 
 import concurrent.futures
+import ctypes
 import multiprocessing
 import os
 import queue
@@ -117,6 +118,16 @@ def stuck_child():
     os.mkfifo("input")
     ready()
     subprocess.run(["cat", "input" if broken else "/dev/zero"], stdout=subprocess.DEVNULL)
+
+
+def gil_kept():
+    def sleep_with_gil():
+        ready()
+        ctypes.PyDLL(None).sleep(3600)
+
+    start(sleep_with_gil)
+    while True:
+        time.sleep(0.01)
 
 
 def server():

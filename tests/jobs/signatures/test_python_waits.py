@@ -11,7 +11,7 @@ from hangscope.collectors.runtimes.python.answer import QUESTION, Variables
 from hangscope.collectors.target.address_space import AddressSpace
 from hangscope.collectors.target.live import LiveProcess
 from support.blanking import overclaims, readable_fields
-from support.tools import causes, finding, hangscope, marked_line, outcome, require_x86
+from support.tools import causes, finding, hangscope, marked_line, outcome, require_x86, wait_until
 from support.training import await_stillness, python_job
 
 # The verdict, the signature, the wait's name, and a part of the evidence.
@@ -47,6 +47,16 @@ def test_hang(case):
     capture = load_bundle(diagnosis["bundle"])
     answers = [path for path in readable_fields(capture) if {"python", "python_wait"} & set(path)]
     assert list(overclaims(capture, answers)) == []
+
+
+def test_a_wait_for_the_gil_is_called_that():
+    with python_job("gil_kept") as job:
+
+        def row_of_main_thread():
+            first = job.attach(window="0.3")["groups"][0]
+            return first if first["doing"] == "futex" else None
+
+        assert wait_until(row_of_main_thread, "the wait")["waiting_for"].startswith("the GIL")
 
 
 @pytest.mark.parametrize("case", CASES)

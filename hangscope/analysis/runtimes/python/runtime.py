@@ -6,7 +6,7 @@ from hangscope.analysis.facts.fact import Fact
 from hangscope.analysis.graph.waits import Wait
 from hangscope.analysis.job.launch import Launch
 from hangscope.analysis.job.progress import was_seen_working
-from hangscope.analysis.job.states import ProcessState, Status
+from hangscope.analysis.job.states import ProcessState, Status, ThreadState
 from hangscope.analysis.job.wording import listed
 from hangscope.analysis.runtimes.kernel.children import child_facts
 from hangscope.analysis.runtimes.python.facts import exit_facts, import_facts, producer_facts
@@ -45,8 +45,7 @@ class Python(Runtime):
         thread, state = waiter.thread, waiter.state
         if call := call_of(thread):
             return self._waits.add(waiter, call)
-        wants_gil = thread.status == Status.BLOCKED and WANTS_GIL.search(thread.site.names)
-        if not wants_gil or thread.is_uninterruptible:
+        if not _wants_gil(thread):
             return False
         holders = [t for t in state.threads if t.thread.holds_gil and t is not thread]
         targets = [self.waiters.vertex_of(state, holder) for holder in holders]
@@ -67,13 +66,18 @@ class Python(Runtime):
 
     def waiting_for(self, analysis: WaitAnalysis, states: list[ProcessState]) -> str | None:
         state = states[0]
-        if not call_of(state.lead):
+        if not call_of(state.lead) and not _wants_gil(state.lead):
             return None
         if state.status == Status.COMPUTING:
             return "(its workers are at work)"
         wait = analysis.graph.wait_of(state.vertex)
         known = analysis.waiters.known
-        if wait.lock != "mutex" or len(states) > 1:
+        if wait.lock not in ("mutex", "gil") or not wait.targets or len(states) > 1:
             return wait.label or None
         threads = listed(str(known[t].thread.thread.tid) for t in wait.targets if t in known)
         return f"{wait.label} (thread {threads})"
+
+
+def _wants_gil(thread: ThreadState) -> bool:
+    is_blocked = thread.status == Status.BLOCKED and not thread.is_uninterruptible
+    return is_blocked and WANTS_GIL.search(thread.site.names) is not None

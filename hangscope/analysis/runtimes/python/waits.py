@@ -91,11 +91,8 @@ class PythonWaits:
         lock = f"the lock `{read.lock}`" if read and read.lock else "a lock"
         label = {"lock": lock, "join": "the end of a thread"}.get(call.kind, "another thread")
         if not servers and call.kind != "join":
-            missing = {
-                "lock": f"{lock} that no thread holds",
-                "signal": "what no thread could give",
-            }
-            what = missing.get(call.kind, "a thread that is gone")
+            is_lock = call.kind == "lock"
+            what = f"{lock} that no thread holds" if is_lock else "what no thread could give"
             self._add_abandoned(waiter, call, what)
             return
         targets = [self._waiters.vertex_of(state, thread) for thread in servers]
