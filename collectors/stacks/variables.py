@@ -74,12 +74,12 @@ class VariableReader:
                 numbers.setdefault(number.name, number)
             if numbers:
                 shown = self._corrected.get(place, place)
-                values = {name: _value(number, memory) for name, number in numbers.items()}
+                values = {name: _value(number, memory, space) for name, number in numbers.items()}
                 later = [n.name for n in numbers.values() if n.declared_at >= (shown.line or 1)]
                 yield FrameValues(shown, values, snapshot.taken, frozenset(later))
 
 
-def _value(number: Number, memory: FrameMemory) -> bool | int | float | None:
+def _value(number: Number, memory: FrameMemory, space: AddressSpace) -> bool | int | float | None:
     try:
         if number.is_reference:
             data = memory.read(from_bytes(memory.fetch(number.location, WORD_BYTES)), number.size)
@@ -91,6 +91,9 @@ def _value(number: Number, memory: FrameMemory) -> bool | int | float | None:
         return None
     if number.kind == "float":
         value: float = struct.unpack("f" if number.size == 4 else "d", data)[0]
-        return value
+        # The optimiser may keep a real in a register, while its slot holds an old pointer.
+        bits = from_bytes(data)
+        is_pointer = number.size == WORD_BYTES and space.mappings_between(bits, bits + 1)
+        return None if is_pointer else value
     whole = int.from_bytes(data, "little", signed=number.kind == "signed")
     return bool(whole) if number.kind == "boolean" else whole

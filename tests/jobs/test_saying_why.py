@@ -298,3 +298,10 @@ def test_an_mpmd_job_names_its_programs_and_quotes_its_last_output():
     screen = " ".join(hangscope("analyze", diagnosis["bundle"]).stdout.split())
     assert "Waiting for input... (job.log, written 10 min ago)" in screen
     assert "ranks 1-2: extra_gather --grid 16" in screen
+
+
+def test_an_old_pointer_is_not_shown_as_a_real_but_a_tiny_real_is():
+    diagnosis = explained("why/stale_real.c", flags=("-g", "-O0"))
+    values = {variable["name"]: variable["values"] for variable in diagnosis["variables"]}
+    assert "1" in [entry["ranks"] for entry in values["step"]]
+    assert "1" not in [entry["ranks"] for entry in values.get("x", [])]
