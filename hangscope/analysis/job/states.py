@@ -67,6 +67,13 @@ class ThreadState(Struct, eq=False, gc=False):
         return self.status.value
 
     @property
+    def library_call(self) -> str | None:
+        """The library's function that led to its call. The Python stack of a thread that moves is
+        of another moment than its call."""
+        is_unrelated = self.status == Status.COMMUNICATING and self.site.python
+        return self.site.via.name if self.site.via and not is_unrelated else None
+
+    @property
     def meaning(self) -> Meaning:
         return meaning_of(self.call and self.call.name)
 

@@ -147,7 +147,7 @@ class Grouping:
             waiting_for,
             culprit=first.rank in self._culprits,
             victim=first.rank in self._victims and first.rank not in self._culprits,
-            via=site.via.name if site.via else None,
+            via=first.lead.library_call,
         )
 
     def _part_in_fault(self, state: ProcessState) -> Hashable:

@@ -74,7 +74,7 @@ def _call(state: ProcessState, requests_seen: Requests) -> CallSummary | None:
         size=call.size,
         communicator=group.name,
         context=group.context,
-        via=state.lead.site.via.name if state.lead.site.via else None,
+        via=state.lead.library_call,
         sequence=call.sequence,
         awaits=_folded(call.awaits),
     )

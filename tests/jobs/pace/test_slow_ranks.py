@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 import hangscope
+from hangscope.model.capture import Frame
 from hangscope.model.folding.nodes import fold_node
 from hangscope.model.folding.outlines import FoldedNodes
 from hangscope.sharing.redaction import redact
@@ -91,3 +92,21 @@ def test_a_hung_job_is_not_profiled():
         diagnosis = job.attach()
     (node,) = hangscope.load_bundle(diagnosis["bundle"]).nodes
     assert not any(process.threads[0].profile for process in node.processes)
+
+
+def test_a_call_is_not_put_down_to_a_library_that_the_rank_was_in_at_another_moment():
+    """The capture is real. The Python stack and the thread's movement are simulated."""
+    with mpi_job(OPENMPI4, "extra_gather.py") as job:
+        capture = hangscope.load_bundle(job.attach(window="0.3")["bundle"])
+    (node,) = capture.nodes
+    thread = next(process for process in node.processes if process.rank == 0).threads[0]
+    in_numpy = Frame("sort", "/opt/lib/python3.11/site-packages/numpy/core/fromnumeric.py", 1017)
+    node.stacks.append((in_numpy, *node.stacks[thread.python_stack]))
+    thread.python_stack = len(node.stacks) - 1
+
+    def libraries():
+        return {group.via for group in hangscope.diagnose(capture).groups} - {None}
+
+    assert libraries() == {"numpy.sort"}
+    thread.changes, thread.stayed_in_call = 1, False
+    assert libraries() == set()
