@@ -9,7 +9,7 @@ from ..arch.registry import HOST
 from ..target.address_space import AddressSpace
 from ..target.interface import STACK_BYTES, Snapshot
 from ..target.stack_changes import StackChanges
-from ..words import WORD_BYTES, to_words
+from ..words import WORD_BYTES
 from .arguments import analyses_of
 from .unwind import RawFrame, Unwinder, is_complete
 
@@ -94,7 +94,7 @@ def _return_slots_above(space: AddressSpace, start: int) -> Iterator[int]:
         end = min(mapping.end, start + MAX_FRAME_BYTES)
         for low in range(start + WORD_BYTES, end, STACK_BYTES):
             data = space.read(low, min(STACK_BYTES, end - low))
-            for at, word in enumerate(to_words(data)):
+            for at, word in enumerate(memoryview(data[: len(data) & -WORD_BYTES]).cast("Q")):
                 if lowest <= word & HOST.address_mask < highest and _is_in_function(space, word):
                     yield low + WORD_BYTES * at
 

@@ -57,17 +57,17 @@ def parse_stat(text: str) -> Stat | None:
         return None
     numbers = [int(word) for word in match[3].split()]
     stat = Stat(match[1], match[2], numbers[0], numbers[10], numbers[11], numbers[18])
-    later_fields = dict(enumerate(text[match.end() :].split(), start=23))
-
-    def field(place: int) -> int | None:
-        word = later_fields.get(place, "")
-        return int(word) if word.isdecimal() and len(word) < 10 else None
-
+    rest = text[match.end() :].split()  # from the 23rd field on
     return stat._replace(
         children_ticks=numbers[12] + numbers[13],
-        exit_status=field(52) if stat.state == "Z" else None,
-        last_cpu=field(39),
+        exit_status=_number_at(rest, 52 - 23) if stat.state == "Z" else None,
+        last_cpu=_number_at(rest, 39 - 23),
     )
+
+
+def _number_at(words: list[str], index: int) -> int | None:
+    word = words[index] if index < len(words) else ""
+    return int(word) if word.isdecimal() and len(word) < 10 else None
 
 
 def parse_fields(text: str) -> dict[str, str]:

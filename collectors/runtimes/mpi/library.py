@@ -9,7 +9,7 @@ from hangscope.model.mpi_names import is_core_library
 from ...stacks.symbols import Binary, binary_of
 from ...target.address_space import AddressSpace
 from ...target.emulator import MAX_INSTRUCTIONS, EmulationError, Emulator, in_scratch
-from ...words import to_bytes, to_signed, to_unsigned, to_words
+from ...words import WORD_BYTES, to_bytes, to_signed, to_unsigned, to_words
 from ..libc import Libc
 from .abi import MPICH, OPEN_MPI, OPEN_MPI_OBJECTS, STANDARD, STANDARD_PREDEFINED
 
@@ -74,7 +74,7 @@ class RankLibrary:
         """Return the words of one of the library's variables, or none if it has no such."""
         symbols = self._binary.symbols_named(name)
         data = self.space.read(symbols[0].address, symbols[0].size) if symbols else b""
-        return to_words(data)
+        return [] if len(data) % WORD_BYTES else to_words(data)
 
     @property
     def start(self) -> int:
