@@ -47,19 +47,12 @@ def test_a_script_of_short_steps_is_progressing_whatever_they_print(lab):
         assert outcome(lab.attach(job, window="2")) == PROGRESSING
 
 
-def test_a_script_that_silently_retries_a_failing_step_is_stalled(lab):
-    script = "until srun sh -c 'echo ready; exit 3' 2>/dev/null; do :; done"
+@pytest.mark.parametrize(("between", "verdict"), [(":", "stalled"), ("srun true", "unknown")])
+def test_a_script_that_silently_retries_a_failing_step_makes_no_progress(lab, between, verdict):
+    script = f"until srun sh -c 'echo ready; exit 3' 2>/dev/null; do {between}; done"
     with lab.job(script, "-N2", ready=4) as job:
         diagnosis = lab.attach(job, window="2")
-    assert diagnosis["verdict"] == "stalled"
-    assert "failed with exit status 3" in diagnosis["summary"]
-
-
-def test_a_clean_up_between_failing_steps_is_no_progress(lab):
-    script = "until srun sh -c 'echo ready; exit 3' 2>/dev/null; do srun true; done"
-    with lab.job(script, "-N2", ready=4) as job:
-        diagnosis = lab.attach(job, window="2")
-    assert diagnosis["verdict"] == "unknown"
+    assert diagnosis["verdict"] == verdict
     assert "failed with exit status 3" in diagnosis["summary"]
 
 
